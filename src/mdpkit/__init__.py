@@ -1,0 +1,45 @@
+"""Solve Markov decision processes quickly, with proven error bounds."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mdpkit.exact.solution import Evaluation as Evaluation
+    from mdpkit.exact.solution import Solution as Solution
+    from mdpkit.exact.solve import evaluate as evaluate
+    from mdpkit.exact.solve import solve as solve
+    from mdpkit.io.files import load as load
+    from mdpkit.io.files import save as save
+    from mdpkit.model.arrays import from_arrays as from_arrays
+    from mdpkit.model.arrays import from_pairs as from_pairs
+    from mdpkit.model.errors import ConvergenceWarning as ConvergenceWarning
+    from mdpkit.model.errors import ModelError as ModelError
+    from mdpkit.model.errors import ToleranceError as ToleranceError
+    from mdpkit.model.mdp import MDP as MDP
+    from mdpkit.model.table import from_table as from_table
+
+# Each name is imported on first use, so that `import mdpkit` loads nothing heavy.
+_EXPORTS = {
+    "exact.solution": ["Evaluation", "Solution"],
+    "exact.solve": ["evaluate", "solve"],
+    "io.files": ["load", "save"],
+    "model.arrays": ["from_arrays", "from_pairs"],
+    "model.errors": ["ConvergenceWarning", "ModelError", "ToleranceError"],
+    "model.mdp": ["MDP"],
+    "model.table": ["from_table"],
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'mdpkit' has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f"mdpkit.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

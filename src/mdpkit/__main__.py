@@ -1,0 +1,3 @@
+from mdpkit.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""BiCGStab (van der Vorst, 1992), on any operator's vectors."""
+
+import math
+from collections.abc import Callable
+
+from mdpkit.bellman.operator import Space, System, Vector
+
+_DIVERGED = 1e10  # growth of the residual past which the digits that matter are gone
+
+
+def bicgstab(
+    space: Space, system: System, residual: Vector, reduction: float, most_steps: int, expired: Callable[[], bool]
+) -> Vector:
+    """An x that shrinks the residual of (I - αP)x = residual by `reduction`, in the preconditioned 2-norm.
+
+    Stops early at a breakdown, so the caller must check what it gets.
+    """
+    combine, dot = space.combine, space.dot
+    r = system.transform(residual)
+    shadow, p, y, v, t = (combine((weight, r)) for weight in (1, 1, 0, 0, 0))
+    rho = first = dot(r, r)
+    enough = first * reduction**2
+    for _ in range(most_steps):
+        system.apply(p, v)
+        alpha = _ratio(rho, dot(shadow, v))
+        if alpha == 0:
+            break
+        combine((1, r), (-alpha, v), out=r)
+        if dot(r, r) <= enough:
+            combine((1, y), (alpha, p), out=y)
+            break
+        system.apply(r, t)
+        omega = _ratio(dot(t, r), dot(t, t))
+        combine((1, y), (alpha, p), (omega, r), out=y)
+        combine((1, r), (-omega, t), out=r)
+        if not enough < dot(r, r) < first * _DIVERGED**2 or expired():
+            break
+        rho, previous = dot(shadow, r), rho
+        beta = _ratio(rho * alpha, previous * omega)
+        if beta == 0:
+            break
+        combine((1, r), (beta, p), (-beta * omega, v), out=p)
+    return system.recover(y)
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    """0 at a breakdown."""
+    ratio = numerator / denominator if denominator else 0.0
+    return ratio if math.isfinite(ratio) else 0.0

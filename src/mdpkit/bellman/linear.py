@@ -1,0 +1,87 @@
+"""Move v towards the value of its greedy policy, by solving (I - αP)x = Tv - v for the correction x.
+
+Solving for the correction, not the value, makes each round an iterative refinement of the one before. Residuals are
+measured by their radius (half their span), because the certificate removes a constant for free.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Self
+
+from mdpkit.bellman.certificate import backup_error
+from mdpkit.bellman.krylov import bicgstab
+from mdpkit.bellman.operator import Backup, Chain, Operator, Vector
+from mdpkit.runtime.rounding import UNIT
+
+_FIRST_SWEEPS = 3
+_FIRST_KRYLOV_STEPS = 100
+
+
+class Correction:
+    """One such solve, for the policy that `chain` follows. Improve it by any of the methods, then take `result`."""
+
+    def __init__(self, operator: Operator, chain: Chain, backup: Backup, expired: Callable[[], bool]) -> None:
+        self._chain, self._space, self._source, self._expired = chain, chain.space, backup.source, expired
+        self._gap = gap = 1 - operator.discount
+        self._constant = backup.change.nearest_zero  # shared by all states, and so solved by a division
+        self._rhs = self._space.combine((1, backup.value), (-1, backup.source), plus=-self._constant)
+
+        size = backup.extent.largest
+        noise = min(backup_error(backup.rounding, operator.discount, size, size) / 3, 16 * UNIT * size)
+        if backup.change.radius * gap < 16 * noise:
+            # Correcting for noise would move each recurrent class by noise/(1-α), and flip ties between them forever.
+            self._rhs *= abs(self._rhs) > noise
+        self._x = self._space.combine((1, self._rhs))
+        self.radius = backup.change.radius
+        """Of the residual."""
+        self.sweeps = 0
+        self._finest = self.radius * min(0.1, 64 * UNIT * (1 + backup.rounding.depth) / gap)
+
+    def result(self) -> Vector:
+        return self._space.combine((1, self._source), (1, self._x), plus=self._constant / self._gap, out=self._x)
+
+    def solve_directly(self) -> bool:
+        """Whether the chain was small enough for that."""
+        if (x := self._chain.solve_directly(self._rhs)) is not None:
+            self._x, self.radius = x, 0.0
+        return x is not None
+
+    def wants(self, target: float) -> bool:
+        """Whether there is still work, and time, to bring the radius down to `target`."""
+        return self.radius > max(target, self._finest) and not self._expired()
+
+    def sweep(self, target: float, most: float = math.inf, slowest: float = math.inf) -> Self:
+        """Sweep down to `target`; but stop after `most` sweeps, or when one keeps over `slowest` of the residual."""
+        times, end = _FIRST_SWEEPS, self.sweeps + most
+        while self.wants(target) and self.sweeps < end:
+            before = self.radius
+            made, times = 0, math.ceil(min(times, end - self.sweeps))
+            while made < times and self.wants(target):
+                self._x, change, more = self._chain.sweep(self._rhs, self._x, times - made)
+                self.radius, made = change.radius, made + more
+            self.sweeps += made
+            rate = (self.radius / before) ** (1 / max(made, 1))
+            if rate == 0 or (rate > slowest and self.sweeps > 2 * _FIRST_SWEEPS):
+                break
+            needed = math.log(max(target, self._finest) / self.radius) / math.log(rate) if rate < 1 else math.inf
+            times = max(1, math.ceil(min(needed, self.sweeps)))
+        return self
+
+    def krylov(self, target: float) -> Self:
+        """Reach `target` by preconditioned BiCGStab. Where that fails, sweeps of equal cost guarantee progress."""
+        if not self.wants(target):
+            return self
+        space, system, steps = self._space, self._chain.precondition(), _FIRST_KRYLOV_STEPS
+        while self.wants(target):
+            residual = self._chain.sweep(self._rhs, space.combine((1, self._x)), 1)[0]
+            space.combine((1, residual), (-1, self._x), out=residual)
+            reduction = max(target, self._finest) / self.radius / 2
+            step = bicgstab(space, system, residual, reduction, steps, self._expired)
+            x, change, _ = self._chain.sweep(self._rhs, space.combine((1, self._x), (1, step), out=step), 1)
+            helped = change.radius < self.radius / 2
+            if change.radius < self.radius:
+                self._x, self.radius = x, change.radius
+            if not helped:
+                self.sweep(target, most=4 * steps)
+                steps *= 2
+        return self

@@ -1,0 +1,137 @@
+"""What a solution method may ask of a model, wherever and however the model is stored.
+
+Operators always maximise. A vector has an entry per state and lives with its operator: methods pass it along and may
+use it in elementwise expressions, but leave every reduction over states to the operator.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+from mdpkit.runtime.jit import Array, Floats
+
+Vector = Any
+Term = tuple[float, Vector]
+
+
+class Range(NamedTuple):
+    """The extremes of a vector."""
+
+    low: float
+    high: float
+
+    @property
+    def radius(self) -> float:
+        return (self.high - self.low) / 2
+
+    @property
+    def largest(self) -> float:
+        """The largest absolute value."""
+        return max(-self.low, self.high)
+
+    @property
+    def nearest_zero(self) -> float:
+        return min(max(self.low, 0.0), self.high)
+
+
+class Rounding(NamedTuple):
+    """What an operator's backups can be wrong by."""
+
+    depth: float
+    """The most roundings that one term of a row's expectation passes through."""
+    mass: float
+    """The most that a row's exact sum differs from 1."""
+    largest_gain: float
+    cancelled_gain: float
+
+
+class Backup(NamedTuple):
+    """One simultaneous backup."""
+
+    source: Vector
+    """v"""
+    value: Vector
+    """Tv"""
+    policy: Vector
+    """Greedy for v: each state's first best action, counted among its own from 0; -1 where the state is terminal."""
+    change: Range
+    """Of Tv - v."""
+    extent: Range
+    """Of Tv."""
+    rounding: Rounding
+    steps: int = 1
+    """The backups that it took to get here from the vector given."""
+
+
+class Space(Protocol):
+    """Vector arithmetic."""
+
+    def combine(self, *terms: Term, plus: float = 0.0, out: Vector | None = None) -> Vector:
+        """The sum of one to three weighted vectors and a constant. `out` may be one of them."""
+
+    def dot(self, x: Vector, y: Vector) -> float: ...
+
+
+class System(Protocol):
+    """(I - αP)x = r in preconditioned form, Ây = r̂, which a Krylov method solves in few steps."""
+
+    def transform(self, residual: Vector) -> Vector:
+        """r̂"""
+
+    def apply(self, y: Vector, out: Vector) -> None:
+        """Ây"""
+
+    def recover(self, y: Vector) -> Vector:
+        """x"""
+
+
+class Chain(Protocol):
+    """The transition matrix P of one policy at a time. A terminal state's row is empty."""
+
+    @property
+    def space(self) -> Space: ...
+
+    @property
+    def cost(self) -> float:
+        """Of a sweep, as a share of the cost of a backup."""
+
+    def follow(self, policy: Vector) -> float:
+        """Take up a policy. Returns the share of states whose action changed."""
+
+    def sweep(self, rhs: Vector, x: Vector, times: int) -> tuple[Vector, Range, int]:
+        """Repeat x ← rhs + αPx, up to `times` times but never for long. May overwrite `x`.
+
+        Returns the last x, the range of its last change, and the number of sweeps made.
+        """
+
+    def solve_directly(self, rhs: Vector) -> Vector | None:
+        """The x with (I - αP)x = rhs, if the chain is so small that elimination is the quickest way to it."""
+
+    def precondition(self) -> System: ...
+
+
+class Operator(Protocol):
+    """T, where (Tv)(s) = max over the actions of s of gain + α·E[v(next)], or the state's own worth if it is terminal."""
+
+    @property
+    def discount(self) -> float: ...
+
+    @property
+    def has_terminals(self) -> bool: ...
+
+    @property
+    def space(self) -> Space: ...
+
+    def vector(self, values: Floats) -> Vector:
+        """The operator's copy of an array, with each terminal state set to its worth."""
+
+    def to_numpy(self, vector: Vector) -> Array: ...
+
+    def backup(self, v: Vector, times: int = 1) -> Backup:
+        """Apply T up to `times` times, but never for long, and describe the last. Leaves `v` as it is."""
+
+    def relax(self, v: Vector, shift: float) -> Vector:
+        """v + shift, improved by whatever spreads news fastest on this storage, such as Gauss-Seidel sweeps."""
+
+    def chain(self) -> Chain: ...
+
+    def sharpen(self) -> None:
+        """From now on, make slower backups that round as little as they can."""

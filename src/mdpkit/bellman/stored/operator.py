@@ -1,0 +1,73 @@
+"""The Bellman operator of an `MDP` in this process's memory."""
+
+import numpy as np
+
+from mdpkit.bellman.operator import Backup, Rounding
+from mdpkit.bellman.stored import kernels
+from mdpkit.bellman.stored.chain import StoredChain
+from mdpkit.bellman.vectors import HostSpace, range_of
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.jit import Array, Floats, Ints, as_unsigned
+from mdpkit.runtime.rounding import UNIT
+from mdpkit.runtime.threads import Blocks
+
+
+def rounding_of(mdp: MDP, depth: int, *, careful: bool = False) -> Rounding:
+    """For backups of this depth. Being `careful` spends a pass on finding the rows' exact sums."""
+    longest = mdp.row_survey.longest
+    if careful:
+        mass = max(mdp.rows.blocks().run(kernels.mass_error, mdp.rows.first, mdp.rows.probability))
+    else:
+        mass = mdp.row_survey.mass_error + max(longest - 1, 0) * UNIT
+    second_order = longest**2 * UNIT  # what compensated sums leave, in roundings
+    mass += (second_order + 2 * mdp.extra_roundings) * UNIT
+    return Rounding(depth + second_order, mass, mdp.largest_gain, mdp.cancelled_gain)
+
+
+class StoredOperator:
+    def __init__(self, mdp: MDP, threads: int | None) -> None:
+        self.discount = mdp.discount
+        self.space = HostSpace(mdp.n_states, threads)
+        self._mdp, self._threads = mdp, threads
+        self._terminals = np.flatnonzero(mdp.terminal)
+        self.has_terminals = len(self._terminals) > 0
+        self._model = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.gain)
+        self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, self._state_at)
+        self._careful = False
+        self._rounding = rounding_of(mdp, kernels.depth(mdp.row_survey.longest))
+
+    def vector(self, values: Floats) -> Floats:
+        return self._pinned(values.copy())
+
+    def to_numpy(self, vector: Array) -> Array:
+        return vector
+
+    def backup(self, v: Floats, times: int = 1) -> Backup:
+        times = self._blocks.repeats(times)
+        v = v if times == 1 else v.copy()
+        out, policy = np.empty(len(v)), np.empty(len(v), np.int32)
+        model = (*self._model, self._mdp.terminal_gain, self.discount, self._careful)
+        change, extent = zip(*self._blocks.run(kernels.backup, *model, times, v, out, policy), strict=True)
+        return Backup(v, out, policy, range_of(change), range_of(extent), self._rounding, times)
+
+    def relax(self, v: Floats, shift: float) -> Floats:
+        v = self._pinned(self.space.combine((1, v), plus=shift))
+        for begin, end in self._blocks.ranges:
+            kernels.relax(begin, end, 1, *self._model, self.discount, v)
+        for begin, end in reversed(self._blocks.ranges):
+            kernels.relax(end - 1, begin - 1, -1, *self._model, self.discount, v)
+        return v
+
+    def chain(self) -> StoredChain:
+        return StoredChain(self._mdp, self.space, self._threads)
+
+    def sharpen(self) -> None:
+        self._careful = True
+        self._rounding = rounding_of(self._mdp, kernels.CAREFUL_DEPTH, careful=True)
+
+    def _pinned(self, v: Floats) -> Floats:
+        v[self._terminals] = self._mdp.terminal_gain[self._terminals]
+        return v
+
+    def _state_at(self, transitions: Ints) -> Ints:
+        return self._mdp.first_pair.searchsorted(self._mdp.rows.row_at(transitions))

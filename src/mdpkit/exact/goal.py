@@ -1,0 +1,38 @@
+"""When a solve has done enough."""
+
+import math
+import time
+
+from mdpkit.bellman.certificate import Certificate
+
+DEFAULT_TOL = 1e-6
+
+
+class Goal:
+    """The error to reach, and the time and iterations left to reach it in. A `tol` of 0 means float64's best."""
+
+    def __init__(self, discount: float, tol: float | None, max_iter: int | None, time_limit: float | None) -> None:
+        self.tol = tol
+        self.iterations_left: float = math.inf if max_iter is None else max_iter
+        self.started = time.perf_counter()
+        self._deadline = self.started + (math.inf if time_limit is None else time_limit)
+        self._gap = 1 - discount
+        self.wanted = self.floor = 0.0
+
+    def update(self, certificate: Certificate, least_size: float) -> None:
+        """Take in what a certificate tells of the size of the values."""
+        self.iterations_left -= certificate.backup.steps
+        self.floor = certificate.floor
+        self.wanted = DEFAULT_TOL * min(1, max(certificate.size, least_size)) if self.tol is None else self.tol
+
+    @property
+    def error(self) -> float:
+        return max(self.wanted, self.floor)
+
+    @property
+    def residual(self) -> float:
+        """A radius of Tv - v that certifies `error` with room to spare."""
+        return self._gap * (self.error - self.floor / 2) / 2
+
+    def expired(self) -> bool:
+        return time.perf_counter() >= self._deadline

@@ -1,0 +1,122 @@
+"""What `solve` and `evaluate` return."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.bellman.operator import Operator
+from mdpkit.exact.driver import Run, Step
+from mdpkit.model.errors import ModelError
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import signed
+from mdpkit.runtime.jit import Array, Floats, Ints
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Evaluation:
+    """A value for each state, with proven bounds. Arrays follow `mdp.states`, and are in the user's own sign."""
+
+    def __init__(self, mdp: MDP, operator: Operator, run: Run) -> None:
+        self.mdp = mdp
+        self.error_bound: float = run.certificate.error_bound
+        """No entry of `value` is further than this from the truth."""
+        self._backed_up: Floats = operator.to_numpy(run.certificate.backup.value)
+        self._offset = run.certificate.offset
+
+    @cached_property
+    def value(self) -> Floats:
+        return self._shifted((self._offset.low + self._offset.high) / 2)
+
+    @cached_property
+    def lower(self) -> Floats:
+        return self._shifted(min(self._offset, key=lambda offset: signed(offset, self.mdp.sense)))
+
+    @cached_property
+    def upper(self) -> Floats:
+        return self._shifted(max(self._offset, key=lambda offset: signed(offset, self.mdp.sense)))
+
+    @property
+    def start_value(self) -> float:
+        """The expected value from the model's start."""
+        if self.mdp.start is None:
+            raise ModelError("The model has no start. Give start= when you build it, or use value_of(state).")
+        return float(self.mdp.start @ self.value)
+
+    def value_of(self, state: Any) -> float:
+        return float(self.value[self.mdp.state_labels.position(state)])
+
+    def q(self) -> Floats:
+        """Each pair's payoff plus the discounted `value` that follows it, in the order of `mdp.pair_states`."""
+        q: Floats = self.mdp.payoffs + self.mdp.discount * (self.mdp.P @ self.value)
+        return q
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A Polars frame with a row per state."""
+        import polars as pl
+
+        def series(column: Array) -> pl.Series:
+            if column.dtype != object:
+                return pl.Series(column)
+            one_type = len(set(map(type, column)) - {type(None)}) == 1
+            return pl.Series(column.tolist(), dtype=None if one_type else pl.Object, strict=False)
+
+        return pl.DataFrame({name: series(column) for name, column in self._columns().items()})
+
+    def _columns(self) -> dict[str, Array]:
+        return {"state": self.mdp.states, "value": self.value, "lower": self.lower, "upper": self.upper}
+
+    def _shifted(self, offset: float) -> Floats:
+        values = self._backed_up + offset
+        np.copyto(values, self._backed_up, where=self.mdp.terminal)  # a terminal state's worth is exact
+        shifted: Floats = signed(values, self.mdp.sense)
+        return shifted
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.mdp.n_states:,} states, error at most {self.error_bound:.2g}>"
+
+
+class Solution(Evaluation):
+    """The optimal value, enclosed by `lower` and `upper`, and a policy that loses at most `loss_bound` in any state."""
+
+    def __init__(self, mdp: MDP, operator: Operator, run: Run, method: str) -> None:
+        super().__init__(mdp, operator, run)
+        self.method = method
+        self.converged: bool = run.ending == "converged"
+        self.history: list[Step] = run.history
+        self.iterations: int = run.history[-1].iteration
+        self.loss_bound: float = 2 * self.error_bound
+        self._choice: Ints = operator.to_numpy(run.certificate.backup.policy)
+
+    @cached_property
+    def policy(self) -> Array:
+        """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
+        mdp = self.mdp
+        if not mdp.terminal.any():
+            return mdp.action_labels.take(mdp.action_code[mdp.first_pair[:-1] + self._choice])
+        acting = ~mdp.terminal
+        actions = mdp.action_labels.take(mdp.action_code[(mdp.first_pair[:-1] + self._choice)[acting]])
+        numbered = actions.dtype.kind in "iu" and -1 not in mdp.action_labels
+        policy = np.full(mdp.n_states, -1 if numbered else None)
+        policy[acting] = actions
+        return policy
+
+    def action(self, state: Any) -> Any:
+        """The action to take, or None in a terminal state."""
+        mdp, position = self.mdp, self.mdp.state_labels.position(state)
+        if mdp.terminal[position]:
+            return None
+        return mdp.action_labels[mdp.action_code[mdp.first_pair[position] + self._choice[position]]]
+
+    def _columns(self) -> dict[str, Array]:
+        actions = np.where(self.mdp.terminal, None, self.policy) if self.mdp.terminal.any() else self.policy
+        return {"state": self.mdp.states, "action": actions} | super()._columns()
+
+    def __repr__(self) -> str:
+        ending = "converged" if self.converged else "stopped early"
+        return (
+            f"<Solution: {self.mdp.n_states:,} states, {self.method} {ending} after {self.iterations:,} iterations, "
+            f"error at most {self.error_bound:.2g}>"
+        )

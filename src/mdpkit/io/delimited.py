@@ -1,0 +1,136 @@
+"""Transition tables as delimited text, the way people and spreadsheets write them."""
+
+import csv
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from mdpkit.io.cells import read_labels, read_numbers
+from mdpkit.io.spelling import check_spelling
+from mdpkit.model.columns import EXPECTED, find_columns, role_of
+from mdpkit.model.errors import ModelError
+from mdpkit.model.table import Table, encode_table
+
+_SEPARATORS = ",;\t| "
+_HEADER_LINES = 100  # how far down the header may stand
+_LONGEST_HEADER = 100_000
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    line_end: str
+    names: list[str]
+
+
+def read_table(path: Path) -> Table:
+    try:
+        header = _find_header(path)
+        roles = find_columns(header.names, f"{path}, line {header.line}: the header")
+        frame = _read_cells(path, header)
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror or error}. Check the path.") from None
+    except UnicodeError:
+        raise ModelError(f'{path} is not UTF-8 text. Save it again as "CSV UTF-8".') from None
+    records = frame["record"]
+
+    def locate(row: int) -> str:
+        return f"{path}, line {_line_of(path, header, records[row])}"
+
+    if frame.is_empty():
+        raise ModelError(f"{path} has a header but no rows. Give one per transition.")
+    if (overlong := _filled(frame["beyond"]).arg_true()).len():
+        raise ModelError(
+            f"{locate(overlong[0])}: more cells than the header's {len(header.names)}. "
+            f"Put quotes around any cell that contains {header.separator!r}."
+        )
+    cells = {role: frame[str(position)] for role, position in roles.items()}
+    numeric = {role: cells[role] for role in ("probability", "reward", "cost") if role in cells}
+    cells |= read_numbers(numeric, header.separator, locate)
+    cells["state"], cells["next_state"] = read_labels(cells["state"], cells["next_state"])
+    (cells["action"],) = read_labels(cells["action"])
+    table = encode_table(cells, locate)
+    check_spelling(table)
+    return table
+
+
+def write_table(frame: pl.DataFrame, path: Path, separator: str) -> None:
+    """Labels stay text: one that a spreadsheet would run as a formula gets a leading apostrophe."""
+    for name, dtype in frame.schema.items():
+        if not dtype.is_numeric():
+            text = frame[name]
+            if dtype != pl.String:
+                text = pl.Series(name, [None if cell is None else str(cell) for cell in text.to_list()], pl.String)
+            runs = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-[0-9]*\.?[0-9]+$")
+            frame = frame.with_columns(pl.when(runs).then("'" + text).otherwise(text).alias(name))
+    # Spreadsheets read accented text as UTF-8 only after a byte order mark.
+    accented = any(column.str.contains(r"[^\x00-\x7f]").any() for column in frame if column.dtype == pl.String)
+    frame.write_csv(path, separator=separator, include_bom=accented)
+
+
+def _find_header(path: Path) -> _Header:
+    """The first of the opening lines that names the most columns."""
+    best, most = None, 1
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number in range(1, _HEADER_LINES + 1):
+            line = file.readline(_LONGEST_HEADER)
+            for separator in _SEPARATORS:
+                names = [name.strip() for name in next(csv.reader([line], delimiter=separator), [])]
+                known = len({role_of(name) for name in names} - {None})
+                if known > most and (separator != " " or known == len(names)):  # a title has spaces too
+                    best, most = _Header(number, separator, "\r" if line.endswith("\r") else "\n", names), known
+            if most >= 5:
+                break
+    if best is None:
+        raise ModelError(f"{path}: found no header in the first {_HEADER_LINES} lines. Name the columns {EXPECTED}.")
+    return best
+
+
+def _read_cells(path: Path, header: _Header) -> pl.DataFrame:
+    """The rows that are not blank, as text, with their `record` numbers and any cell `beyond` the last named one."""
+    width = max(position for position, name in enumerate(header.names) if name) + 1
+    names = [*map(str, range(width)), "beyond"]
+    try:
+        frame = pl.read_csv(
+            path,
+            has_header=False,
+            skip_lines=header.line - 1,
+            separator=header.separator,
+            eol_char=header.line_end,
+            schema=dict.fromkeys(names, pl.String),
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+            extra_columns="ignore",
+            glob=False,
+            row_index_name="record",
+        ).slice(1)
+    except pl.exceptions.PolarsError:
+        raise ModelError(
+            f"{path}, line {_broken_line(path, header)}: a quotation mark is out of place. "
+            'Put quotes around the whole cell, and double any inside it: "5"" pipe".'
+        ) from None
+    return frame.filter(pl.any_horizontal(_filled(frame[name]) for name in names))
+
+
+def _filled(cells: pl.Series) -> pl.Series:
+    return (cells.str.strip_chars() != "").fill_null(False)
+
+
+def _line_of(path: Path, header: _Header, record: int) -> int:
+    """Where a record begins; quoted cells may span lines."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(itertools.islice(file, header.line - 1, None), delimiter=header.separator)
+        try:
+            next(itertools.islice(reader, record - 1, None), None)
+        except csv.Error:  # a cell past the module's size limit
+            return header.line + record
+        return header.line + reader.line_num
+
+
+def _broken_line(path: Path, header: _Header) -> int:
+    """The first line with a lone quotation mark. Text that is not UTF-8 raises here, as it does in the header."""
+    with path.open(encoding="utf-8-sig") as file:
+        odd = [number for number, line in enumerate(file, 1) if number >= header.line and line.count('"') % 2]
+    return odd[0] if odd else header.line

@@ -1,0 +1,46 @@
+"""Slips of the keyboard that would turn one state or action of a typed table into two."""
+
+import unicodedata
+from collections import defaultdict
+from typing import NoReturn
+
+import numpy as np
+
+from mdpkit.model.errors import ModelError
+from mdpkit.model.labels import Labels
+from mdpkit.model.table import Table
+from mdpkit.model.terms import SUM_SLACK
+from mdpkit.runtime.jit import Array
+
+
+def check_spelling(table: Table) -> None:
+    """Refuse labels that differ only in letter case, where the table shows that one has taken rows of the other."""
+    reached = np.bincount(table.next_state, minlength=len(table.states)) > 0
+    for twins in _twins(table.states):
+        for stray in (state for state in reversed(twins) if not reached[state]):
+            _refuse_twin(table, table.states, twins, stray, table.state == stray, "nothing leads to it")
+    for twins in _twins(table.actions):
+        for stray in reversed(twins):
+            own = table.action == stray
+            mass = np.bincount(table.state[own], table.probability[own], len(table.states))
+            has_twin = np.isin(table.state, table.state[np.isin(table.action, twins) & ~own])
+            split = own & has_twin & (mass < 1 - SUM_SLACK)[table.state]
+            if split.any():
+                _refuse_twin(table, table.actions, twins, stray, split, "its probabilities sum to less than 1")
+
+
+def _twins(labels: Labels) -> list[list[int]]:
+    if labels.array.dtype != object:
+        return []
+    groups = defaultdict(list)
+    for position, label in enumerate(labels.array):
+        groups[unicodedata.normalize("NFKC", label).casefold()].append(position)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _refuse_twin(table: Table, labels: Labels, twins: list[int], stray: int, rows: Array, sign: str) -> NoReturn:
+    other = next(labels[twin] for twin in twins if twin != stray)
+    raise ModelError(
+        f"{table.locate(int(rows.argmax()))}: {labels.kind} {labels[stray]!r} looks like {other!r}, and {sign}. "
+        "Spell them alike or, if they are different, rename one."
+    )

@@ -1,0 +1,1 @@
+"""Models, their labels, and the checks made at the door."""

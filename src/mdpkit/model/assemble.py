@@ -1,0 +1,186 @@
+"""The door that every stored model passes through: order the pairs, check everything once, build the `MDP`."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mdpkit.model.errors import ModelError
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows, RowSurvey, survey
+from mdpkit.model.terms import (
+    LARGEST_PAYOFF,
+    SUM_SLACK,
+    Sense,
+    checked_discount,
+    payoff_name,
+    signed,
+    start_distribution,
+    terminal_states,
+)
+from mdpkit.runtime.jit import Floats, Ints, frozen, kernel, unsigned
+from mdpkit.runtime.threads import Blocks
+
+
+@dataclasses.dataclass
+class Draft:
+    """A model as the user gave it, unchecked: pairs in any order, forbidden and terminal ones included."""
+
+    states: Labels
+    actions: Labels
+    state: Ints
+    action: Ints
+    rows: Rows
+    payoff: Floats
+    sense: Sense
+    cancelled: float = 0.0
+    locate: Callable[[int, int], str] | None = None
+    """Where a pair's nth transition stands in the user's file."""
+
+    def refuse(self, pair: int, problem: str, entry: int = 0) -> NoReturn:
+        place = f"{self.locate(pair, entry)}: state" if self.locate else "State"
+        state, action = self.states[self.state[pair]], self.actions[self.action[pair]]
+        raise ModelError(f"{place} {state!r}, action {action!r}: {problem}")
+
+    @property
+    def how_to_forbid(self) -> str:
+        return "a reward of -inf" if self.sense == "max" else "a cost of +inf"
+
+
+def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = None, normalize: bool = False) -> MDP:
+    discount = checked_discount(discount)
+    n_states = len(draft.states)
+    if n_states == 0:
+        raise ModelError("The model has no states. Give at least one.")
+    ends, end_values = terminal_states(terminal, draft.states)
+    weights = start_distribution(start, draft.states, normalize)
+
+    kept, rows = None, draft.rows
+    pairs = _index_pairs(draft, slice(None))
+    if pairs is None or (len(ends) and (pairs.first[ends + 1] > pairs.first[ends]).any()):
+        kept = _feasible_in_order(draft, ends)
+        pairs, rows = _index_pairs(draft, kept), rows.take(kept)
+    assert pairs is not None
+
+    stuck = pairs.first[1:] == pairs.first[:-1]
+    stuck[ends] = False
+    if stuck.any():
+        raise ModelError(
+            f"State {draft.states[stuck.argmax()]!r} has no feasible action. Give it one or, "
+            "if the process ends there, name it in terminal=."
+        )
+    rows, found = _checked_rows(draft, rows, kept, normalize)
+    terminal_gain = np.zeros(n_states)
+    terminal_gain[ends] = signed(end_values, draft.sense)
+    return MDP(
+        state_labels=draft.states,
+        action_labels=draft.actions,
+        first_pair=frozen(pairs.first),
+        action_code=frozen(pairs.action),
+        rows=rows,
+        row_survey=found,
+        gain=frozen(pairs.gain),
+        largest_gain=pairs.largest_gain,
+        cancelled_gain=draft.cancelled,
+        terminal_gain=frozen(terminal_gain),
+        start=None if weights is None else frozen(weights),
+        discount=discount,
+        sense=draft.sense,
+    )
+
+
+@dataclasses.dataclass
+class _Pairs:
+    first: Ints
+    action: Ints
+    gain: Floats
+    largest_gain: float
+
+
+def _index_pairs(draft: Draft, kept: Ints | slice) -> _Pairs | None:
+    """The model's own copy of the kept pairs, or None unless they are in order and have ordinary payoffs."""
+    state, action = (frozen(np.ascontiguousarray(codes[kept], np.int64)) for codes in (draft.state, draft.action))
+    payoff, n = frozen(np.ascontiguousarray(draft.payoff[kept])), len(state)
+    first = np.empty(len(draft.states) + 1, np.int64)
+    first[state[-1] + 1 if n else 0 :] = n
+    code, gain = np.empty(n, np.int32 if len(draft.actions) <= 2**31 else np.int64), np.empty(n)
+    sign = signed(1.0, draft.sense)
+    largest = max(Blocks(n, n).run(_index, state, action, payoff, sign, first, code, gain))
+    return _Pairs(first, code, gain, largest) if largest <= LARGEST_PAYOFF else None
+
+
+@kernel
+def _index(
+    begin: int, end: int, state: Ints, action: Ints, payoff: Floats, sign: float, first: Ints, code: Ints, gain: Floats
+) -> float:
+    largest = 0.0
+    last_state, last_action = (state[begin - 1], action[begin - 1]) if begin else (-1, -1)
+    for pair in range(unsigned(begin), unsigned(end)):
+        in_order = state[pair] > last_state or (state[pair] == last_state and action[pair] > last_action)
+        if not in_order or math.isnan(payoff[pair]):
+            return math.inf
+        while last_state < state[pair]:
+            last_state += 1
+            first[unsigned(last_state)] = pair
+        code[pair] = last_action = action[pair]
+        gain[pair] = sign * payoff[pair]
+        largest = max(largest, abs(payoff[pair]))
+    return largest
+
+
+def _feasible_in_order(draft: Draft, ends: Ints) -> Ints:
+    """The pairs to keep, by state and then by action."""
+    order = np.lexsort((draft.action, draft.state))
+    if (same := (np.diff(draft.state[order]) == 0) & (np.diff(draft.action[order]) == 0)).any():
+        first, second = order[same.argmax() :][:2]
+        draft.refuse(first, f"this pair is given twice, in rows {first} and {second}. Keep one.")
+    is_end = np.zeros(len(draft.states), bool)
+    is_end[ends] = True
+    feasible = ~is_end[draft.state] & (signed(draft.payoff, draft.sense) != -np.inf)
+    if (bad := feasible & ~(np.abs(draft.payoff) <= LARGEST_PAYOFF)).any():
+        pair = int(bad.argmax())
+        _check_row(draft, pair, math.inf)  # a bad probability also spoils a payoff that is averaged with it
+        draft.refuse(
+            pair,
+            f"the {payoff_name(draft.sense)} is {draft.payoff[pair]}. Give a number within ±{LARGEST_PAYOFF:g}, "
+            f"or {draft.how_to_forbid} to forbid the action.",
+        )
+    return order[feasible[order]]
+
+
+def _checked_rows(draft: Draft, rows: Rows, kept: Ints | None, normalize: bool) -> tuple[Rows, RowSurvey]:
+    slack = math.inf if normalize else SUM_SLACK
+    found = survey(rows, len(draft.states), slack)
+    if found.bad_row >= 0:
+        _check_row(draft, found.bad_row if kept is None else int(kept[found.bad_row]), slack=0)
+    if found.needs_rescaling:
+        rows = rows.normalized()
+        found = survey(rows, len(draft.states), slack)
+    return rows, found
+
+
+def _check_row(draft: Draft, pair: int, slack: float) -> None:
+    """Say what is wrong with a pair's row, if its entries are or its sum is off by `slack`."""
+    entries = slice(*draft.rows.first[pair : pair + 2])
+    successor, probability = draft.rows.successor[entries], draft.rows.probability[entries]
+    n_states = len(draft.states)
+    for k in np.flatnonzero(successor >= n_states):
+        index = successor.view(f"i{successor.itemsize}")[k]
+        draft.refuse(pair, f"the next state {index} is out of range. States run from 0 to {n_states - 1}.", k)
+    for k in np.flatnonzero(~((probability >= 0) & (probability <= LARGEST_PAYOFF))):
+        to = draft.states[successor[k]]
+        draft.refuse(pair, f"the probability of going to {to!r} is {probability[k]}. Give a number from 0 to 1.", k)
+    total = math.fsum(probability)
+    if total == 0:
+        draft.refuse(
+            pair,
+            f"all its probabilities are 0. To forbid the action, leave it out or give it {draft.how_to_forbid}; "
+            "if the process ends in this state, name it in terminal=.",
+        )
+    if abs(total - 1) >= slack:
+        draft.refuse(
+            pair, f"the probabilities sum to {total:.10g}, not 1. Correct them, or rescale with normalize=True."
+        )

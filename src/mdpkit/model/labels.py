@@ -1,0 +1,113 @@
+"""The user's names for states and actions, and their positions in arrays."""
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.model.errors import ModelError, UnknownLabelError
+from mdpkit.runtime.jit import Array, Ints, frozen
+
+_MOST_COMPARED = 20_000  # labels searched for a likely misspelling
+
+
+def label_array(labels: Iterable[Any]) -> Array:
+    """A flat array: of numbers if the labels are numbers of one kind, else of the objects themselves."""
+    if isinstance(labels, range) or hasattr(labels, "__array__"):
+        array = np.asarray(labels)
+        if array.ndim == 1 and array.dtype.kind in "iufb":
+            return array
+        labels = map(tuple, array.tolist()) if array.ndim == 2 else array.tolist()
+    items = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    if set(map(type, items)) in ({float}, {int}, {bool}) and (array := np.array(items)).tolist() == items:
+        return array
+    return np.fromiter(items, object, len(items))
+
+
+class Labels:
+    """Distinct labels in a fixed order. `kind` is "state" or "action"; a count stands for 0, 1, 2, ..."""
+
+    def __init__(self, kind: str, labels: int | Array) -> None:
+        self.kind = kind
+        self._labels = range(labels) if isinstance(labels, int) else frozen(labels)
+
+    @classmethod
+    def given(cls, kind: str, labels: Iterable[Any] | None, count: int) -> "Labels":
+        """The user's names for `count` things, checked; numbers if there are none."""
+        if labels is None:
+            return cls(kind, count)
+        self = cls(kind, label_array(labels).copy())
+        if len(self) != count:
+            raise ModelError(f"{kind}s= has {len(self):,} labels, but the model has {count:,} {kind}s. Give one each.")
+        if len(self._positions) != count:
+            twice = next(label for i, label in enumerate(self.array.tolist()) if self._positions[label] != i)
+            raise ModelError(f"{kind}s= has the label {twice!r} twice. Give each {kind} its own.")
+        return self
+
+    @classmethod
+    def encode(cls, kind: str, column: Array) -> tuple["Labels", Ints]:
+        """A column's distinct labels, and each entry's position among them.
+
+        Numbers are sorted; anything else keeps the order of its first appearance.
+        """
+        if column.dtype != object:
+            distinct, codes = np.unique(column, return_inverse=True)
+            return cls(kind, distinct), codes
+        seen: dict[Any, int] = {}
+        codes = np.fromiter((seen.setdefault(label, len(seen)) for label in column), np.int64, len(column))
+        return cls(kind, label_array(seen)), codes
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, position: int | np.integer[Any]) -> Any:
+        label = self._labels[position]
+        return label.item() if isinstance(label, np.generic) else label
+
+    def __contains__(self, label: object) -> bool:
+        return self._find(label) >= 0
+
+    @cached_property
+    def array(self) -> Array:
+        return frozen(np.arange(len(self))) if isinstance(self._labels, range) else self._labels
+
+    def take(self, positions: Ints) -> Array:
+        """The labels at some positions."""
+        return positions.astype(np.int64) if isinstance(self._labels, range) else self._labels[positions]
+
+    def position(self, label: object) -> int:
+        if (position := self._find(label)) < 0:
+            close = self.closest(label)
+            examples = ", ".join(repr(self[i]) for i in range(min(len(self), 5))) + ", ..." * (len(self) > 5)
+            hint = f"Did you mean {close!r}?" if close is not None else f"Its {self.kind}s are {examples}."
+            raise UnknownLabelError(f"The model has no {self.kind} {label!r}. {hint}")
+        return position
+
+    def positions(self, labels: Array) -> Ints:
+        """The position of each label, and -1 for an unknown one."""
+        if isinstance(self._labels, range) and labels.dtype.kind in "iu":
+            return np.where((labels >= 0) & (labels < len(self)), labels.astype(np.int64), -1)
+        return np.fromiter(map(self._find, labels.tolist()), np.int64, len(labels))
+
+    def closest(self, label: object, among: Iterable[int] | None = None) -> Any:
+        """The label that `label` most likely misspells, or None."""
+        candidates = (self[i] for i, _ in zip(among or range(len(self)), range(_MOST_COMPARED), strict=False))
+        spelt = {str(other).lower(): other for other in candidates if isinstance(other, str) or isinstance(label, str)}
+        matches = difflib.get_close_matches(str(label).lower(), spelt, n=1)
+        return spelt[matches[0]] if matches else None
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {label: i for i, label in enumerate(self.array.tolist())}
+
+    def _find(self, label: Any) -> int:
+        if isinstance(self._labels, range):
+            known = isinstance(label, numbers.Real) and 0 <= float(label) < len(self) and label % 1 == 0
+            return int(label) if known else -1
+        try:
+            return self._positions.get(label, -1)
+        except TypeError:  # not hashable, so not a label
+            return -1

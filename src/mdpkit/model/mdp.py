@@ -1,0 +1,146 @@
+"""The stored model."""
+
+import dataclasses
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.model.errors import ModelError
+from mdpkit.model.labels import Labels
+from mdpkit.model.rows import Rows, RowSurvey, as_floats
+from mdpkit.model.terms import (
+    LARGEST_PAYOFF,
+    Sense,
+    checked_discount,
+    either_payoff,
+    payoff_name,
+    signed,
+    start_distribution,
+)
+from mdpkit.runtime.jit import Array, Floats, Ints, frozen
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class MDP:
+    """A finite, discounted Markov decision process, with one sparse row per feasible (state, action) pair.
+
+    Immutable. Build one with `from_pairs`, `from_arrays`, `from_table` or `load`, which check it.
+    Pairs are numbered by state, then by action. A terminal state has no pairs.
+    """
+
+    state_labels: Labels
+    action_labels: Labels
+    first_pair: Ints
+    """State s has the pairs from `first_pair[s]` up to `first_pair[s + 1]`."""
+    action_code: Ints
+    """Each pair's position in `action_labels`."""
+    rows: Rows
+    row_survey: RowSurvey
+    gain: Floats
+    """What the solvers maximise: each pair's expected reward, or minus its cost."""
+    largest_gain: float
+    cancelled_gain: float
+    """The most that cancelled out when a pair's gain was averaged over its successors; its rounding stays behind."""
+    terminal_gain: Floats
+    """By state, and 0 where the state is not terminal."""
+    start: Floats | None
+    discount: float
+    sense: Sense
+    extra_roundings: int = 0
+    """Of each probability, where they were computed from another model's."""
+
+    @property
+    def n_states(self) -> int:
+        return len(self.state_labels)
+
+    @property
+    def n_pairs(self) -> int:
+        return len(self.gain)
+
+    @property
+    def n_transitions(self) -> int:
+        return len(self.rows.successor)
+
+    @property
+    def states(self) -> Array:
+        """The states' labels, in the order of every array by state."""
+        return self.state_labels.array
+
+    @cached_property
+    def terminal(self) -> Array:
+        """Whether the process ends, by state."""
+        return frozen(self.first_pair[1:] == self.first_pair[:-1])
+
+    @property
+    def pair_states(self) -> Array:
+        """The state of each pair."""
+        return self.state_labels.take(self.state_codes())
+
+    @property
+    def pair_actions(self) -> Array:
+        """The action of each pair."""
+        return self.action_labels.take(self.action_code)
+
+    @property
+    def payoffs(self) -> Floats:
+        """The expected reward, or cost, of each pair."""
+        return frozen(signed(self.gain, self.sense))
+
+    @property
+    def P(self) -> "csr_array[np.float64]":
+        """The transition probabilities: a read-only row per pair."""
+        return self.rows.to_scipy(self.n_states)
+
+    def state_codes(self) -> Ints:
+        """Each pair's position in `states`."""
+        return np.repeat(np.arange(self.n_states), np.diff(self.first_pair))
+
+    def describe_pair(self, pair: int) -> str:
+        state = int(self.first_pair.searchsorted(pair, side="right")) - 1
+        return f"state {self.state_labels[state]!r}, action {self.action_labels[self.action_code[pair]]!r}"
+
+    def replace(self, *, rewards: Any = None, costs: Any = None, discount: Any = None, start: Any = None) -> "MDP":
+        """A model with the same transitions, shared, and other payoffs, discount or start.
+
+        Payoffs come one per pair, in the order of `pair_states` and `pair_actions`; or as (S, A); or, where that is
+        another length than the pairs', one per state.
+        """
+        changes: dict[str, Any] = {}
+        if discount is not None:
+            changes["discount"] = checked_discount(discount)
+        if (weights := start_distribution(start, self.state_labels, normalize=False)) is not None:
+            changes["start"] = frozen(weights)
+        if rewards is not None or costs is not None:
+            payoffs, sense = either_payoff(rewards, costs)
+            payoffs = self._per_pair(as_floats(payoffs, f"{payoff_name(sense)}s="))
+            if (bad := np.flatnonzero(~(np.abs(payoffs) <= LARGEST_PAYOFF))).size:
+                raise ModelError(
+                    f"The {payoff_name(sense)} of {self.describe_pair(bad[0])} is {payoffs[bad[0]]}. Give a number "
+                    f"within ±{LARGEST_PAYOFF:g}; to forbid an action, build the model anew."
+                )
+            changes.update(gain=frozen(signed(payoffs, sense)), sense=sense, cancelled_gain=0.0)
+            changes.update(largest_gain=float(np.abs(payoffs).max(initial=0)))
+        return dataclasses.replace(self, **changes)
+
+    def _per_pair(self, payoffs: Floats) -> Floats:
+        if payoffs.shape == (self.n_pairs,):
+            return payoffs.copy()
+        if payoffs.shape == (self.n_states,):
+            return payoffs[self.state_codes()]
+        if payoffs.shape == (self.n_states, len(self.action_labels)):
+            return payoffs[self.state_codes(), self.action_code]
+        raise ModelError(
+            f"The new payoffs have shape {payoffs.shape}. Give one per pair ({self.n_pairs},), one per state "
+            f"({self.n_states},), or one per state and action ({self.n_states}, {len(self.action_labels)})."
+        )
+
+    def __repr__(self) -> str:
+        aim = "maximise rewards" if self.sense == "max" else "minimise costs"
+        return (
+            f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.n_transitions:,} transitions; "
+            f"{aim} at discount {self.discount}>"
+        )

@@ -1,0 +1,1 @@
+"""What every kernel needs: compilation, threads and the facts of float64."""

@@ -1,0 +1,56 @@
+"""The Numba settings of the package's kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Array = NDArray[Any]
+
+# An unsigned index spares Numba its test for negative ones. Mixed with a signed int it turns into a float, hence ONE.
+unsigned: Callable[[Any], int] = numba.uint64
+ONE = cast(int, np.uint64(1))
+
+
+def _decorator(**options: Any) -> Callable[[F], F]:
+    # Kernels allocate nothing, so reference counting is off: left on, it can cost ten times the arithmetic.
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, **options}
+
+    def decorate(function: F) -> F:
+        try:
+            return cast(F, numba.njit(cache=True, **options)(function))
+        except RuntimeError:  # no folder is writable: compile in every process
+            return cast(F, numba.njit(**options)(function))
+
+    return decorate
+
+
+kernel = _decorator(fastmath={"contract"})
+"""Called from Python. Sums in the order written, which the certificate's rounding allowance relies on."""
+
+reordering_kernel = _decorator(fastmath={"contract", "reassoc"})
+"""Called from Python. May sum in any order, and so vectorises."""
+
+inlined = _decorator(fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+"""Called from kernels."""
+
+inlined_exactly = _decorator(fastmath=False, forceinline=True, no_cpython_wrapper=True)
+"""Called from kernels. Rounds after every operation, as compensated sums require."""
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Numba compiles apart for writable arrays, so a model's arrays always arrive this way."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def as_unsigned(array: Ints) -> Ints:
+    """A read-only unsigned view, in which a negative index shows as one that is too large."""
+    return frozen(array.view(f"u{array.itemsize}"))

@@ -1,0 +1,71 @@
+"""Run a kernel over blocks of an index range, on a pool of Python threads.
+
+Numba's own thread layers either kill forked children or abort on concurrent calls; `nogil` kernels on a pool do neither.
+"""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mdpkit.runtime.jit import Ints
+
+T = TypeVar("T")
+
+SMALLEST_BLOCK = 100_000
+"""Waking a thread takes about as long as this many transitions."""
+
+LARGEST_BLOCK = 50_000_000
+"""Kernels ignore Ctrl-C, so none runs for more transitions than this."""
+
+
+def available_threads() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(available_threads(), thread_name_prefix="mdpkit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+
+
+class Blocks:
+    """range(n), cut into blocks of about equal work.
+
+    `work` is the total. `item_at` maps amounts of work to the items where they are reached; without it items are alike.
+    """
+
+    def __init__(
+        self, n: int, work: int, threads: int | None = None, item_at: Callable[[Ints], Ints] | None = None
+    ) -> None:
+        self.work = work
+        self.threads = max(1, min(threads or available_threads(), work // SMALLEST_BLOCK))
+        count = self.threads * (1 + work // (LARGEST_BLOCK * self.threads))
+        cuts = []
+        if count > 1:
+            steps = np.arange(1, count)
+            cuts = (item_at(steps * work // count).clip(0, n) if item_at else steps * n // count).tolist()
+        self.ranges: list[tuple[int, int]] = list(itertools.pairwise([0, *sorted(cuts), n]))
+
+    def run(self, kernel: Callable[..., T], *args: Any) -> list[T]:
+        """`kernel(first, end, *args)` of each block, in order."""
+        results = []
+        for wave in range(0, len(self.ranges), self.threads):
+            own, *others = self.ranges[wave : wave + self.threads]
+            futures = [_pool().submit(kernel, *block, *args) for block in others]
+            results.append(kernel(*own, *args))
+            results.extend(future.result() for future in futures)
+        return results
+
+    def repeats(self, wanted: int) -> int:
+        """How many passes, up to `wanted`, one kernel call may make. Odd, so that two buffers end as after one pass."""
+        most = 1 if len(self.ranges) > 1 else min(wanted, LARGEST_BLOCK // (self.work + 50))
+        return max(1, most - 1 + most % 2)
