@@ -1,0 +1,69 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "machine.csv"
+NEW = 13300 / 73  # the example's first value at discount 0.95
+
+
+def mdpkit(*arguments, cwd=None):
+    command = [sys.executable, "-m", "mdpkit", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def test_json_and_out(tmp_path):
+    done = mdpkit("solve", EXAMPLE, "--discount", 0.95, "--start", "New", "--json", "--out", tmp_path / "policy.csv")
+    result, saved = json.loads(done.stdout), pl.read_csv(tmp_path / "policy.csv")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert result["lower"][0] <= NEW <= result["upper"][0]
+    assert result["start_value"] == pytest.approx(NEW)
+    assert saved.columns == ["state", "action", "value", "lower", "upper"]
+    assert saved["action"].to_list() == result["policy"] == ["run", "service", "service", "replace"]
+
+
+def test_terminal_values_and_labels_that_look_like_markup(tmp_path):
+    (tmp_path / "m.csv").write_text("s,a,to,p,r\n1,[bold]\x1b[2J,2,1,0\n")
+    done = mdpkit("solve", tmp_path / "m.csv", "--discount", 0.9, "--terminal", "2=10")
+    assert [line.split() for line in done.stdout.splitlines()[-2:]] == [
+        ["1", r"[bold]\x1b[2J", "9.000000"],
+        ["2", "(terminal)", "10.000000"],
+    ]
+
+
+def test_stopping_early_is_said_aloud():
+    done = mdpkit("solve", EXAMPLE, "--discount", 0.95, "--max-iter", 1)
+    assert "STOPPED EARLY" in done.stdout
+    assert done.stderr.startswith("Warning: Stopped by --max-iter")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("m.csv", "with --discount"),
+        ("absent.csv --discount 0.9", "No such file"),
+        ("m.csv --discount 95", "such as 0.95"),
+        ("m.csv --discount 0.9 --tol 1e-30", "reachable tolerance"),
+        ("m.csv --discount 0.9 --terminal Brokn", "Did you mean 'Broken'"),
+        ("m.csv --discount 0.9 --out m.csv", "would overwrite the model"),
+        ("m.csv --discount 0.9 --out absent/out.csv", "cannot write there"),
+    ],
+)
+def test_bad_input_gives_one_message(tmp_path, arguments, message):
+    shutil.copy(EXAMPLE, tmp_path / "m.csv")
+    done = mdpkit("solve", *arguments.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+    assert (tmp_path / "m.csv").read_bytes() == EXAMPLE.read_bytes()
+
+
+def test_import_and_help_load_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mdpkit", "solve", "--help"], capture_output=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "numba", "scipy", "polars"}
