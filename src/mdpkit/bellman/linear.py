@@ -53,9 +53,9 @@ class Correction:
     def sweep(self, target: float, most: float = math.inf, slowest: float = math.inf) -> Self:
         """Sweep down to `target`; but stop after `most` sweeps, or when one keeps over `slowest` of the residual."""
         times, end = _FIRST_SWEEPS, self.sweeps + most
-        while self.wants(target) and self.sweeps < end:
+        while self.wants(target) and self.sweeps + 1 <= end:
             before = self.radius
-            made, times = 0, math.ceil(min(times, end - self.sweeps))
+            made, times = 0, int(min(times, end - self.sweeps))
             while made < times and self.wants(target):
                 self._x, change, more = self._chain.sweep(self._rhs, self._x, times - made)
                 self.radius, made = change.radius, made + more
@@ -75,7 +75,7 @@ class Correction:
         while self.wants(target):
             residual = self._chain.sweep(self._rhs, space.combine((1, self._x)), 1)[0]
             space.combine((1, residual), (-1, self._x), out=residual)
-            reduction = max(target, self._finest) / self.radius / 2
+            reduction = max(max(target, self._finest) / self.radius / 2, system.finest)
             step = bicgstab(space, system, residual, reduction, steps, self._expired)
             x, change, _ = self._chain.sweep(self._rhs, space.combine((1, self._x), (1, step), out=step), 1)
             helped = change.radius < self.radius / 2

@@ -12,6 +12,11 @@ Vector = Any
 Term = tuple[float, Vector]
 
 
+def three_terms(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """Padded with zeros, so that one kernel serves every `combine`."""
+    return terms + ((0.0, terms[0][1]),) * (3 - len(terms))
+
+
 class Range(NamedTuple):
     """The extremes of a vector."""
 
@@ -73,6 +78,10 @@ class Space(Protocol):
 class System(Protocol):
     """(I - αP)x = r in preconditioned form, Ây = r̂, which a Krylov method solves in few steps."""
 
+    @property
+    def finest(self) -> float:
+        """The smallest reduction of a residual that its precision allows."""
+
     def transform(self, residual: Vector) -> Vector:
         """r̂"""
 
@@ -120,8 +129,8 @@ class Operator(Protocol):
     @property
     def space(self) -> Space: ...
 
-    def vector(self, values: Floats) -> Vector:
-        """The operator's copy of an array, with each terminal state set to its worth."""
+    def vector(self, values: Floats | None) -> Vector:
+        """The operator's copy of an array, or zeros, with each terminal state set to its worth."""
 
     def to_numpy(self, vector: Vector) -> Array: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mdpkit.bellman.operator import Range, Term
+from mdpkit.bellman.operator import Range, Term, three_terms
 from mdpkit.runtime.jit import Floats, inlined, kernel, reordering_kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
@@ -32,13 +32,16 @@ class HostSpace:
         self._blocks = Blocks(n, n // 2, threads)
 
     def combine(self, *terms: Term, plus: float = 0.0, out: Floats | None = None) -> Floats:
-        (a, x), (b, y), (c, z) = (*terms, *[(0.0, terms[0][1])] * (3 - len(terms)))
+        (a, x), (b, y), (c, z) = three_terms(terms)
         out = np.empty(self._n) if out is None else out
         self._blocks.run(_combine, float(a), x, float(b), y, float(c), z, plus, out)
         return out
 
     def dot(self, x: Floats, y: Floats) -> float:
         return sum(self._blocks.run(_dot, x, y))
+
+    def range_of_difference(self, x: Floats, y: Floats) -> Range:
+        return range_of(self._blocks.run(_tally_difference, x, y))
 
 
 @kernel
@@ -55,3 +58,11 @@ def _dot(begin: int, end: int, x: Floats, y: Floats) -> float:
     for i in range(unsigned(begin), unsigned(end)):
         total += x[i] * y[i]
     return total
+
+
+@kernel
+def _tally_difference(begin: int, end: int, x: Floats, y: Floats) -> Tally:
+    tally = NOTHING_YET
+    for i in range(unsigned(begin), unsigned(end)):
+        tally = tallied(tally, x[i] - y[i])
+    return tally

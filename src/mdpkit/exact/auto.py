@@ -9,6 +9,8 @@ from mdpkit.bellman.operator import Backup, Operator, Vector
 from mdpkit.exact.goal import Goal
 
 _SLOW_MIXING = 0.9  # the share of the residual that a sweep must leave for the chain to count as slow
+_FREE_SHARE = 0.25
+_FEW_ACTIONS = 1 / 30  # with more than about 30 a state, Gauss-Seidel sweeps cost more than the rounds they save
 
 
 def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
@@ -18,6 +20,7 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
     Gauss-Seidel sweeps, which carry news across many states at once.
     """
     chain, slow, alpha = operator.chain(), False, operator.discount
+    few_actions = chain.cost > _FEW_ACTIONS
     for round_ in itertools.count(1):
         yield (backup := operator.backup(v))
         changed = chain.follow(backup.policy)
@@ -27,12 +30,13 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
             v = correction.result()
         elif slow:
             v = correction.krylov(target).result()
-            v = operator.relax(v, 0.0) if changed else v
-        elif slow := correction.sweep(target, slowest=_SLOW_MIXING).wants(target):
-            v = operator.relax(backup.value, alpha / (1 - alpha) * backup.change.low)
+            v = operator.relax(v, 0.0) if changed and few_actions else v
         else:
-            # Where actions are many, sweeps are nearly free: go on until they have cost half a backup.
-            v = correction.sweep(goal.residual, most=0.5 / chain.cost - correction.sweeps).result()
+            # Where actions are many, sweeps are nearly free: spend a part of a backup's cost on them in any case.
+            correction.sweep(goal.residual, most=_FREE_SHARE / chain.cost).sweep(target, slowest=_SLOW_MIXING)
+            slow = correction.wants(target)
+            lower = alpha / (1 - alpha) * backup.change.low
+            v = operator.relax(backup.value, lower) if slow and few_actions else correction.result()
 
 
 def _reduction(changed: float, round_: int) -> float:

@@ -4,11 +4,15 @@ import math
 
 import numpy as np
 
+from mdpkit.bellman.stored.pruning import Ceilings
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
 from mdpkit.runtime.rounding import add_product
 
 TWO, THREE, FOUR = (np.uint64(n) for n in (2, 3, 4))
+
+QUICK, CAREFUL, BLANK = range(3)
+"""How a backup takes expectations: by `expect`, by `expect_carefully`, or not at all because v is 0."""
 
 CAREFUL_DEPTH = 2
 """Of `expect_carefully`: a term's product, and the sum of the total and what it lost."""
@@ -46,6 +50,14 @@ def expect_carefully(begin: int, end: int, successor: Ints, probability: Floats,
     return total + lost
 
 
+@inlined
+def _future(pair: int, first: Ints, successor: Ints, probability: Floats, v: Floats, mode: int) -> float:
+    low, high = unsigned(first[pair]), unsigned(first[pair + ONE])
+    if mode == QUICK:
+        return expect(low, high, successor, probability, v)
+    return expect_carefully(low, high, successor, probability, v) if mode == CAREFUL else 0.0
+
+
 @kernel
 def backup(
     begin: int,
@@ -57,8 +69,9 @@ def backup(
     gain: Floats,
     terminal_gain: Floats,
     discount: float,
-    careful: bool,
+    mode: int,
     times: int,
+    ceilings: Ceilings | None,
     v: Floats,
     out: Floats,
     policy: Ints,
@@ -70,16 +83,24 @@ def backup(
         for state in range(unsigned(begin), unsigned(end)):
             own, others = first_pair[state], first_pair[state + ONE]
             best, choice = -math.inf, own
-            for pair in range(own, others):
-                low, high = unsigned(first[pair]), unsigned(first[pair + ONE])
-                if careful:
-                    q = gain[pair] + discount * expect_carefully(low, high, successor, probability, v)
-                else:
-                    q = gain[pair] + discount * expect(low, high, successor, probability, v)
-                if q > best:
-                    best, choice = q, pair
             if own == others:
                 best, choice = terminal_gain[state], own - ONE
+            elif ceilings is None:
+                for pair in range(own, others):
+                    q = gain[pair] + discount * _future(pair, first, successor, probability, v, mode)
+                    if q > best:
+                        best, choice = q, pair
+            else:
+                ceiling, known, rise, margin, last_policy = ceilings
+                choice = incumbent = own + unsigned(last_policy[state])
+                best = gain[choice] + discount * _future(choice, first, successor, probability, v, mode)
+                ceiling[choice] = best + margin * abs(best) - rise
+                for pair in range(own, others):
+                    if pair != incumbent and (not known or ceiling[pair] + rise >= best):
+                        q = gain[pair] + discount * _future(pair, first, successor, probability, v, mode)
+                        ceiling[pair] = q + margin * abs(q) - rise
+                        if q > best or (q == best and pair < choice):
+                            best, choice = q, pair
             out[state], policy[state] = best, choice - own
             change, extent = tallied(change, best - v[state]), tallied(extent, best)
         v, out = out, v

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mdpkit.bellman.operator import Backup, Rounding
-from mdpkit.bellman.stored import kernels
+from mdpkit.bellman.stored import kernels, pruning
 from mdpkit.bellman.stored.chain import StoredChain
 from mdpkit.bellman.vectors import HostSpace, range_of
 from mdpkit.model.mdp import MDP
@@ -33,11 +33,12 @@ class StoredOperator:
         self.has_terminals = len(self._terminals) > 0
         self._model = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.gain)
         self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, self._state_at)
-        self._careful = False
+        self._mode, self._unused = kernels.QUICK, True
         self._rounding = rounding_of(mdp, kernels.depth(mdp.row_survey.longest))
+        self._pruner = pruning.Pruner(mdp, self.space, self._rounding) if pruning.pays(mdp) else None
 
-    def vector(self, values: Floats) -> Floats:
-        return self._pinned(values.copy())
+    def vector(self, values: Floats | None) -> Floats:
+        return self._pinned(np.zeros(self._mdp.n_states) if values is None else values.copy())
 
     def to_numpy(self, vector: Array) -> Array:
         return vector
@@ -46,9 +47,14 @@ class StoredOperator:
         times = self._blocks.repeats(times)
         v = v if times == 1 else v.copy()
         out, policy = np.empty(len(v)), np.empty(len(v), np.int32)
-        model = (*self._model, self._mdp.terminal_gain, self.discount, self._careful)
-        change, extent = zip(*self._blocks.run(kernels.backup, *model, times, v, out, policy), strict=True)
-        return Backup(v, out, policy, range_of(change), range_of(extent), self._rounding, times)
+        mode = kernels.BLANK if self._unused and times == 1 and not v.any() else self._mode
+        pruner = self._pruner if times == 1 else None
+        settings = self._mdp.terminal_gain, self.discount, mode, times, pruner and pruner.ceilings(v)
+        change, extent = zip(*self._blocks.run(kernels.backup, *self._model, *settings, v, out, policy), strict=True)
+        backup, self._unused = Backup(v, out, policy, range_of(change), range_of(extent), self._rounding, times), False
+        if pruner:
+            pruner.last = backup
+        return backup
 
     def relax(self, v: Floats, shift: float) -> Floats:
         v = self._pinned(self.space.combine((1, v), plus=shift))
@@ -62,7 +68,7 @@ class StoredOperator:
         return StoredChain(self._mdp, self.space, self._threads)
 
     def sharpen(self) -> None:
-        self._careful = True
+        self._mode = kernels.CAREFUL
         self._rounding = rounding_of(self._mdp, kernels.CAREFUL_DEPTH, careful=True)
 
     def _pinned(self, v: Floats) -> Floats:
