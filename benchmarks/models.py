@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
+import mdpkit as mk
+
 
 class Arrays(NamedTuple):
     """A row per feasible pair, in order of state; rewards are maximised."""
@@ -15,6 +17,10 @@ class Arrays(NamedTuple):
     P: sparse.csr_matrix
     reward: np.ndarray
     discount: float
+
+
+def stored(model: Arrays, **options: object) -> mk.MDP:
+    return mk.from_pairs(model.state, model.action, model.P, rewards=model.reward, discount=model.discount, **options)
 
 
 def residual_bound(model: Arrays, value: np.ndarray) -> float:

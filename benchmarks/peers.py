@@ -15,7 +15,7 @@ from functools import partial
 import numpy as np
 
 import mdpkit as mk
-from benchmarks.models import SUITE, Arrays, renumbered, residual_bound
+from benchmarks.models import SUITE, Arrays, renumbered, residual_bound, stored
 
 TOL = 1e-6
 MOST_RUNS, ENOUGH_SECONDS = 7, 3.0
@@ -26,7 +26,7 @@ Contender = Callable[[Arrays, float], Callable[[], np.ndarray]]
 
 def ours(model: Arrays, tol: float | None = None) -> Callable[[], np.ndarray]:
     def run() -> np.ndarray:
-        mdp = mk.from_pairs(model.state, model.action, model.P, rewards=model.reward, discount=model.discount)
+        mdp = stored(model)
         solution = mk.solve(mdp, tol=tol)
         assert len(solution.policy) == mdp.n_states
         return solution.value

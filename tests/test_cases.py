@@ -10,6 +10,7 @@ from scipy import sparse
 import mdpkit as mk
 from tests.exact import METHODS
 
+pytestmark = pytest.mark.usefixtures("device")
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -38,6 +39,12 @@ def test_there_is_no_hidden_iteration_cap(method):
 @pytest.mark.parametrize(("reward", "discount", "value"), [(5, 0.9, 50), (0, 0.9, 0), (5, 0, 5), (0, 0, 0)])
 def test_constant_rewards(method, reward, discount, value):
     assert_allclose(mk.solve(chain(np.full((2, 2), 0.5), [reward] * 2, discount), method).value, value, rtol=1e-12)
+
+
+@every_method
+def test_values_near_underflow_halt(method):
+    solution = mk.solve(chain([[1]], [1e-300], 0.9), method)
+    assert solution.lower[0] <= 1e-299 <= solution.upper[0] < 1e-297
 
 
 @every_method

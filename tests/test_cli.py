@@ -49,7 +49,7 @@ def test_stopping_early_is_said_aloud():
         ("m.csv --discount 95", "such as 0.95"),
         ("m.csv --discount 0.9 --tol 1e-30", "reachable tolerance"),
         ("m.csv --discount 0.9 --terminal Brokn", "Did you mean 'Broken'"),
-        ("m.csv --discount 0.9 --out m.csv", "would overwrite the model"),
+        ("m.csv --discount 0.9 --out m.csv", "would overwrite the input"),
         ("m.csv --discount 0.9 --out absent/out.csv", "cannot write there"),
     ],
 )
@@ -67,3 +67,36 @@ def test_import_and_help_load_nothing_heavy():
     imported = {line.split("|")[-1].strip() for line in done.stderr.decode().splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "numba", "scipy", "polars"}
+
+
+@pytest.mark.parametrize(
+    "model", ["gallery:network --set buffer=2", "gallery:maze --set side=10", f"{EXAMPLE} --discount 0.9 --start New"]
+)
+def test_a_saved_policy_evaluates_and_simulates_to_its_value(tmp_path, model):
+    def result(command, *options):
+        return json.loads(mdpkit(command, *model.split(), "--json", *options, cwd=tmp_path).stdout)
+
+    value = result("solve", "--out", "p.csv")["start_value"]
+    assert result("evaluate", "--policy", "p.csv")["start_value"] == pytest.approx(value, abs=3e-6)
+    low, high = result("simulate", "--policy", "p.csv", "--seed", 1, "--runs", 10)["mean_interval"]
+    assert low <= value <= high
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("solve gallery:nope", "It has queue, network"),
+        ("solve gallery:queue --set sise=3", "Its settings are size,"),
+        ("solve gallery:queue --set size", "KEY=VALUE"),
+        ("solve gallery:network --set buffer=none --max-states 100", "raise --max-states"),
+        ("solve broken.py:model", "ZeroDivisionError: division by zero (broken.py, line 2)"),
+        ("solve absent.py:model", "no such file"),
+        ("evaluate gallery:forest --set ages=2 --policy p.csv", "p.csv, line 3: The model has no action 5"),
+    ],
+)
+def test_bad_sources_give_one_message(tmp_path, arguments, message):
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    (tmp_path / "p.csv").write_text("Age;Action\n0;0\n1;5\n")
+    done = mdpkit(*arguments.split(), cwd=tmp_path)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert message in done.stderr

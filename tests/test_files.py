@@ -77,6 +77,7 @@ def test_variants_give_the_clean_result(load, text):
         (CLEAN.replace("New,run", 'New,5" run'), "line 4: a quotation mark"),
         (SEMICOLONS.replace("1200,5", "1.200"), "line 2: the point in 1.200 could mark decimals or thousands"),
         (SEMICOLONS.replace("0,25", "0.25"), "line 3: 0.25 has another decimal mark"),
+        ('s,a,to,p,r,note\n0,0,0,1,1,"\n0,1,0,1,7,ok\n0,2,0,1,2,"\n', "line 2: a quotation mark opens a cell"),
         (CLEAN.replace("run,New", "run,Nwe"), "line 3: .*Did you mean 'New'"),
         (CLEAN + "new,sell,Usé,1,9\n", "line 5: state 'new' looks like 'New'"),
         (CLEAN.replace("run,New", "Run,New"), "line 3: action 'Run' looks like 'run'"),

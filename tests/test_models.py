@@ -154,7 +154,7 @@ def test_arrays_take_names():
     names = {"states": ["north", "east", "south", "west"], "actions": "xyz"}
     solution = mk.solve(mk.from_arrays(P, rewards=R, discount=0.9, **names, terminal="west"))
     assert solution.action("west") is None
-    with pytest.raises(KeyError, match="no state 'nort'. Did you mean 'north'"):
+    with pytest.raises(KeyError, match=r"no state 'nort'\. Did you mean 'north'"):
         solution.value_of("nort")
 
 
@@ -252,3 +252,36 @@ def test_a_solution_is_a_policy_of_any_model_with_its_states():
 def test_bad_policies(policy, message):
     with pytest.raises(mk.ModelError, match=message):
         mk.evaluate(pairs(), policy)
+
+
+def test_pandas_objects_are_read_by_label():
+    names = ["c", "a", "d", "b"]
+    mdp = mk.from_arrays(P, rewards=R, discount=0.9, states=names, start=pd.Series({"a": 1.0, "c": 0.0}))
+    by_name = pd.Series(BEST, names).sort_index()
+    frames = pd.get_dummies(by_name) * 1.0, by_name.rename_axis("state").reset_index(name="action")
+    for policy in (by_name, *frames, mk.solve(mdp).to_frame().sort("state")):
+        assert mk.evaluate(mdp, policy).start_value == pytest.approx(V[1])
+    with pytest.raises(mk.ModelError, match="another order"):
+        mdp.replace(rewards=by_name)
+    with pytest.raises(mk.ModelError, match="another order"):
+        mk.solve(mdp, initial=by_name)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pairs(terminal=[0, 0, 1, 0]), "looks like a mask"),
+        (lambda: pairs(terminal=pd.Series({2: 1.0})), "values or its index"),
+        (lambda: pairs(terminal={2: 10}).replace(costs=R), "sign of the old payoffs"),
+        (lambda: pairs(states=4), "Give a list"),
+    ],
+)
+def test_ambiguous_arguments_are_refused(build, message):
+    with pytest.raises(mk.ModelError, match=message):
+        build()
+
+
+def test_columns_may_leave_out_numbers_that_are_no_action():
+    mdp = mk.from_pairs([0, 0], [1, 5], [[1], [1]], rewards=[0, 0], discount=0.5).replace(rewards=[[1, 3]])
+    for policy in ([[0.5, 0.5]], lambda state: [0.5, 0.5], sparse.csr_array([[0.5, 0.5]])):
+        assert_allclose(mk.evaluate(mdp, policy).value, 4)

@@ -6,6 +6,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from mdpkit import gallery as gallery
+    from mdpkit.analysis.simulate import simulate as simulate
+    from mdpkit.analysis.simulation import Simulation as Simulation
+    from mdpkit.analysis.visits import occupancy as occupancy
+    from mdpkit.analysis.visits import stationary_distribution as stationary_distribution
     from mdpkit.exact.solution import Evaluation as Evaluation
     from mdpkit.exact.solution import Solution as Solution
     from mdpkit.exact.solve import evaluate as evaluate
@@ -15,27 +20,39 @@ if TYPE_CHECKING:
     from mdpkit.model.arrays import from_arrays as from_arrays
     from mdpkit.model.arrays import from_pairs as from_pairs
     from mdpkit.model.errors import ConvergenceWarning as ConvergenceWarning
+    from mdpkit.model.errors import DeviceError as DeviceError
     from mdpkit.model.errors import ModelError as ModelError
+    from mdpkit.model.errors import SlowModelWarning as SlowModelWarning
     from mdpkit.model.errors import ToleranceError as ToleranceError
+    from mdpkit.model.functions.model import Model as Model
+    from mdpkit.model.functions.tabulate import tabulate as tabulate
     from mdpkit.model.mdp import MDP as MDP
     from mdpkit.model.table import from_table as from_table
 
 # Each name is imported on first use, so that `import mdpkit` loads nothing heavy.
 _EXPORTS = {
+    "analysis.simulate": ["simulate"],
+    "analysis.simulation": ["Simulation"],
+    "analysis.visits": ["occupancy", "stationary_distribution"],
     "exact.solution": ["Evaluation", "Solution"],
     "exact.solve": ["evaluate", "solve"],
     "io.files": ["load", "save"],
     "model.arrays": ["from_arrays", "from_pairs"],
-    "model.errors": ["ConvergenceWarning", "ModelError", "ToleranceError"],
+    "model.errors": ["ConvergenceWarning", "DeviceError", "ModelError", "SlowModelWarning", "ToleranceError"],
+    "model.functions.model": ["Model"],
+    "model.functions.tabulate": ["tabulate"],
     "model.mdp": ["MDP"],
     "model.table": ["from_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = list(_HOMES)
+_PACKAGES = ["gallery"]
+__all__ = [*_HOMES, *_PACKAGES]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _PACKAGES:
+            return importlib.import_module(f"mdpkit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'mdpkit' has no attribute {name!r}")
         globals()[name] = value = getattr(importlib.import_module(f"mdpkit.{_HOMES[name]}"), name)

@@ -41,7 +41,7 @@ def backup_error(rounding: Rounding, discount: float, source_size: float, value_
     gain = min(rounding.largest_gain, value_size + future)  # a huge penalty on an action never taken costs nothing
     error = (
         ((rounding.depth + 1 + _INPUT_ROUNDINGS) * UNIT + rounding.mass) * future
-        + (8 * UNIT + rounding.mass) * (gain + rounding.cancelled_gain)
+        + (rounding.gain_depth * UNIT + rounding.mass) * (gain + rounding.cancelled_gain)
         + UNIT * value_size
     )
     return error * _SAFETY + _UNDERFLOW * (source_size + value_size > 0)
@@ -64,5 +64,5 @@ def certify(backup: Backup, discount: float, has_terminals: bool) -> Certificate
 
     size = max(0.0, extent.high + offset.low, -(extent.low + offset.high))
     # Twice what a change of exactly 0 would be certified to: the other half is for the noise in the change itself.
-    floor = 2 * (backup_error(rounding, discount, size, size) / (1 - discount) + 2 * UNIT * size)
+    floor = 2 * ((backup_error(rounding, discount, size, size) + _UNDERFLOW) / (1 - discount) + 2 * UNIT * size)
     return Certificate(backup, offset, size, floor)

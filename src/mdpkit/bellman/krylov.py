@@ -10,15 +10,15 @@ _DIVERGED = 1e10  # growth of the residual past which the digits that matter are
 
 def bicgstab(
     space: Space, system: System, residual: Vector, reduction: float, most_steps: int, expired: Callable[[], bool]
-) -> Vector:
+) -> tuple[Vector, bool]:
     """An x that shrinks the residual of (I - αP)x = residual by `reduction`, in the preconditioned 2-norm.
 
-    Stops early at a breakdown, so the caller must check what it gets.
+    Also returns whether it got there. It stops early at a breakdown, so the caller must check x in any case.
     """
     combine, dot = space.combine, space.dot
     r = system.transform(residual)
     shadow, p, y, v, t = (combine((weight, r)) for weight in (1, 1, 0, 0, 0))
-    rho = first = dot(r, r)
+    rho = first = left = dot(r, r)
     enough = first * reduction**2
     for _ in range(most_steps):
         system.apply(p, v)
@@ -26,21 +26,21 @@ def bicgstab(
         if alpha == 0:
             break
         combine((1, r), (-alpha, v), out=r)
-        if dot(r, r) <= enough:
+        if (left := dot(r, r)) <= enough:
             combine((1, y), (alpha, p), out=y)
             break
         system.apply(r, t)
         omega = _ratio(dot(t, r), dot(t, t))
         combine((1, y), (alpha, p), (omega, r), out=y)
         combine((1, r), (-omega, t), out=r)
-        if not enough < dot(r, r) < first * _DIVERGED**2 or expired():
+        if not enough < (left := dot(r, r)) < first * _DIVERGED**2 or expired():
             break
         rho, previous = dot(shadow, r), rho
         beta = _ratio(rho * alpha, previous * omega)
         if beta == 0:
             break
         combine((1, r), (beta, p), (-beta * omega, v), out=p)
-    return system.recover(y)
+    return system.recover(y), left <= enough
 
 
 def _ratio(numerator: float, denominator: float) -> float:

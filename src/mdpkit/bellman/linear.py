@@ -69,19 +69,20 @@ class Correction:
 
     def krylov(self, target: float) -> Self:
         """Reach `target` by preconditioned BiCGStab. Where that fails, sweeps of equal cost guarantee progress."""
-        if not self.wants(target):
-            return self
-        space, system, steps = self._space, self._chain.precondition(), _FIRST_KRYLOV_STEPS
+        space, steps, caution, exhausted = self._space, _FIRST_KRYLOV_STEPS, 0.5, False
         while self.wants(target):
+            system = self._chain.precondition(another=exhausted)
             residual = self._chain.sweep(self._rhs, space.combine((1, self._x)), 1)[0]
             space.combine((1, residual), (-1, self._x), out=residual)
-            reduction = max(max(target, self._finest) / self.radius / 2, system.finest)
-            step = bicgstab(space, system, residual, reduction, steps, self._expired)
+            reduction = max(caution * max(target, self._finest) / self.radius, system.finest, 64 * UNIT)
+            step, reached = bicgstab(space, system, residual, reduction, steps, self._expired)
             x, change, _ = self._chain.sweep(self._rhs, space.combine((1, self._x), (1, step), out=step), 1)
             helped = change.radius < self.radius / 2
             if change.radius < self.radius:
                 self._x, self.radius = x, change.radius
+            exhausted = not (helped or reached)
             if not helped:
-                self.sweep(target, most=4 * steps)
-                steps *= 2
+                caution /= 1000 if reached else 1  # the preconditioned residual can understate the true one
+                self.sweep(target, most=4 * steps if exhausted or caution < 1e-9 else 1)
+                steps += steps // 2
         return self

@@ -46,6 +46,8 @@ class Rounding(NamedTuple):
     """The most that a row's exact sum differs from 1."""
     largest_gain: float
     cancelled_gain: float
+    gain_depth: float = 8
+    """The most roundings in a pair's expected gain."""
 
 
 class Backup(NamedTuple):
@@ -56,7 +58,7 @@ class Backup(NamedTuple):
     value: Vector
     """Tv"""
     policy: Vector
-    """Greedy for v: each state's first best action, counted among its own from 0; -1 where the state is terminal."""
+    """Greedy for v: each state's first best action, in the form that the model's `chosen` reads."""
     change: Range
     """Of Tv - v."""
     extent: Range
@@ -114,11 +116,12 @@ class Chain(Protocol):
     def solve_directly(self, rhs: Vector) -> Vector | None:
         """The x with (I - αP)x = rhs, if the chain is so small that elimination is the quickest way to it."""
 
-    def precondition(self) -> System: ...
+    def precondition(self, *, another: bool = False) -> System:
+        """With `another`, the last kind of preconditioner did badly: change to a different one, if there is any."""
 
 
 class Operator(Protocol):
-    """T, where (Tv)(s) = max over the actions of s of gain + α·E[v(next)], or the state's own worth if it is terminal."""
+    """T, where (Tv)(s) = max over the actions of s of gain + α·E[v(next)], or a terminal state's own worth."""
 
     @property
     def discount(self) -> float: ...

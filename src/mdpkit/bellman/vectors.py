@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from mdpkit.bellman.operator import Range, Term, three_terms
-from mdpkit.runtime.jit import Floats, inlined, kernel, reordering_kernel, unsigned
+from mdpkit.model.enumerated import Enumerated
+from mdpkit.runtime.jit import Array, Floats, exact_anywhere, kernel, reordering_kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
 NOTHING_YET = (math.inf, -math.inf, 0.0)
@@ -15,7 +16,7 @@ NOTHING_YET = (math.inf, -math.inf, 0.0)
 Tally = tuple[float, float, float]
 
 
-@inlined
+@exact_anywhere
 def tallied(tally: Tally, x: float) -> Tally:
     low, high, check = tally
     return x if x < low else low, x if x > high else high, check + 0.0 * x
@@ -42,6 +43,28 @@ class HostSpace:
 
     def range_of_difference(self, x: Floats, y: Floats) -> Range:
         return range_of(self._blocks.run(_tally_difference, x, y))
+
+
+class HostOperator:
+    """What operators with their vectors in this process's memory share."""
+
+    def __init__(self, model: Enumerated, threads: int | None) -> None:
+        self.discount, self.space = model.discount, HostSpace(model.n_states, threads)
+        self._terminals, self._worth = np.flatnonzero(model.terminal), model.terminal_gain
+        self.has_terminals = len(self._terminals) > 0
+
+    def vector(self, values: Floats | None) -> Floats:
+        return self._pinned(np.zeros(len(self._worth)) if values is None else values.copy())
+
+    def to_numpy(self, vector: Array) -> Array:
+        return vector
+
+    def shifted(self, v: Floats, shift: float) -> Floats:
+        return self._pinned(self.space.combine((1, v), plus=shift))
+
+    def _pinned(self, v: Floats) -> Floats:
+        v[self._terminals] = self._worth[self._terminals]
+        return v
 
 
 @kernel

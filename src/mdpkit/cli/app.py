@@ -13,6 +13,23 @@ import mdpkit as mk
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
+Source = Annotated[str, typer.Argument(metavar="MODEL", help="A CSV file, FILE.py:NAME or gallery:NAME.")]
+Policy = Annotated[
+    str, typer.Option(metavar="SOURCE", help="A CSV file as --out writes it, FILE.py:NAME, gallery:NAME, or optimal.")
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A model's setting. Repeatable.")
+]
+Discount = Annotated[float | None, typer.Option(help="From 0 up to but not including 1.")]
+Terminal = Annotated[
+    list[str] | None, typer.Option(metavar="STATE[=WORTH]", help="A state where the process ends. Repeatable.")
+]
+Start = Annotated[str | None, typer.Option(metavar="STATE", help="Where the process starts.")]
+Normalize = Annotated[bool, typer.Option("--normalize", help="Rescale probabilities to sum to 1.")]
+Threads = Annotated[int | None, typer.Option(help="[default: all cores]")]
+Out = Annotated[Path | None, typer.Option(help="Write the whole table to this .csv or .tsv file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -29,57 +46,106 @@ def root(
 
 @app.command()
 def solve(
-    file: Annotated[Path, typer.Argument(help="A CSV file: state, action, next_state, probability, reward or cost.")],
-    discount: Annotated[float | None, typer.Option(help="From 0 up to but not including 1.")] = None,
-    terminal: Annotated[
-        list[str] | None, typer.Option(metavar="STATE[=VALUE]", help="A state where the process ends. Repeatable.")
-    ] = None,
-    start: Annotated[str | None, typer.Option(metavar="STATE", help="Report the value from this state.")] = None,
-    normalize: Annotated[bool, typer.Option("--normalize", help="Rescale probabilities to sum to 1.")] = False,
+    source: Source,
+    settings: Settings = None,
+    discount: Discount = None,
+    terminal: Terminal = None,
+    start: Start = None,
+    normalize: Normalize = False,
     method: Annotated[str, typer.Option(help="auto, value, policy or modified.")] = "auto",
     tol: Annotated[float | None, typer.Option(help="The largest error allowed in any value. [default: 1e-6]")] = None,
     max_iter: Annotated[int | None, typer.Option(help="Stop after this many iterations.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
-    threads: Annotated[int | None, typer.Option(help="[default: all cores]")] = None,
-    out: Annotated[Path | None, typer.Option(help="Write state, action, value, lower, upper to this file.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")] = False,
+    max_states: Annotated[int | None, typer.Option(help="The most states to search for. [default: 10 million]")] = None,
+    threads: Threads = None,
+    device: Annotated[str, typer.Option(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
+    out: Out = None,
+    as_json: Json = False,
 ) -> None:
     """Find the best policy and its value."""
+    from mdpkit.cli import report, sources
+
+    _prepare(out, source)
+    model = sources.model_from(source, settings or [], discount, terminal or [], start, normalize)
+    began = time.perf_counter()
+    solution = mk.solve(model, method, tol, None, max_iter, time_limit, threads, device=device, max_states=max_states)
+    report.values(solution, time.perf_counter() - began, source, out, as_json)
+
+
+@app.command()
+def evaluate(
+    source: Source,
+    policy: Policy,
+    settings: Settings = None,
+    discount: Discount = None,
+    terminal: Terminal = None,
+    start: Start = None,
+    normalize: Normalize = False,
+    threads: Threads = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Compute a policy's exact value."""
+    from mdpkit.cli import report, sources
+
+    _prepare(out, source, policy)
+    model = sources.model_from(source, settings or [], discount, terminal or [], start, normalize)
+    acting, began = sources.policy_from(policy, model), time.perf_counter()
+    report.values(mk.evaluate(model, acting, threads=threads), time.perf_counter() - began, source, out, as_json)
+
+
+@app.command()
+def simulate(
+    source: Source,
+    policy: Policy = "optimal",
+    settings: Settings = None,
+    discount: Discount = None,
+    terminal: Terminal = None,
+    start: Start = None,
+    normalize: Normalize = False,
+    steps: Annotated[int | None, typer.Option(help="The most per run. [default: until the discount is 1e-6]")] = None,
+    runs: Annotated[int, typer.Option(help="Independent runs.")] = 1000,
+    warmup: Annotated[int, typer.Option(help="First steps to leave out of the average.")] = 0,
+    seed: Annotated[int | None, typer.Option(help="[default: a new one, which is printed]")] = None,
+    threads: Threads = None,
+    out: Annotated[Path | None, typer.Option(help="Write every step to this .csv or .tsv file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a policy many times, and estimate its value."""
+    from mdpkit.cli import report, sources
+
+    _prepare(out, source, policy)
+    model = sources.model_from(source, settings or [], discount, terminal or [], start, normalize)
+    acting = sources.policy_from(policy, model)
+    result = mk.simulate(model, acting, steps, runs, seed, warmup=warmup, trajectories=bool(out), threads=threads)
+    report.simulation(result, model, source, out, as_json)
+
+
+@app.command()
+def gallery() -> None:
+    """List the worked models, with their settings."""
     from mdpkit.cli import report
+
+    report.gallery()
+
+
+def _prepare(out: Path | None, *inputs: str) -> None:
+    from mdpkit.cli import report, sources
     from mdpkit.io.files import check_destination
 
     report.announce_compiling()
     if out:
         check_destination(out)
-        if out.exists() and file.exists() and out.samefile(file):
-            raise ValueError(f"--out would overwrite the model, {file}. Name another file.")
-    ends = dict(map(_terminal, terminal or []))
-    mdp = mk.load(file, discount=discount, terminal=ends, start=start, normalize=normalize)
-    began = time.perf_counter()
-    solution = mk.solve(mdp, method, tol, max_iter=max_iter, time_limit=time_limit, threads=threads)
-    seconds = time.perf_counter() - began
-    if out:
-        mk.save(solution, out)
-    if as_json:
-        report.print_json(solution, seconds)
-    else:
-        report.print_summary(solution, seconds, file, out)
-
-
-def _terminal(text: str) -> tuple[str, float]:
-    state, equals, value = text.rpartition("=")
-    try:
-        return (state, float(value)) if equals else (text, 0.0)
-    except ValueError:
-        return text, 0.0
+        for file in map(sources.file_of, inputs):
+            if out.exists() and file.exists() and out.samefile(file):
+                raise ValueError(f"--out would overwrite the input, {file}. Name another file.")
 
 
 def _complain(kind: str, message: object) -> None:
     """Print a message of the library's, with its keyword arguments spelt as options."""
-    text = re.sub(r"(?<= )(terminal|start|discount|normalize)=(True)?(?=[ .,]|$)", r"--\1", f" {message}")[1:]
-    text = re.sub(
-        r"(^|(?<=Stopped by ))(max_iter|time_limit|tol|threads)\b", lambda m: "--" + m[2].replace("_", "-"), text
-    )
+    keyword = r"(?<![^ ])(terminal|start|discount|normalize|max_states)=(?:True)?(?=[ .,]|$)"
+    setting = r"(?:^|(?<=Stopped by ))(max_iter|max_states|time_limit|tol|threads|steps|runs|seed|warmup)\b"
+    text = re.sub(f"{keyword}|{setting}", lambda found: "--" + (found[1] or found[2]).replace("_", "-"), str(message))
     print(f"{kind}: {text}", file=sys.stderr)
 
 
@@ -90,6 +156,6 @@ def main() -> None:
     warnings.showwarning = show_warning
     try:
         app(prog_name="mdpkit")
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, mk.DeviceError) as error:
         _complain("Error", error)
         sys.exit(1)

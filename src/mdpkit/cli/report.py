@@ -1,29 +1,36 @@
 """Results as text."""
 
+import inspect
 import json
 import math
 import sys
+import textwrap
 from decimal import ROUND_CEILING, Context
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numba.core import event
 
-from mdpkit.exact.solution import Solution
-from mdpkit.model.terms import payoff_name
+import mdpkit as mk
+from mdpkit.exact.solution import Evaluation, Solution
+from mdpkit.model.terms import aim, payoff_name
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _ROWS_SHOWN = 10
+_WIDTH = 100
 
 
 def announce_compiling() -> None:
-    """Explain the wait of a first run, on a terminal."""
+    """Explain the wait of a first run, or of a large `Model`, on a terminal."""
 
     class Announcer(event.Listener):  # type: ignore[misc]
         said = False
 
         def on_start(self, _: Any) -> None:
             if not self.said and sys.stderr.isatty():
-                print("Compiling for this machine. It takes a few seconds, once.", file=sys.stderr)
+                print("Compiling, which takes a few seconds.", file=sys.stderr)
             self.said = True
 
         def on_end(self, _: Any) -> None:
@@ -32,49 +39,114 @@ def announce_compiling() -> None:
     event.register("numba:compile", Announcer())
 
 
-def print_summary(solution: Solution, seconds: float, source: object, out: Path | None) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    mdp = solution.mdp
-    aim = f"{'maximise' if mdp.sense == 'max' else 'minimise'} {payoff_name(mdp.sense)}s"
-    size = _count(mdp.n_states, "state"), _count(mdp.n_pairs, "pair"), _count(mdp.n_transitions, "transition")
-    ending = "converged" if solution.converged else "STOPPED EARLY"
-    decimals = min(max(math.ceil(-math.log10(max(solution.error_bound, 1e-6))), 0), 6)
-    largest = float(abs(solution.value).max())
+def values(result: Evaluation, seconds: float, source: str, out: Path | None, as_json: bool) -> None:
+    """Of a solution or an evaluation."""
+    if out:
+        mk.save(result, out)
+    if as_json:
+        _print_json(_record(result) | {"seconds": seconds})
+        return
+    mdp, largest = result.mdp, float(abs(result.value).max())
+    decimals = min(max(math.ceil(-math.log10(max(result.error_bound, 1e-6))), 0), 6)
     number = f".{decimals}f" if 1e-2 <= largest < 1e12 or largest == 0 else ".6e"
+    size = _count(mdp.n_states, "state"), _count(mdp.n_pairs, "pair"), _count(mdp.n_transitions, "transition")
     print(f"Model   {source}: {', '.join(size)}")
-    print(f"Aim     {aim} at discount {mdp.discount}")
-    print(f"Method  {solution.method}: {ending} after {_count(solution.iterations, 'iteration')} in {seconds:.3f} s")
-    print(
-        f"Bounds  values within {_up(solution.error_bound)} of optimal; policy loses at most {_up(solution.loss_bound)}"
-    )
+    print(f"Aim     {aim(mdp.sense)} at discount {mdp.discount}")
+    if isinstance(result, Solution):
+        ending = "converged" if result.converged else "STOPPED EARLY"
+        print(f"Method  {result.method}: {ending} after {_count(result.iterations, 'iteration')} in {seconds:.3f} s")
+        print(
+            f"Bounds  values within {_up(result.error_bound)} of optimal; policy loses at most {_up(result.loss_bound)}"
+        )
+    else:
+        print(f"Bounds  values within {_up(result.error_bound)} of the policy's")
     if mdp.start is not None:
-        print(f"Start   value {solution.start_value:{number}}")
-
-    table = Table("state", "action", "value", box=None, pad_edge=False)
-    table.columns[0].overflow = table.columns[1].overflow = table.columns[2].overflow = "fold"
-    table.columns[2].justify = "right"
-    for state, action, value, *_ in solution.to_frame().head(_ROWS_SHOWN).iter_rows():
-        shown = "(terminal)" if action is None else action
-        table.add_row(Text(_printable(state)), Text(_printable(shown)), format(value, number))
+        print(f"Start   value {result.start_value:{number}}")
     print()
-    Console().print(table)
+    _print_rows(result.to_frame().head(_ROWS_SHOWN).drop("lower", "upper"), number)
     if mdp.n_states > _ROWS_SHOWN:
         print(f"... and {mdp.n_states - _ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))
     if out:
         print(f"\nWrote {out}")
 
 
-def print_json(solution: Solution, seconds: float) -> None:
-    mdp, columns = solution.mdp, solution.to_frame().to_dict(as_series=False)
-    result = {name: getattr(mdp, name) for name in ("n_states", "n_pairs", "n_transitions", "discount", "sense")}
-    result |= {
-        name: getattr(solution, name) for name in ("method", "converged", "iterations", "error_bound", "loss_bound")
-    }
-    result |= {"seconds": seconds, "start_value": None if mdp.start is None else solution.start_value}
-    print(json.dumps(result | {"states": columns.pop("state"), "policy": columns.pop("action")} | columns))
+def simulation(
+    result: "mk.Simulation", model: "mk.Model | mk.MDP", source: str, out: Path | None, as_json: bool
+) -> None:
+    if out:
+        mk.save(result, out)
+    runs, cut_short = len(result.returns), int(result.cut_short.sum())
+    if as_json:
+        figures = _fields(result, "mean mean_interval average average_interval confidence steps warmup seed")
+        _print_json(figures | _fields(model, "discount sense") | {"runs": runs, "cut_short": cut_short})
+        return
+    name = payoff_name(model.sense)
+    print(f"Model    {source}")
+    endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
+    print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
+    print(f"Mean     {_estimate(result.mean, result.mean_interval.high)}  {name} at discount {model.discount}")
+    print(f"Average  {_estimate(result.average, result.average_interval.high)}  {name} per step")
+    print(f"The margins are for {result.confidence:.0%} confidence.")
+    if out:
+        print(f"\nWrote {out}")
+
+
+def gallery() -> None:
+    for name, build in mk.gallery.MODELS.items():
+        parameters = inspect.signature(build).parameters.values()
+        settings = " ".join(f"{p.name}={p.default}".replace(" ", "") for p in parameters)
+        summary = " ".join((build.__doc__ or "").split("\n\n")[0].split())
+        print(textwrap.fill(summary, _WIDTH, initial_indent=f"{name:<12}", subsequent_indent=" " * 12))
+        print(f"{'':<12}{settings}\n")
+    print("For example: mdpkit solve gallery:queue --set size=500")
+    print(f"Policies for network: {', '.join(f'gallery:{name}' for name in mk.gallery.POLICIES)}")
+
+
+def _record(result: Evaluation) -> dict[str, Any]:
+    mdp = result.mdp
+    record = _fields(mdp, "n_states n_pairs n_transitions discount sense") | _fields(result, "error_bound")
+    record |= {"start_value": None if mdp.start is None else result.start_value, "states": mdp.states.tolist()}
+    if isinstance(result, Solution):
+        policy = [None if ends else action for action, ends in zip(result.policy.tolist(), mdp.terminal, strict=True)]
+        record |= _fields(result, "method converged iterations loss_bound") | {"policy": policy}
+    return record | {name: getattr(result, name).tolist() for name in ("value", "lower", "upper")}
+
+
+def _fields(thing: object, names: str) -> dict[str, Any]:
+    return {name: getattr(thing, name) for name in names.split()}
+
+
+def _print_json(record: dict[str, Any]) -> None:
+    def finite(x: Any) -> Any:
+        """JSON has no infinity."""
+        if isinstance(x, tuple):
+            return list(map(finite, x))
+        return None if isinstance(x, float) and not math.isfinite(x) else x
+
+    print(json.dumps({key: finite(value) for key, value in record.items()}, default=str))
+
+
+def _print_rows(frame: "pl.DataFrame", number: str) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headers = [
+        Column(Text(name), overflow="fold", justify="right" if name == "value" else "left") for name in frame.columns
+    ]
+    table = Table(*headers, box=None, pad_edge=False)
+    for *labels, value in frame.iter_rows():
+        table.add_row(*(Text("(terminal)" if x is None else _printable(x)) for x in labels), format(value, number))
+    Console().print(table)
+
+
+def _estimate(centre: float, high: float) -> str:
+    """With as many digits as its margin warrants."""
+    margin = high - centre
+    if not 1e-9 < margin < 1e9:
+        return f"{centre:.6g} ± {margin:.2g}"
+    decimals = max(0, 1 - math.floor(math.log10(margin)))
+    return f"{centre:.{decimals}f} ± {margin:.{decimals}f}"
 
 
 def _count(n: int, thing: str) -> str:

@@ -1,1 +1,1 @@
-"""Methods that solve a model exactly. Each is a generator of backups; `solve` certifies them and decides when to stop."""
+"""Exact methods. Each is a generator of backups; the driver certifies them and decides when to stop."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from mdpkit.bellman.operator import Operator
 from mdpkit.exact.driver import Run, Step
+from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.errors import ModelError
-from mdpkit.model.mdp import MDP
+from mdpkit.model.labels import Labels, frame_of
 from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 class Evaluation:
     """A value for each state, with proven bounds. Arrays follow `mdp.states`, and are in the user's own sign."""
 
-    def __init__(self, mdp: MDP, operator: Operator, run: Run) -> None:
+    def __init__(self, mdp: Enumerated, operator: Operator, run: Run) -> None:
         self.mdp = mdp
         self.error_bound: float = run.certificate.error_bound
         """No entry of `value` is further than this from the truth."""
@@ -50,23 +51,14 @@ class Evaluation:
 
     def q(self) -> Floats:
         """Each pair's payoff plus the discounted `value` that follows it, in the order of `mdp.pair_states`."""
-        q: Floats = self.mdp.payoffs + self.mdp.discount * (self.mdp.P @ self.value)
-        return q
+        return self.mdp.q(self.value)
 
     def to_frame(self) -> "pl.DataFrame":
-        """A Polars frame with a row per state."""
-        import polars as pl
+        """A Polars frame with a row per state, and a column for each part of a `Model`'s states and actions."""
+        return frame_of(self._labels() | {"value": self.value, "lower": self.lower, "upper": self.upper})
 
-        def series(column: Array) -> pl.Series:
-            if column.dtype != object:
-                return pl.Series(column)
-            one_type = len(set(map(type, column)) - {type(None)}) == 1
-            return pl.Series(column.tolist(), dtype=None if one_type else pl.Object, strict=False)
-
-        return pl.DataFrame({name: series(column) for name, column in self._columns().items()})
-
-    def _columns(self) -> dict[str, Array]:
-        return {"state": self.mdp.states, "value": self.value, "lower": self.lower, "upper": self.upper}
+    def _labels(self) -> dict[str, Array]:
+        return self.mdp.state_labels.columns(np.arange(self.mdp.n_states))
 
     def _shifted(self, offset: float) -> Floats:
         values = self._backed_up + offset
@@ -81,7 +73,7 @@ class Evaluation:
 class Solution(Evaluation):
     """The optimal value, enclosed by `lower` and `upper`, and a policy that loses at most `loss_bound` in any state."""
 
-    def __init__(self, mdp: MDP, operator: Operator, run: Run, method: str) -> None:
+    def __init__(self, mdp: Enumerated, operator: Operator, run: Run, method: str) -> None:
         super().__init__(mdp, operator, run)
         self.method = method
         self.converged: bool = run.ending == "converged"
@@ -91,28 +83,37 @@ class Solution(Evaluation):
         self._choice: Ints = operator.to_numpy(run.certificate.backup.policy)
 
     @cached_property
+    def chosen(self) -> tuple[Labels, Ints]:
+        """The actions' labels, and a position among them for each state that is not terminal."""
+        return self.mdp.chosen(self._choice)
+
+    @cached_property
     def policy(self) -> Array:
         """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
-        mdp = self.mdp
-        if not mdp.terminal.any():
-            return mdp.action_labels.take(mdp.action_code[mdp.first_pair[:-1] + self._choice])
-        acting = ~mdp.terminal
-        actions = mdp.action_labels.take(mdp.action_code[(mdp.first_pair[:-1] + self._choice)[acting]])
-        numbered = actions.dtype.kind in "iu" and -1 not in mdp.action_labels
-        policy = np.full(mdp.n_states, -1 if numbered else None)
-        policy[acting] = actions
-        return policy
+        labels, codes = self.chosen
+        actions = labels.take(codes)
+        numbered = actions.dtype.kind in "iu" and (actions.ndim == 2 or -1 not in labels)
+        return self._by_state(actions, -1 if numbered else None)
 
     def action(self, state: Any) -> Any:
         """The action to take, or None in a terminal state."""
-        mdp, position = self.mdp, self.mdp.state_labels.position(state)
-        if mdp.terminal[position]:
-            return None
-        return mdp.action_labels[mdp.action_code[mdp.first_pair[position] + self._choice[position]]]
+        position = self.mdp.state_labels.position(state)
+        return None if self.mdp.terminal[position] else self.chosen[0][self._codes[position]]
 
-    def _columns(self) -> dict[str, Array]:
-        actions = np.where(self.mdp.terminal, None, self.policy) if self.mdp.terminal.any() else self.policy
-        return {"state": self.mdp.states, "action": actions} | super()._columns()
+    @cached_property
+    def _codes(self) -> Ints:
+        return self._by_state(self.chosen[1], -1)
+
+    def _by_state(self, actions: Array, filler: int | None) -> Array:
+        if len(actions) == self.mdp.n_states:
+            return actions
+        spread = np.full((self.mdp.n_states, *actions.shape[1:]), filler)
+        spread[~self.mdp.terminal] = actions
+        return spread
+
+    def _labels(self) -> dict[str, Array]:
+        actions = self.chosen[0].columns(self.chosen[1])
+        return super()._labels() | {name: self._by_state(column, None) for name, column in actions.items()}
 
     def __repr__(self) -> str:
         ending = "converged" if self.converged else "stopped early"

@@ -20,7 +20,7 @@ def as_typed(text: str) -> int | str:
 def read_labels(*columns: pl.Series) -> list[pl.Series]:
     """Columns that share their labels: as integers if all are whole numbers, else as text without padding."""
     distinct = pl.concat(columns).drop_nulls().unique()
-    labels = _unpadded(distinct)
+    labels = unpadded(distinct)
     if labels.drop_nulls().str.contains(_WHOLE).all():
         labels = labels.str.extract(_WHOLE).cast(pl.Int64)
     elif labels.equals(distinct):
@@ -33,19 +33,20 @@ def read_numbers(columns: dict[str, pl.Series], separator: str, locate: Callable
     plain = {role: column.cast(pl.Float64, strict=False) for role, column in columns.items()}
     if separator != ";" and all(plain[role].null_count() == column.null_count() for role, column in columns.items()):
         return plain
-    texts = {role: _unpadded(column).str.replace_all("−", "-") for role, column in columns.items()}
+    texts = {role: unpadded(column).str.replace_all("−", "-") for role, column in columns.items()}
     mark = _decimal_mark(texts, separator, locate)
     return {role: _parsed(text, role, mark, locate) for role, text in texts.items()}
 
 
-def _unpadded(cells: pl.Series) -> pl.Series:
+def unpadded(cells: pl.Series) -> pl.Series:
     """Null where nothing is left. A reader leaves the quotes on a cell that begins with a space."""
     return cells.str.strip_chars().str.replace(r'^"(.*)"$', "$1").replace("", None)
 
 
 def _decimal_mark(texts: dict[str, pl.Series], separator: str, locate: Callable[[int], str]) -> str:
     """The mark that the cells prove to be decimal. 1,234 and 1.234 prove nothing: they could be thousands."""
-    proven, doubtful = {}, {}
+    proven: dict[str, tuple[int, str]] = {}
+    doubtful: dict[str, tuple[int, str]] = {}
     for text in texts.values():
         for mark in _MARKS:
             last = text.str.contains(rf"\{mark}[^.,]*$")

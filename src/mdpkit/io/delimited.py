@@ -2,6 +2,8 @@
 
 import csv
 import itertools
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +27,32 @@ class _Header(NamedTuple):
     names: list[str]
 
 
+class Cells(NamedTuple):
+    columns: dict[str, pl.Series]
+    """Text, by role."""
+    separator: str
+    locate: Callable[[int], str]
+    """Where a row stands in the file."""
+
+
 def read_table(path: Path) -> Table:
+    cells, separator, locate = read_columns(path, role_of, find_columns, EXPECTED)
+    numeric: dict[str, pl.Series] = {role: cells[role] for role in ("probability", "reward", "cost") if role in cells}
+    cells |= read_numbers(numeric, separator, locate)
+    cells["state"], cells["next_state"] = read_labels(cells["state"], cells["next_state"])
+    (cells["action"],) = read_labels(cells["action"])
+    table = encode_table(cells, locate)
+    check_spelling(table)
+    return table
+
+
+def read_columns(
+    path: Path, role: Callable[[str], str | None], positions: Callable[[list[str], str], dict[str, int]], expected: str
+) -> Cells:
+    """`role` recognises a column's name, and `positions` checks a whole header and finds each role in it."""
     try:
-        header = _find_header(path)
-        roles = find_columns(header.names, f"{path}, line {header.line}: the header")
+        header = _find_header(path, role, expected)
+        roles = positions(header.names, f"{path}, line {header.line}: the header")
         frame = _read_cells(path, header)
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror or error}. Check the path.") from None
@@ -40,20 +64,17 @@ def read_table(path: Path) -> Table:
         return f"{path}, line {_line_of(path, header, records[row])}"
 
     if frame.is_empty():
-        raise ModelError(f"{path} has a header but no rows. Give one per transition.")
-    if (overlong := _filled(frame["beyond"]).arg_true()).len():
+        raise ModelError(f"{path} has a header but no rows. Add them.")
+    for row in _filled(frame["beyond"]).arg_true():
         raise ModelError(
-            f"{locate(overlong[0])}: more cells than the header's {len(header.names)}. "
+            f"{locate(row)}: more cells than the header's {len(header.names)}. "
             f"Put quotes around any cell that contains {header.separator!r}."
         )
-    cells = {role: frame[str(position)] for role, position in roles.items()}
-    numeric = {role: cells[role] for role in ("probability", "reward", "cost") if role in cells}
-    cells |= read_numbers(numeric, header.separator, locate)
-    cells["state"], cells["next_state"] = read_labels(cells["state"], cells["next_state"])
-    (cells["action"],) = read_labels(cells["action"])
-    table = encode_table(cells, locate)
-    check_spelling(table)
-    return table
+    whole_row = rf"\n(.*{re.escape(header.separator)}){{{len(roles) - 1}}}"
+    for name in sorted(set(frame.columns[1:]) - set(map(str, roles.values()))):  # such as notes with ditto marks
+        for row in frame[name].str.contains(whole_row).arg_true():
+            raise ModelError(f"{locate(row)}: a quotation mark opens a cell that takes in further rows. Remove it.")
+    return Cells({role: frame[str(position)] for role, position in roles.items()}, header.separator, locate)
 
 
 def write_table(frame: pl.DataFrame, path: Path, separator: str) -> None:
@@ -70,7 +91,7 @@ def write_table(frame: pl.DataFrame, path: Path, separator: str) -> None:
     frame.write_csv(path, separator=separator, include_bom=accented)
 
 
-def _find_header(path: Path) -> _Header:
+def _find_header(path: Path, role: Callable[[str], str | None], expected: str) -> _Header:
     """The first of the opening lines that names the most columns."""
     best, most = None, 1
     with path.open(encoding="utf-8-sig", newline="") as file:
@@ -78,13 +99,13 @@ def _find_header(path: Path) -> _Header:
             line = file.readline(_LONGEST_HEADER)
             for separator in _SEPARATORS:
                 names = [name.strip() for name in next(csv.reader([line], delimiter=separator), [])]
-                known = len({role_of(name) for name in names} - {None})
+                known = len({role(name) for name in names} - {None})
                 if known > most and (separator != " " or known == len(names)):  # a title has spaces too
                     best, most = _Header(number, separator, "\r" if line.endswith("\r") else "\n", names), known
             if most >= 5:
                 break
     if best is None:
-        raise ModelError(f"{path}: found no header in the first {_HEADER_LINES} lines. Name the columns {EXPECTED}.")
+        raise ModelError(f"{path}: found no header in the first {_HEADER_LINES} lines. Name the columns {expected}.")
     return best
 
 

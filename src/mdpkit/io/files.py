@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mdpkit.analysis.simulation import Simulation
 from mdpkit.exact.solution import Evaluation
 from mdpkit.io.cells import as_typed
 from mdpkit.io.delimited import read_table, write_table
@@ -38,10 +39,10 @@ def load(
     return tabulated(table, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
-def save(obj: Evaluation, path: str | os.PathLike[str]) -> None:
-    """Write a result as CSV or TSV, with a row per state. The file is replaced whole or not at all."""
-    if not isinstance(obj, Evaluation):
-        raise TypeError(f"save takes the result of solve or evaluate, not a {type(obj).__name__}.")
+def save(obj: Evaluation | Simulation, path: str | os.PathLike[str]) -> None:
+    """Write a result's table, or a simulation's steps, as CSV or TSV. A file is replaced whole or not at all."""
+    if not isinstance(obj, Evaluation | Simulation):
+        raise TypeError(f"save takes the result of solve, evaluate or simulate, not a {type(obj).__name__}.")
     check_destination(path := Path(path))
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")

@@ -10,7 +10,7 @@ from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, expected_payoffs, is_sparse, rows_of
-from mdpkit.model.terms import Sense, either_payoff, payoff_name, signed
+from mdpkit.model.terms import Sense, check_order, either_payoff, payoff_name, signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 Layout = Literal["sas", "ass"]
@@ -85,6 +85,8 @@ def from_arrays(
     source_row = np.arange(len(state)) if layout == "sas" else action * n_states + state
     rows = rows_of(P, "P")[0].take(source_row) if is_sparse(P) else Rows.from_dense(P, source_row)
 
+    labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
+    check_order(payoff, labels[0], name)
     payoff, payoff_shape = _stacked(payoff, name)
     cancelled = 0.0
     if payoff_shape == (n_states,):
@@ -98,7 +100,6 @@ def from_arrays(
             f"{name} has shape {payoff_shape}. With {n_states:,} states and {n_actions:,} actions, give "
             f"({n_states},), ({n_states}, {n_actions}) or the shape of P, {shape}."
         )
-    labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
     draft = Draft(*labels, state, action, rows, payoff, sense, cancelled)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 

@@ -37,6 +37,11 @@ class Draft:
     payoff: Floats
     sense: Sense
     cancelled: float = 0.0
+    surveyed: RowSurvey | None = None
+    """Where the rows were checked as they were made."""
+    ends_if_idle: bool = False
+    """Whether a state without pairs is terminal without being named so."""
+    extra_roundings: int = 0
     locate: Callable[[int, int], str] | None = None
     """Where a pair's nth transition stands in the user's file."""
 
@@ -67,6 +72,8 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
 
     stuck = pairs.first[1:] == pairs.first[:-1]
     stuck[ends] = False
+    if draft.ends_if_idle and stuck.any():
+        stuck &= np.bincount(draft.state, minlength=n_states) > 0
     if stuck.any():
         raise ModelError(
             f"State {draft.states[stuck.argmax()]!r} has no feasible action. Give it one or, "
@@ -89,6 +96,7 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
         start=None if weights is None else frozen(weights),
         discount=discount,
         sense=draft.sense,
+        extra_roundings=draft.extra_roundings,
     )
 
 
@@ -136,7 +144,8 @@ def _feasible_in_order(draft: Draft, ends: Ints) -> Ints:
     order = np.lexsort((draft.action, draft.state))
     if (same := (np.diff(draft.state[order]) == 0) & (np.diff(draft.action[order]) == 0)).any():
         first, second = order[same.argmax() :][:2]
-        draft.refuse(first, f"this pair is given twice, in rows {first} and {second}. Keep one.")
+        rows = "" if draft.ends_if_idle else f", in rows {first} and {second}"
+        draft.refuse(first, f"this pair is given twice{rows}. Keep one.")
     is_end = np.zeros(len(draft.states), bool)
     is_end[ends] = True
     feasible = ~is_end[draft.state] & (signed(draft.payoff, draft.sense) != -np.inf)
@@ -148,12 +157,12 @@ def _feasible_in_order(draft: Draft, ends: Ints) -> Ints:
             f"the {payoff_name(draft.sense)} is {draft.payoff[pair]}. Give a number within ±{LARGEST_PAYOFF:g}, "
             f"or {draft.how_to_forbid} to forbid the action.",
         )
-    return order[feasible[order]]
+    return order.compress(feasible[order])
 
 
 def _checked_rows(draft: Draft, rows: Rows, kept: Ints | None, normalize: bool) -> tuple[Rows, RowSurvey]:
     slack = math.inf if normalize else SUM_SLACK
-    found = survey(rows, len(draft.states), slack)
+    found = draft.surveyed or survey(rows, len(draft.states), slack)
     if found.bad_row >= 0:
         _check_row(draft, found.bad_row if kept is None else int(kept[found.bad_row]), slack=0)
     if found.needs_rescaling:
@@ -167,10 +176,10 @@ def _check_row(draft: Draft, pair: int, slack: float) -> None:
     entries = slice(*draft.rows.first[pair : pair + 2])
     successor, probability = draft.rows.successor[entries], draft.rows.probability[entries]
     n_states = len(draft.states)
-    for k in np.flatnonzero(successor >= n_states):
+    for k in np.flatnonzero(successor >= n_states).tolist():
         index = successor.view(f"i{successor.itemsize}")[k]
         draft.refuse(pair, f"the next state {index} is out of range. States run from 0 to {n_states - 1}.", k)
-    for k in np.flatnonzero(~((probability >= 0) & (probability <= LARGEST_PAYOFF))):
+    for k in np.flatnonzero(~((probability >= 0) & (probability <= LARGEST_PAYOFF))).tolist():
         to = draft.states[successor[k]]
         draft.refuse(pair, f"the probability of going to {to!r} is {probability[k]}. Give a number from 0 to 1.", k)
     total = math.fsum(probability)

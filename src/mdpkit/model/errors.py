@@ -1,5 +1,12 @@
 """The package's errors and warnings."""
 
+import contextlib
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+_MACHINERY = tuple(str(Path(__file__).parents[1] / folder) for folder in ("model", "analysis", "cli"))
+
 
 class ModelError(ValueError):
     """A model, a policy or a file is not valid. The message names the place and the remedy."""
@@ -9,6 +16,10 @@ class UnknownLabelError(ModelError, KeyError):
     """The model has no such state or action."""
 
     __str__ = ValueError.__str__  # KeyError would put the message in quotes
+
+
+class TooLargeError(ModelError):
+    """A model's transitions do not fit in memory."""
 
 
 class ToleranceError(ValueError):
@@ -25,5 +36,28 @@ class ToleranceError(ValueError):
         )
 
 
+class DeviceError(RuntimeError):
+    """There is no usable GPU, or the model does not fit on it."""
+
+
+class SlowModelWarning(RuntimeWarning):
+    """A large model cannot be compiled. The message names the line that stands in the way."""
+
+
 class ConvergenceWarning(RuntimeWarning):
     """A solve stopped short of its tolerance. Its bounds still hold."""
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Report whatever the user's code raises as an error of the model at `place`."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_MACHINERY)
+        ]
+        line = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        raise ModelError(f"{place}: {type(error).__name__}: {error}{line}.") from error

@@ -4,14 +4,23 @@ import difflib
 import numbers
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdpkit.model.errors import ModelError, UnknownLabelError
 from mdpkit.runtime.jit import Array, Ints, frozen
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _MOST_COMPARED = 20_000  # labels searched for a likely misspelling
+
+
+def plain(label: Any) -> Any:
+    """A NumPy scalar as a Python one, and a list or an array as a tuple."""
+    label = label.tolist() if isinstance(label, np.generic | np.ndarray) else label
+    return tuple(map(plain, label)) if isinstance(label, list) else label
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -20,11 +29,26 @@ def label_array(labels: Iterable[Any]) -> Array:
         array = np.asarray(labels)
         if array.ndim == 1 and array.dtype.kind in "iufb":
             return array
-        labels = map(tuple, array.tolist()) if array.ndim == 2 else array.tolist()
-    items = [label.item() if isinstance(label, np.generic) else label for label in labels]
+        labels = array.tolist()
+    items = list(map(plain, labels))
     if set(map(type, items)) in ({float}, {int}, {bool}) and (array := np.array(items)).tolist() == items:
         return array
     return np.fromiter(items, object, len(items))
+
+
+def frame_of(columns: dict[str, Array]) -> "pl.DataFrame":
+    """A Polars frame. A column of labels gets a native type where they all have the same one."""
+    import polars as pl
+
+    def series(column: Array) -> pl.Series:
+        if column.dtype != object:
+            return pl.Series(column)
+        kinds = set(map(type, column)) - {type(None)}
+        return pl.Series(
+            column.tolist(), dtype=None if len(kinds) <= 1 and kinds < {int, float, str, bool} else pl.Object
+        )
+
+    return pl.DataFrame({name: series(column) for name, column in columns.items()})
 
 
 class Labels:
@@ -39,6 +63,8 @@ class Labels:
         """The user's names for `count` things, checked; numbers if there are none."""
         if labels is None:
             return cls(kind, count)
+        if not isinstance(labels, Iterable):
+            raise ModelError(f"{kind}s= is {labels!r}. Give a list with a label for each {kind}, or leave it out.")
         self = cls(kind, label_array(labels).copy())
         if len(self) != count:
             raise ModelError(f"{kind}s= has {len(self):,} labels, but the model has {count:,} {kind}s. Give one each.")
@@ -78,6 +104,15 @@ class Labels:
         """The labels at some positions."""
         return positions.astype(np.int64) if isinstance(self._labels, range) else self._labels[positions]
 
+    def listed(self, positions: Ints) -> list[Any]:
+        """The same as Python values."""
+        labels: list[Any] = self.take(positions).tolist()
+        return labels
+
+    def columns(self, positions: Ints) -> dict[str, Array]:
+        """The same as named columns of a table."""
+        return {self.kind: self.take(positions)}
+
     def position(self, label: object) -> int:
         if (position := self._find(label)) < 0:
             close = self.closest(label)
@@ -88,6 +123,8 @@ class Labels:
 
     def positions(self, labels: Array) -> Ints:
         """The position of each label, and -1 for an unknown one."""
+        if labels.ndim > 1:
+            labels = label_array(labels)
         if isinstance(self._labels, range) and labels.dtype.kind in "iu":
             return np.where((labels >= 0) & (labels < len(self)), labels.astype(np.int64), -1)
         return np.fromiter(map(self._find, labels.tolist()), np.int64, len(labels))

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import Rows, RowSurvey, as_floats
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
-    Sense,
+    aim,
+    check_order,
     checked_discount,
     either_payoff,
     payoff_name,
@@ -25,14 +27,13 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MDP:
+class MDP(Enumerated):
     """A finite, discounted Markov decision process, with one sparse row per feasible (state, action) pair.
 
     Immutable. Build one with `from_pairs`, `from_arrays`, `from_table` or `load`, which check it.
     Pairs are numbered by state, then by action. A terminal state has no pairs.
     """
 
-    state_labels: Labels
     action_labels: Labels
     first_pair: Ints
     """State s has the pairs from `first_pair[s]` up to `first_pair[s + 1]`."""
@@ -45,17 +46,8 @@ class MDP:
     largest_gain: float
     cancelled_gain: float
     """The most that cancelled out when a pair's gain was averaged over its successors; its rounding stays behind."""
-    terminal_gain: Floats
-    """By state, and 0 where the state is not terminal."""
-    start: Floats | None
-    discount: float
-    sense: Sense
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
-
-    @property
-    def n_states(self) -> int:
-        return len(self.state_labels)
 
     @property
     def n_pairs(self) -> int:
@@ -65,14 +57,8 @@ class MDP:
     def n_transitions(self) -> int:
         return len(self.rows.successor)
 
-    @property
-    def states(self) -> Array:
-        """The states' labels, in the order of every array by state."""
-        return self.state_labels.array
-
     @cached_property
     def terminal(self) -> Array:
-        """Whether the process ends, by state."""
         return frozen(self.first_pair[1:] == self.first_pair[:-1])
 
     @property
@@ -95,9 +81,23 @@ class MDP:
         """The transition probabilities: a read-only row per pair."""
         return self.rows.to_scipy(self.n_states)
 
+    def chosen(self, policy: Array) -> tuple[Labels, Ints]:
+        pairs = self.first_pair[:-1] + policy
+        return self.action_labels, self.action_code[pairs[~self.terminal] if self.terminal.any() else pairs]
+
+    def q(self, value: Floats) -> Floats:
+        q: Floats = self.payoffs + self.discount * (self.P @ value)
+        return q
+
     def state_codes(self) -> Ints:
         """Each pair's position in `states`."""
         return np.repeat(np.arange(self.n_states), np.diff(self.first_pair))
+
+    def action_columns(self, shape: tuple[int, ...]) -> Ints | None:
+        """The action code of each column of an (S, A) array, which may leave out numbers that are no state's action."""
+        if shape == (self.n_states, len(self.action_labels)):
+            return np.arange(shape[1])
+        return used if shape == (self.n_states, len(used := np.unique(self.action_code))) else None
 
     def describe_pair(self, pair: int) -> str:
         state = int(self.first_pair.searchsorted(pair, side="right")) - 1
@@ -116,6 +116,9 @@ class MDP:
             changes["start"] = frozen(weights)
         if rewards is not None or costs is not None:
             payoffs, sense = either_payoff(rewards, costs)
+            if sense != self.sense and self.terminal_gain.any():
+                raise ModelError("The terminal states' worth has the sign of the old payoffs. Build the model anew.")
+            check_order(payoffs, self.state_labels, f"{payoff_name(sense)}s=")
             payoffs = self._per_pair(as_floats(payoffs, f"{payoff_name(sense)}s="))
             if (bad := np.flatnonzero(~(np.abs(payoffs) <= LARGEST_PAYOFF))).size:
                 raise ModelError(
@@ -131,16 +134,15 @@ class MDP:
             return payoffs.copy()
         if payoffs.shape == (self.n_states,):
             return payoffs[self.state_codes()]
-        if payoffs.shape == (self.n_states, len(self.action_labels)):
-            return payoffs[self.state_codes(), self.action_code]
+        if (codes := self.action_columns(payoffs.shape)) is not None:
+            return payoffs[self.state_codes(), codes.searchsorted(self.action_code)]
         raise ModelError(
             f"The new payoffs have shape {payoffs.shape}. Give one per pair ({self.n_pairs},), one per state "
-            f"({self.n_states},), or one per state and action ({self.n_states}, {len(self.action_labels)})."
+            f"({self.n_states},), or one per state and action ({self.n_states}, {len(np.unique(self.action_code))})."
         )
 
     def __repr__(self) -> str:
-        aim = "maximise rewards" if self.sense == "max" else "minimise costs"
         return (
             f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.n_transitions:,} transitions; "
-            f"{aim} at discount {self.discount}>"
+            f"{aim(self.sense)} at discount {self.discount}>"
         )

@@ -2,35 +2,58 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
-from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.errors import ModelError, blaming
+from mdpkit.model.labels import Labels, label_array, plain
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows, as_floats, expected_payoffs, offsets, survey
-from mdpkit.model.terms import SUM_SLACK
+from mdpkit.model.rows import Rows, as_floats, expected_payoffs, is_sparse, offsets, survey
+from mdpkit.model.terms import SUM_SLACK, is_pandas
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 
 
+class Choices(NamedTuple):
+    """(state, action, probability) triples in order of state, and where each state's begin."""
+
+    first: Ints
+    state: Ints
+    action: Array
+    probability: Floats
+
+
 def policy_rows(mdp: MDP, policy: Any) -> Rows:
-    """A row per state, whose "successors" are the pairs that the policy takes there. Terminal states' rows are empty."""
-    state, action, probability = _choices(mdp, policy)
-    for k in np.flatnonzero(~(probability >= 0)):
+    """A row per state, whose "successors" are the pairs that the policy takes there. A terminal state's is empty."""
+    first, state, action, probability = _choices(mdp, policy)
+    return Rows.of(first, _pairs(mdp, state, action), probability).normalized()
+
+
+def checked_mixes(states: Labels, idle: Array, choices: Array) -> Choices:
+    """From an action, or {action: probability}, for each state."""
+    if choices.dtype != object:
+        return _checked(states, idle, np.arange(len(choices)), choices, np.ones(len(choices)))
+    mixes = [choice if isinstance(choice, Mapping) else {plain(choice): 1.0} for choice in choices]
+    state = np.repeat(np.arange(len(mixes)), [len(mix) for mix in mixes])
+    probability = as_floats([p for mix in mixes for p in mix.values()], "The policy's probabilities")
+    return _checked(states, idle, state, label_array(action for mix in mixes for action in mix), probability)
+
+
+def _checked(states: Labels, idle: Array, state: Ints, action: Array, probability: Floats) -> Choices:
+    for k in np.flatnonzero(~(probability >= 0) & ~idle[state]):
         raise ModelError(
-            f"In state {mdp.state_labels[state[k]]!r}, the policy gives action {action[k : k + 1].tolist()[0]!r} "
+            f"In state {states[state[k]]!r}, the policy gives action {action[k : k + 1].tolist()[0]!r} "
             f"the probability {probability[k]}. Give a number from 0 to 1."
         )
-    taken = (probability > 0) & ~mdp.terminal[state]
+    taken = (probability > 0) & ~idle[state]
     state, action, probability = state[taken], action[taken], probability[taken]
-    total = np.bincount(state, probability, mdp.n_states)
-    for s in np.flatnonzero(~(np.abs(total - 1) < SUM_SLACK) & ~mdp.terminal):
+    total = np.bincount(state, probability, len(states))
+    for s in np.flatnonzero(~(np.abs(total - 1) < SUM_SLACK) & ~idle):
         raise ModelError(
-            f"In state {mdp.state_labels[s]!r}, the policy's probabilities sum to {total[s]:.10g}. Make them sum to 1."
+            f"In state {states[s]!r}, the policy's probabilities sum to {total[s]:.10g}. Make them sum to 1."
         )
-    first = offsets(np.bincount(state, minlength=mdp.n_states))
-    return Rows.of(first, _pairs(mdp, state, action), probability).normalized()
+    return Choices(offsets(np.bincount(state, minlength=len(states))), state, action, probability)
 
 
 def under_policy(mdp: MDP, policy: Any) -> MDP:
@@ -51,52 +74,46 @@ def under_policy(mdp: MDP, policy: Any) -> MDP:
         action_code=np.zeros(choices.count, np.int32),
         rows=rows,
         row_survey=survey(rows, mdp.n_states, SUM_SLACK),
-        extra_roundings=4 * randomised,
+        extra_roundings=mdp.extra_roundings + 4 * randomised,
         gain=frozen(gain),
         largest_gain=float(np.abs(gain).max(initial=0)),
         cancelled_gain=mdp.cancelled_gain + cancelled,
     )
 
 
-def _choices(mdp: MDP, policy: Any) -> tuple[Ints, Array, Floats]:
-    """(state, action label, probability) triples, in order of state."""
-    n = mdp.n_states
-    if hasattr(policy, "action"):
-        same_states = getattr(getattr(policy, "mdp", None), "state_labels", None) is mdp.state_labels
-        policy = policy.policy if same_states else policy.action
+def _choices(mdp: MDP, policy: Any) -> Choices:
+    n, states = mdp.n_states, mdp.state_labels
+    if hasattr(policy, "chosen") and _same_states(policy.mdp, mdp):
+        return checked_mixes(states, mdp.terminal, policy.policy)
+    policy = _as_dict(policy) if is_pandas(policy) or hasattr(policy, "columns") else getattr(policy, "action", policy)
+    policy = policy.toarray() if is_sparse(policy) else policy
     if isinstance(policy, Mapping) or callable(policy):
         policy = _asked(mdp, policy)
     elif isinstance(policy, str) or not isinstance(policy, Iterable):
         raise ModelError(
             f"The policy is {policy!r}. Give a solution, a function of the state, a dict, or an action per state."
         )
-    if _is_matrix(mdp, policy):
-        weights = as_floats(policy, "The policy")
-        if weights.shape != (n, len(mdp.action_labels)):
-            raise ModelError(
-                f"The policy has shape {weights.shape}. Give a probability per state and action, "
-                f"{(n, len(mdp.action_labels))}, or an action per state."
-            )
-        state, code = np.nonzero(weights)
-        return state, mdp.action_labels.take(code), weights[state, code]
-    actions = label_array(policy)
-    if len(actions) != n:
-        raise ModelError(f"The policy has {len(actions):,} actions. Give one for each of the {n:,} states.")
-    if actions.dtype != object:
-        return np.arange(n), actions, np.ones(n)
-    mixes = [choice if isinstance(choice, Mapping) else {choice: 1.0} for choice in actions]
-    return (
-        np.repeat(np.arange(n), [len(mix) for mix in mixes]),
-        label_array(action for mix in mixes for action in mix),
-        as_floats([p for mix in mixes for p in mix.values()], "The policy's probabilities"),
-    )
+    if not isinstance(policy, np.ndarray):
+        policy = list(policy)
+    elif policy.ndim == 2 and _are_probabilities(mdp, policy):
+        codes, weights = _columns(mdp, policy.shape), as_floats(policy, "The policy")
+        state, column = np.nonzero(weights)
+        return _checked(states, mdp.terminal, state, mdp.action_labels.take(codes[column]), weights[state, column])
+    if len(policy) != n:
+        raise ModelError(f"The policy has {len(policy):,} actions. Give one for each of the {n:,} states.")
+    return checked_mixes(states, mdp.terminal, policy if isinstance(policy, np.ndarray) else _mixes(mdp, policy))
+
+
+def _same_states(solved: Enumerated, mdp: MDP) -> bool:
+    alike = solved.state_labels is mdp.state_labels or np.array_equal(solved.states, mdp.states)
+    return alike and np.array_equal(solved.terminal, mdp.terminal)
 
 
 def _asked(mdp: MDP, policy: Any) -> list[Any]:
     """The answer of a dict or a function in each state."""
-    states = zip(mdp.states.tolist(), mdp.terminal.tolist(), strict=True)
+    states = zip(mdp.state_labels.listed(np.arange(mdp.n_states)), mdp.terminal.tolist(), strict=True)
     if callable(policy):
-        return [None if ends else policy(state) for state, ends in states]
+        return [None if ends else _answer(policy, state) for state, ends in states]
     answers = []
     for state, ends in states:
         if not ends and state not in policy:
@@ -105,21 +122,57 @@ def _asked(mdp: MDP, policy: Any) -> list[Any]:
     return answers
 
 
-def _is_matrix(mdp: MDP, policy: Any) -> bool:
-    """Whether the policy holds rows of probabilities, not actions that happen to be tuples."""
-    first = policy[0] if isinstance(policy, list | tuple | np.ndarray) and len(policy) else None
-    return isinstance(first, list | np.ndarray) and tuple(first) not in mdp.action_labels
+def _answer(policy: Any, state: Any) -> Any:
+    try:
+        return policy(state)
+    except Exception:
+        with blaming(f"State {state!r}, in the policy"):
+            raise
+
+
+def _as_dict(frame: Any) -> dict[Any, Any]:
+    """A Series by its index; a frame by its state and action columns, or else as probabilities by index and column."""
+    if {"state", "action"} <= set(getattr(frame, "columns", ())):
+        return dict(zip(map(plain, frame["state"].to_list()), frame["action"].to_list(), strict=True))
+    if not is_pandas(frame):
+        raise ModelError("A policy given as a frame needs the columns state and action.")
+    return dict(frame.to_dict("index") if frame.ndim == 2 else frame.to_dict())
+
+
+def _mixes(mdp: MDP, answers: list[Any]) -> Array:
+    """With rows of probabilities as {action: probability}, unless the actions themselves are tuples."""
+    mixes = np.fromiter(answers, object, len(answers))
+    for state, answer in enumerate(answers):
+        if isinstance(answer, list | np.ndarray) and np.ndim(answer) == 1 and _are_probabilities(mdp, answer):
+            codes = _columns(mdp, (mdp.n_states, len(answer)))
+            mixes[state] = dict(zip(mdp.action_labels.listed(codes), answer, strict=True))
+    return mixes
+
+
+def _are_probabilities(mdp: MDP, rows: Any) -> bool:
+    return np.asarray(rows).dtype.kind == "f" or not (mdp.n_pairs and isinstance(mdp.action_labels[0], tuple))
+
+
+def _columns(mdp: MDP, shape: tuple[int, ...]) -> Ints:
+    if (codes := mdp.action_columns(shape)) is None:
+        raise ModelError(
+            f"The policy has shape {shape}. Give a probability per state and action, "
+            f"{(mdp.n_states, len(np.unique(mdp.action_code)))}, or an action per state."
+        )
+    return codes
 
 
 def _pairs(mdp: MDP, state: Ints, action: Array) -> Ints:
     n_actions = len(mdp.action_labels)
     code = mdp.action_labels.positions(action)
     known = mdp.state_codes() * n_actions + mdp.action_code
-    pairs = np.minimum(known.searchsorted(state * n_actions + code), mdp.n_pairs - 1)
+    pairs: Ints = np.minimum(known.searchsorted(state * n_actions + code), mdp.n_pairs - 1)
     for k in np.flatnonzero((code < 0) | (known[pairs] != state * n_actions + code)):
-        own = mdp.action_labels.take(mdp.action_code[slice(*mdp.first_pair[state[k] : state[k] + 2])])
+        own = mdp.action_labels.listed(mdp.action_code[slice(*mdp.first_pair[state[k] : state[k] + 2])])
+        choices = ", ".join(map(repr, own[:10])) + ", ..." * (len(own) > 10)
         raise ModelError(
-            f"The policy takes action {action[k : k + 1].tolist()[0]!r} in state {mdp.state_labels[state[k]]!r}, "
-            f"where it is not feasible. Choose from {', '.join(map(repr, own[:10].tolist()))}{', ...' * (len(own) > 10)}."
+            f"The policy takes action {plain(action[k : k + 1].tolist()[0])!r} "
+            f"in state {mdp.state_labels[state[k]]!r}, "
+            f"where it is not feasible. Choose from {choices}."
         )
     return pairs

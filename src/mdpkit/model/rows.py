@@ -94,7 +94,7 @@ class RowSurvey(NamedTuple):
 def offsets(lengths: Ints) -> Ints:
     """Where rows of these lengths begin, and where the last one ends."""
     first = np.zeros(len(lengths) + 1, np.int32 if lengths.sum() < 2**31 else np.int64)
-    np.cumsum(lengths, out=first[1:])
+    np.cumsum(lengths, dtype=first.dtype, out=first[1:])
     return first
 
 
@@ -155,10 +155,10 @@ def _survey(
         for k in range(low, high):
             mass += probability[k]
             bad |= (probability[k] < 0) | (successor[k] >= n_states)
-        error, length = abs(mass - 1), np.int64(high - low)
+        error, length = abs(mass - 1), int(np.int64(high - low))
         if bad or not (mass > 0 and error < slack):
             return row, longest, mass_error, needs_rescaling
-        longest, mass_error = max(longest, length), max(mass_error, error)  # type: ignore[assignment]
+        longest, mass_error = max(longest, length), max(mass_error, error)
         needs_rescaling |= error > (length + 2) * UNIT
     return -1, longest, mass_error, needs_rescaling
 

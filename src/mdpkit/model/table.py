@@ -75,7 +75,7 @@ def tabulated(table: Table, *, discount: float, terminal: Any, start: Any, norma
     """Group a table's rows into pairs, and build the model."""
     _check_next_states(table, terminal)
     forbids = signed(table.payoff, table.sense) == -np.inf
-    for row in np.flatnonzero(~(np.abs(table.payoff) <= LARGEST_PAYOFF) & ~forbids):
+    for row in np.flatnonzero(~(np.abs(table.payoff) <= LARGEST_PAYOFF) & ~forbids).tolist():
         _refuse(table, row, f"the {payoff_name(table.sense)} is {table.payoff[row]}. Give a finite number.")
 
     key = table.state.astype(np.int64) * len(table.actions) + table.action
@@ -92,13 +92,13 @@ def tabulated(table: Table, *, discount: float, terminal: Any, start: Any, norma
         return table.locate(int(np.arange(len(key))[order][first[pair] + entry]))
 
     state, action = np.divmod(key[heads], len(table.actions))
-    draft = Draft(table.states, table.actions, state, action, rows, payoff, table.sense, cancelled, locate)
+    draft = Draft(table.states, table.actions, state, action, rows, payoff, table.sense, cancelled, locate=locate)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
 def _refuse(table: Table, row: int, problem: str) -> NoReturn:
     state, action = table.states[table.state[row]], table.actions[table.action[row]]
-    raise ModelError(f"{table.locate(int(row))}: state {state!r}, action {action!r}: {problem}")
+    raise ModelError(f"{table.locate(row)}: state {state!r}, action {action!r}: {problem}")
 
 
 def _check_next_states(table: Table, terminal: Any) -> None:

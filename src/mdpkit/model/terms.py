@@ -30,6 +30,10 @@ def payoff_name(sense: Sense) -> str:
     return "reward" if sense == "max" else "cost"
 
 
+def aim(sense: Sense) -> str:
+    return "maximise rewards" if sense == "max" else "minimise costs"
+
+
 def either_payoff(rewards: Any, costs: Any) -> tuple[Any, Sense]:
     if (rewards is None) == (costs is None):
         raise ModelError("Give either rewards= (to maximise) or costs= (to minimise), and not both.")
@@ -39,17 +43,36 @@ def either_payoff(rewards: Any, costs: Any) -> tuple[Any, Sense]:
 def checked_discount(discount: Any) -> float:
     if not isinstance(discount, numbers.Real) or not 0 <= float(discount) < 1:
         raise ModelError(
-            f"The discount must be a number from 0 up to but not including 1, such as 0.95; got {discount}."
+            f"The discount must be a number from 0 up to but not including 1, such as 0.95; got {discount!r}."
         )
     if float(discount) > LARGEST_DISCOUNT:
         raise ModelError(f"The discount {discount} is too near 1 for float64. Use at most {LARGEST_DISCOUNT}.")
     return float(discount)
 
 
+def is_pandas(values: Any) -> bool:
+    """Whether its entries carry labels of their own."""
+    return hasattr(values, "iloc")
+
+
+def check_order(values: Any, states: Labels, name: str) -> None:
+    """Refuse a pandas object that is indexed by the states, but in another order."""
+    if is_pandas(values) and len(values) == len(states):
+        positions = states.positions(label_array(values.index))
+        if (positions >= 0).all() and (positions != np.arange(len(states))).any():
+            raise ModelError(f"{name} is indexed by the states in another order than the model's. Reindex it.")
+
+
 def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:
     """The positions and values of `terminal`: a state, several, a mask over the states, or {state: value}."""
     if terminal is None:
         return np.empty(0, np.int64), np.empty(0)
+    if is_pandas(terminal):
+        if terminal.dtypes is not np.dtype(bool):
+            raise ModelError("terminal= could mean this Series' values or its index. Give a list, or {state: worth}.")
+        terminal = list(terminal.index[terminal])
+    if isinstance(terminal, np.ndarray) and terminal.ndim == 0:
+        terminal = terminal.item()
     if isinstance(terminal, Mapping):
         for state, value in terminal.items():
             if not (isinstance(value, numbers.Real) and abs(float(value)) <= LARGEST_PAYOFF):
@@ -60,6 +83,8 @@ def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:
         if len(labels) != len(states):
             raise ModelError(f"terminal= is a mask of length {len(labels):,}, but there are {len(states):,} states.")
         positions: Ints = np.flatnonzero(labels)
+    elif len(labels) == len(states) > 2 and labels.dtype != object and np.isin(labels, (0, 1)).all():
+        raise ModelError("terminal= looks like a mask of 0s and 1s. Give booleans, or a list of states.")
     else:
         positions = _positions("terminal", labels, states)
     return positions, np.zeros(len(positions))
@@ -69,6 +94,7 @@ def start_distribution(start: Any, states: Labels, normalize: bool) -> Floats | 
     """A probability per state, from a state, {state: probability} or an array."""
     if start is None:
         return None
+    start = start.to_dict() if is_pandas(start) else start
     if _is_one_state(start, states):
         start = {start: 1.0}
     if isinstance(start, Mapping):

@@ -5,16 +5,18 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
+Floats = NDArray[Any]  # float64; NumPy's stubs lose the precision in most arithmetic
+Ints = NDArray[Any]  # of any width and sign
 Array = NDArray[Any]
 
 # An unsigned index spares Numba its test for negative ones. Mixed with a signed int it turns into a float, hence ONE.
 unsigned: Callable[[Any], int] = numba.uint64
+signed_int: Callable[[Any], int] = numba.int64
 ONE = cast(int, np.uint64(1))
 
 
@@ -40,8 +42,8 @@ reordering_kernel = _decorator(fastmath={"contract", "reassoc"})
 inlined = _decorator(fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
 """Called from kernels."""
 
-inlined_exactly = _decorator(fastmath=False, forceinline=True, no_cpython_wrapper=True)
-"""Called from kernels. Rounds after every operation, as compensated sums require."""
+exact_anywhere: Callable[[F], F] = register_jitable(fastmath=False, forceinline=True, _nrt=False)
+"""Called from kernels or from Python. Rounds after every operation, as compensated sums require."""
 
 
 def frozen(array: Array) -> Array:

@@ -1,12 +1,12 @@
 """Run a kernel over blocks of an index range, on a pool of Python threads.
 
-Numba's own thread layers either kill forked children or abort on concurrent calls; `nogil` kernels on a pool do neither.
+Numba's own thread layers either kill forked children or abort on concurrent calls; `nogil` kernels do neither.
 """
 
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -37,6 +37,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
 
 
+def side_by_side(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:
+    """`function(*call)` for each call, the first on this thread."""
+    futures = [_pool().submit(function, *call) for call in calls[1:]]
+    return [function(*calls[0]), *(future.result() for future in futures)]
+
+
 class Blocks:
     """range(n), cut into blocks of about equal work.
 
@@ -49,7 +55,7 @@ class Blocks:
         self.work = work
         self.threads = max(1, min(threads or available_threads(), work // SMALLEST_BLOCK))
         count = self.threads * (1 + work // (LARGEST_BLOCK * self.threads))
-        cuts = []
+        cuts: list[int] = []
         if count > 1:
             steps = np.arange(1, count)
             cuts = (item_at(steps * work // count).clip(0, n) if item_at else steps * n // count).tolist()
@@ -57,13 +63,10 @@ class Blocks:
 
     def run(self, kernel: Callable[..., T], *args: Any) -> list[T]:
         """`kernel(first, end, *args)` of each block, in order."""
-        results = []
-        for wave in range(0, len(self.ranges), self.threads):
-            own, *others = self.ranges[wave : wave + self.threads]
-            futures = [_pool().submit(kernel, *block, *args) for block in others]
-            results.append(kernel(*own, *args))
-            results.extend(future.result() for future in futures)
-        return results
+        if len(self.ranges) == 1:
+            return [kernel(*self.ranges[0], *args)]
+        waves = (self.ranges[first : first + self.threads] for first in range(0, len(self.ranges), self.threads))
+        return [result for wave in waves for result in side_by_side(kernel, [(*block, *args) for block in wave])]
 
     def repeats(self, wanted: int) -> int:
         """How many passes, up to `wanted`, one kernel call may make. Odd, so that two buffers end as after one pass."""

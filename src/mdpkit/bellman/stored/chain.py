@@ -5,6 +5,7 @@ import numpy as np
 from mdpkit.bellman.operator import Range
 from mdpkit.bellman.stored import kernels
 from mdpkit.bellman.stored.ilu import IncompleteLU
+from mdpkit.bellman.stored.ordering import ReorderedLU
 from mdpkit.bellman.vectors import HostSpace, range_of
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.jit import Floats, Ints, as_unsigned, frozen
@@ -25,11 +26,12 @@ class StoredChain:
         self._stride = longest if compact else 0
         self._copies = np.empty(n * self._stride, rows.successor.dtype), np.empty(n * self._stride)
         self._bounds = np.zeros(n, rows.first.dtype), np.zeros(n, rows.first.dtype)
-        self._rows = (*self._bounds, *(map(frozen, self._copies) if compact else rows[1:]))
+        successor, probability = map(frozen, self._copies) if compact else rows[1:]
+        self._rows = (*self._bounds, successor, probability)
         self._held = np.full(n, -1, np.int32)
         self._blocks = Blocks(n, int(n * (mean + 1)), threads)
         self._spare = np.empty(n)
-        self._factors: IncompleteLU | None = None
+        self._factors: IncompleteLU | ReorderedLU | None = None
         self._stale = True
         self.cost = (self._blocks.work + 5000) / (mdp.n_transitions + mdp.n_pairs + 5000)
 
@@ -55,8 +57,10 @@ class StoredChain:
         x[self._held < 0] = 0  # pivoting may leave dust on terminal states
         return x
 
-    def precondition(self) -> IncompleteLU:
-        self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)
+    def precondition(self, *, another: bool = False) -> IncompleteLU | ReorderedLU:
+        if another or self._factors is None:
+            kind = ReorderedLU if isinstance(self._factors, IncompleteLU) else IncompleteLU
+            self._factors, self._stale = kind(len(self._held), self._mdp.rows), True
         if self._stale:
             self._factors.factor(*self._rows, self._mdp.discount)
             self._stale = False

@@ -165,7 +165,7 @@ def follow(
     own_successor: Ints,
     own_probability: Floats,
 ) -> int:
-    """Set `low` and `high` to the rows of a new policy; copied, `stride` apart, unless that is 0. Counts the changes."""
+    """Set `low` and `high` to a new policy's rows, copied `stride` apart unless that is 0. Counts the changes."""
     changed = 0
     for state in range(unsigned(begin), unsigned(end)):
         if policy[state] == held[state]:

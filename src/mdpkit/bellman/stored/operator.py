@@ -5,9 +5,9 @@ import numpy as np
 from mdpkit.bellman.operator import Backup, Rounding
 from mdpkit.bellman.stored import kernels, pruning
 from mdpkit.bellman.stored.chain import StoredChain
-from mdpkit.bellman.vectors import HostSpace, range_of
+from mdpkit.bellman.vectors import HostOperator, range_of
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Array, Floats, Ints, as_unsigned
+from mdpkit.runtime.jit import Floats, Ints, as_unsigned
 from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
@@ -24,24 +24,15 @@ def rounding_of(mdp: MDP, depth: int, *, careful: bool = False) -> Rounding:
     return Rounding(depth + second_order, mass, mdp.largest_gain, mdp.cancelled_gain)
 
 
-class StoredOperator:
+class StoredOperator(HostOperator):
     def __init__(self, mdp: MDP, threads: int | None) -> None:
-        self.discount = mdp.discount
-        self.space = HostSpace(mdp.n_states, threads)
+        super().__init__(mdp, threads)
         self._mdp, self._threads = mdp, threads
-        self._terminals = np.flatnonzero(mdp.terminal)
-        self.has_terminals = len(self._terminals) > 0
         self._model = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.gain)
         self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, self._state_at)
         self._mode, self._unused = kernels.QUICK, True
         self._rounding = rounding_of(mdp, kernels.depth(mdp.row_survey.longest))
         self._pruner = pruning.Pruner(mdp, self.space, self._rounding) if pruning.pays(mdp) else None
-
-    def vector(self, values: Floats | None) -> Floats:
-        return self._pinned(np.zeros(self._mdp.n_states) if values is None else values.copy())
-
-    def to_numpy(self, vector: Array) -> Array:
-        return vector
 
     def backup(self, v: Floats, times: int = 1) -> Backup:
         times = self._blocks.repeats(times)
@@ -57,7 +48,7 @@ class StoredOperator:
         return backup
 
     def relax(self, v: Floats, shift: float) -> Floats:
-        v = self._pinned(self.space.combine((1, v), plus=shift))
+        v = self.shifted(v, shift)
         for begin, end in self._blocks.ranges:
             kernels.relax(begin, end, 1, *self._model, self.discount, v)
         for begin, end in reversed(self._blocks.ranges):
@@ -70,10 +61,6 @@ class StoredOperator:
     def sharpen(self) -> None:
         self._mode = kernels.CAREFUL
         self._rounding = rounding_of(self._mdp, kernels.CAREFUL_DEPTH, careful=True)
-
-    def _pinned(self, v: Floats) -> Floats:
-        v[self._terminals] = self._mdp.terminal_gain[self._terminals]
-        return v
 
     def _state_at(self, transitions: Ints) -> Ints:
         return self._mdp.first_pair.searchsorted(self._mdp.rows.row_at(transitions))

@@ -1,0 +1,1 @@
+"""What a policy does: simulated runs, and where it spends its time."""

@@ -1,0 +1,1 @@
+"""The matrix-free operator, which recomputes a `Model`'s transitions in every backup."""

@@ -1,0 +1,60 @@
+"""One policy's rows of a `Model`: stored if they are short, and otherwise recomputed."""
+
+import math
+
+import numpy as np
+
+from mdpkit.bellman.implicit.loop import following, maximise
+from mdpkit.bellman.operator import Range, System
+from mdpkit.bellman.polynomial import PlainSplitting, PolynomialSystem
+from mdpkit.bellman.stored.chain import StoredChain
+from mdpkit.bellman.vectors import HostSpace
+from mdpkit.model.functions.implicit import Implicit
+from mdpkit.model.functions.tabulate import Size, store_rules
+from mdpkit.runtime.jit import Array, Floats, frozen
+
+_LONGEST_STORED = 64  # outcomes per state
+_ALWAYS_STORED = 5_000_000  # outcomes in all
+_DEGREE = 2
+
+
+class ImplicitChain(PlainSplitting):
+    def __init__(self, process: Implicit, space: HostSpace) -> None:
+        self.space, self._process = space, process
+        n, share = process.n_states, process.n_states / max(process.n_pairs, 1)
+        self._size = Size(n, share * process.size.outcomes, share * process.size.outcomes)
+        self._stores = self._size.outcomes <= max(_LONGEST_STORED * n, _ALWAYS_STORED)
+        self._stored: StoredChain | None = None
+        self._policy: Array | None = None
+        self.cost = min(share, 1) / (4 if self._stores else 1)
+
+    def follow(self, policy: Array) -> float:
+        process, n = self._process, len(policy)
+        changed = n if self._policy is None else int((policy != self._policy).reshape(n, -1).any(axis=1).sum())
+        self._policy, self._rules = policy, following(process, policy)
+        if changed and self._stores:
+            self._stored = None  # before the next is built, so that memory holds one
+            rows = store_rules(process.runner, self._rules, process.state_labels, process.index, self._size, math.inf)
+            self._stored = StoredChain(rows, self.space, process.runner.threads)
+            self._stored.follow(-rows.terminal.astype(np.int32))
+        return changed / n
+
+    def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
+        if self._stored:
+            return self._stored.sweep(rhs, x, times)
+        self.step(1, rhs, 1, x, out := np.empty_like(x))
+        return out, self.space.range_of_difference(out, x), 1
+
+    def solve_directly(self, rhs: Floats) -> Floats | None:
+        return self._stored.solve_directly(rhs) if self._stored else None
+
+    def precondition(self, *, another: bool = False) -> System:
+        if self._stored:
+            return self._stored.precondition(another=another)
+        return PolynomialSystem(self.space, self, _DEGREE)
+
+    def step(self, weight: float, y: Floats, sign: float, x: Floats, out: Floats) -> None:
+        process, n = self._process, len(x)
+        arguments = False, 0.0, process.discount, frozen(np.zeros(n)), x, out, process.runner.empty("action", n)
+        maximise(process, self._rules, self._size.blocks(n, process.runner.threads), *arguments)
+        self.space.combine((weight, y), (sign, out), out=out)

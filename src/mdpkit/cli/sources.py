@@ -1,0 +1,110 @@
+"""What a command's arguments name: a model or a policy, in a file or in the gallery."""
+
+import ast
+import inspect
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mdpkit as mk
+from mdpkit.model.errors import blaming
+
+
+def literal(text: str) -> Any:
+    """A Python literal, in any letter case for true, false and none; or else the text itself."""
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def file_of(source: str) -> Path:
+    """The file that a source reads."""
+    file, colon, _ = source.rpartition(".py:")
+    return Path(f"{file}.py" if colon else source)
+
+
+def model_from(
+    source: str, settings: list[str], discount: float | None, terminal: list[str], start: str | None, normalize: bool
+) -> mk.Model | mk.MDP:
+    ends = dict(map(_state_and_worth, terminal))
+    if not _is_code(source):
+        if settings:
+            raise ValueError(f"--set applies to gallery:NAME and FILE.py:NAME, not to {source}.")
+        return mk.load(source, discount=discount, terminal=ends, start=start, normalize=normalize)
+    values = dict(map(_setting, settings))
+    model = _named(source, mk.gallery.MODELS, "model")
+    if callable(model):
+        model, values = _called(source, model, values), {}
+    if not isinstance(model, mk.Model | mk.MDP):
+        raise ValueError(f"{source} is a {type(model).__name__}. Name a model, or a function that returns one.")
+    values |= {"discount": discount} if discount is not None else {}
+    values |= {"start": literal(start)} if start is not None else {}
+    if isinstance(model, mk.MDP):
+        if ends or normalize or set(values) - {"discount", "start"}:
+            raise ValueError(f"{source} is a stored model: only its discount and its start can be set here.")
+    else:
+        values |= {"terminal": model.ends() | {literal(state): worth for state, worth in ends.items()}} if ends else {}
+        values |= {"normalize": True} if normalize else {}
+    return model.replace(**values)
+
+
+def policy_from(source: str, model: mk.Model | mk.MDP) -> Any:
+    if source == "optimal":
+        return mk.solve(model)
+    if _is_code(source):
+        return _named(source, mk.gallery.POLICIES, "policy")
+    from mdpkit.io.policies import read_policy
+
+    return read_policy(Path(source), model if isinstance(model, mk.MDP) else mk.tabulate(model))
+
+
+def _is_code(source: str) -> bool:
+    return source.startswith("gallery:") or file_of(source).suffix == ".py"
+
+
+def _named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
+    if source.startswith("gallery:"):
+        name, where, scope = source.removeprefix("gallery:"), "The gallery", gallery
+    else:
+        file = file_of(source)
+        if not file.is_file():
+            raise ValueError(f"{file}: no such file. Check the path.")
+        sys.path.insert(0, str(file.resolve().parent))  # as when it is run as a script
+        with blaming(str(file)):
+            scope = runpy.run_path(str(file), run_name=f"mdpkit_{usual_name}")
+        name, where = source.rpartition(".py:")[2] if ".py:" in source else usual_name, str(file)
+    if name not in scope:
+        offered = [
+            key for key, value in scope.items() if isinstance(value, mk.Model | mk.MDP) or inspect.isfunction(value)
+        ]
+        raise ValueError(f"{where} has no {usual_name} named {name!r}. It has {', '.join(offered) or 'none'}.")
+    return scope[name]
+
+
+def _called(source: str, build: Callable[..., Any], values: dict[str, Any]) -> Any:
+    signature = inspect.signature(build)
+    try:
+        signature.bind(**values)
+    except TypeError as error:
+        raise ValueError(f"{source}: {error}. Its settings are {', '.join(signature.parameters) or 'none'}.") from None
+    with blaming(" ".join([source, *(f"{key}={value!r}" for key, value in values.items())])):
+        return build(**values)
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set {text} has no value. Write it as KEY=VALUE.")
+    return key.strip(), literal(value.strip())
+
+
+def _state_and_worth(text: str) -> tuple[str, float]:
+    state, equals, worth = text.rpartition("=")
+    try:
+        return (state, float(worth)) if equals else (text, 0.0)
+    except ValueError:
+        return text, 0.0

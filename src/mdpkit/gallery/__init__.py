@@ -1,0 +1,29 @@
+"""Worked models, to solve, to time, and to read as examples of `Model`."""
+
+from mdpkit.gallery.households import savings
+from mdpkit.gallery.inventory import perishable
+from mdpkit.gallery.navigation import location, maze
+from mdpkit.gallery.queues import last_buffer_first, longest_queue_first, network, queue
+from mdpkit.gallery.replacement import automobile, forest
+from mdpkit.gallery.unstructured import random
+
+MODELS = {
+    build.__name__: build for build in (queue, network, location, automobile, perishable, savings, maze, forest, random)
+}
+POLICIES = {policy.__name__: policy for policy in (longest_queue_first, last_buffer_first)}
+
+__all__ = [
+    "MODELS",
+    "POLICIES",
+    "automobile",
+    "forest",
+    "last_buffer_first",
+    "location",
+    "longest_queue_first",
+    "maze",
+    "network",
+    "perishable",
+    "queue",
+    "random",
+    "savings",
+]

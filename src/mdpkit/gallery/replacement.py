@@ -1,0 +1,72 @@
+"""When to start afresh."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mdpkit.model.functions.model import Model
+
+# Howard, Dynamic Programming and Markov Processes (1960), by age in quarters from 0 to 40.
+# fmt: off
+PRICE = [
+    2000, 1840, 1680, 1560, 1300, 1220, 1150, 1080, 900, 840, 780, 730, 600, 560, 520, 480, 440, 420, 400, 380, 360,
+    345, 330, 315, 300, 290, 280, 265, 250, 240, 230, 220, 210, 200, 190, 180, 170, 160, 150, 140, 130,
+]
+TRADE_IN = [
+    1600, 1460, 1340, 1230, 1050, 980, 910, 840, 710, 650, 600, 550, 480, 430, 390, 360, 330, 310, 290, 270, 255,
+    240, 225, 210, 200, 190, 180, 170, 160, 150, 145, 140, 135, 130, 120, 115, 110, 105, 95, 87, 80,
+]
+RUNNING = [
+    50, 53, 56, 59, 62, 65, 68, 71, 75, 78, 81, 84, 87, 90, 93, 96, 100, 103, 106, 109, 112,
+    115, 118, 121, 125, 129, 133, 137, 141, 145, 150, 155, 160, 167, 175, 182, 190, 205, 220, 235, 250,
+]
+SURVIVAL = [
+    1, .999, .998, .997, .996, .994, .991, .988, .985, .983, .98, .975, .97, .965, .96, .955, .95, .945, .94, .935, .93,
+    .925, .919, .91, .9, .89, .88, .865, .85, .82, .79, .76, .73, .66, .59, .51, .43, .3, .2, .1, 0,
+]
+# fmt: on
+KEEP, WRECK = -1, 40
+
+
+def automobile(discount: float = 0.97) -> Model:
+    """Keep a car, or trade it for one of another age (Howard, 1960).
+
+    The state is the car's age in quarters. Action -1 keeps it, and any other is the age of the car to buy.
+    """
+
+    def actions(age: int) -> range:
+        return range(KEEP, WRECK)
+
+    def transitions(age: int, bought: int) -> Iterator[tuple[float, int, int]]:
+        driven = age if bought == KEEP else bought
+        cost = RUNNING[driven] + (0 if bought == KEEP else PRICE[bought] - TRADE_IN[age])
+        yield SURVIVAL[driven], min(driven + 1, WRECK), cost
+        yield 1 - SURVIVAL[driven], WRECK, cost
+
+    return Model(
+        actions, transitions, start=1, grid=range(1, WRECK + 1), fields=["age"], discount=discount, sense="min"
+    )
+
+
+class Forest(NamedTuple):
+    ages: int
+    fire: float
+
+
+WAIT, CUT = 0, 1
+
+
+def forest(ages: int = 1000, fire: float = 0.01, discount: float = 0.99) -> Model:
+    """Let a stand of trees grow (action 0), at the risk of a fire, or cut it (action 1)."""
+
+    def actions(age: int, p: Forest) -> tuple[int, int]:
+        return WAIT, CUT
+
+    def transitions(age: int, action: int, p: Forest) -> Iterator[tuple[float, int, float]]:
+        mature = age == p.ages - 1
+        if action == CUT:
+            yield 1.0, 0, 2.0 if mature else float(age > 0)
+        else:
+            yield p.fire, 0, 4.0 * mature
+            yield 1 - p.fire, min(age + 1, p.ages - 1), 4.0 * mature
+
+    return Model(actions, transitions, start=0, grid=ages, fields=["age"], params=Forest(ages, fire), discount=discount)

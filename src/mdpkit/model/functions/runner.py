@@ -1,0 +1,329 @@
+"""Run loops over a `Model`: as plain Python while the work is small, and compiled once that pays."""
+
+import abc
+import functools
+import linecache
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numba
+import numpy as np
+
+from mdpkit.model.errors import SlowModelWarning
+from mdpkit.model.functions import freeze, fuse
+from mdpkit.model.functions.diagnose import check_state, first_pair
+from mdpkit.model.functions.model import Model
+from mdpkit.model.functions.primitives import ListIndex, PointIndex, admit, locate, read
+from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import Form, GridLabels, LatticeLabels, encode_objects, encode_points
+from mdpkit.runtime.jit import Array, Ints, frozen, kernel
+
+T = TypeVar("T")
+
+PLAIN_WORK = 200_000
+"""Outcomes that plain Python gets through in a fraction of the time that compiling takes."""
+
+
+class Rules(NamedTuple):
+    """A model as a loop sees it: `actions(state, *action_args)` and `transitions(state, action, *extra)`."""
+
+    like: Any  # Numba warns of any tuple that begins with a function
+    like_action: Any
+    actions: Any
+    action_args: tuple[Any, ...]
+    transitions: Any
+    extra: tuple[Any, ...]
+
+
+class Runner(abc.ABC):
+    """One dialect of the `primitives`, for one model."""
+
+    threads: int | None
+    spend: Callable[[float], None]
+    """Announce work, in outcomes."""
+
+    def __init__(self, model: Model, form: Form | None = None, action_form: Form | None = None) -> None:
+        self.model, self.forms = model, {"state": form, "action": action_form}
+        actions, extra = self.users(model.actions), self._data(model.extra)
+        ends = list(model.ends())
+        arguments = (self.growing_index(self.column_of("state", ends), len(ends)), actions, extra) if ends else extra
+        like, like_action = (None if form is None else form.example for form in self.forms.values())
+        actions = self.own(_unless_ended) if ends else actions
+        self.rules = Rules(like, like_action, actions, arguments, self.users(model.transitions), extra)
+
+    def call(self, loop: Callable[..., T], blame: Callable[[int], None], *arguments: Any) -> T:
+        """`loop(at, rules, ...)`. The loop keeps in `at[0]` where it is, so that `blame` can explain a failure."""
+        at = np.full(1, -1)
+        try:
+            return self._enter(loop, at, *arguments)  # type: ignore[no-any-return]
+        except Exception as error:
+            if at[0] >= 0:
+                blame(int(at[0]))
+            self._unexplained(error, started=at[0] >= 0)
+            raise
+
+    def blame_state(self, states: Labels) -> Callable[[int], None]:
+        return lambda position: check_state(self.model, states[position], states)
+
+    def label(self, kind: str, column: Array, i: int) -> Any:
+        return self.encode(kind, column[i : i + 1], exact=True)[0][0]
+
+    def column(self, kind: str, labels: Labels, positions: Ints) -> Array:
+        return self.column_of(kind, labels.listed(positions))
+
+    @abc.abstractmethod
+    def users(self, function: Callable[..., Any]) -> Any:
+        """One of the user's functions, for loops to call."""
+
+    @abc.abstractmethod
+    def own(self, function: Callable[..., Any]) -> Any:
+        """A function written on the primitives, for loops to call."""
+
+    @abc.abstractmethod
+    def index(self, labels: Labels) -> Any: ...
+
+    @abc.abstractmethod
+    def growing_index(self, states: Array, room: int) -> Any:
+        """A column of states, with room to `admit` more."""
+
+    @abc.abstractmethod
+    def admitted(self, index: Any, count: int) -> Array: ...
+
+    @abc.abstractmethod
+    def empty(self, kind: str, n: int) -> Array:
+        """A column for n states or actions."""
+
+    @abc.abstractmethod
+    def column_of(self, kind: str, items: list[Any]) -> Array: ...
+
+    @abc.abstractmethod
+    def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]: ...
+
+    def _data(self, extra: tuple[Any, ...]) -> tuple[Any, ...]:
+        return extra
+
+    def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
+        return loop(*arguments)
+
+    def _unexplained(self, error: Exception, *, started: bool) -> None:  # noqa: B027
+        pass
+
+
+def _unless_ended(state: Any, ends: Any, actions: Any, extra: tuple[Any, ...]) -> Iterator[Any]:
+    if locate(ends, state) < 0:
+        for action in actions(state, *extra):  # noqa: UP028 (Numba has no `yield from`)
+            yield action
+
+
+class _Account:
+    """What has been done with one version of a model's code."""
+
+    def __init__(self) -> None:
+        self.plain_work: defaultdict[str, float] = defaultdict(float)
+        self.warned = False
+
+    def spend(self, job: str, work: float) -> None:
+        self.plain_work[job] += work
+        if self.plain_work[job] > PLAIN_WORK:
+            raise _WorthCompiling
+
+
+class _WorthCompiling(Exception):
+    pass
+
+
+class _Obstacle(Exception):
+    """Why a model cannot run compiled."""
+
+
+class PlainRunner(Runner):
+    threads = 1
+
+    def __init__(self, model: Model, on_spend: Callable[[float], None] = lambda _: None) -> None:
+        super().__init__(model)
+        self.spend = on_spend
+
+    def users(self, function: Callable[..., Any]) -> Any:
+        return function
+
+    own = users
+
+    def index(self, labels: Labels) -> ListIndex:
+        return self.growing_index(self.column(labels.kind, labels, np.arange(len(labels))), 0)
+
+    def growing_index(self, states: Array, room: int) -> ListIndex:
+        return ListIndex(list(states), {state: i for i, state in enumerate(states)})
+
+    def admitted(self, index: ListIndex, count: int) -> Array:
+        return np.fromiter(index.states, object, count)
+
+    def empty(self, kind: str, n: int) -> Array:
+        return np.empty(n, object)
+
+    def column_of(self, kind: str, items: list[Any]) -> Array:
+        return np.fromiter(items, object, len(items))
+
+    def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
+        items = column.tolist()
+        if kind == "state" and (form := Form.of(self.model.some_state())) and hasattr(form.example, "_make"):
+            items[:1] = [form.label(state) if form.fits(state) else state for state in items[:1]]
+        return encode_objects(kind, items, self.model.fields if kind == "state" else None, exact=exact)
+
+
+class CompiledRunner(Runner):
+    def __init__(self, model: Model, threads: int | None) -> None:
+        self.threads, self.spend = threads, lambda _: None
+        state, (_, action) = model.some_state(), first_pair(model) or (0, 0)
+        forms = Form.of(state, model.fields), Form.of(action)
+        for form, label, function in zip(forms, (state, action), (model.transitions, model.actions), strict=True):
+            if form is None:
+                raise _Obstacle(f"{_place(function)}: {label!r} is not an int or a tuple of ints.")
+        super().__init__(model, *forms)
+
+    def users(self, function: Callable[..., Any]) -> Any:
+        if freeze.draws_random_numbers(function):
+            raise _Obstacle(f"{_place(function)}: it draws random numbers.")
+        slot = _snapshot_slot(freeze.fingerprint(function))
+        if not slot:
+            slot.append(freeze.snapshot(function))
+        if not isinstance(slot[0], numba.core.dispatcher.Dispatcher):
+            raise _Obstacle(f"{function!r} is not a plain function, written with def or lambda.")
+        return slot[0]
+
+    def own(self, function: Callable[..., Any]) -> Any:
+        return fuse.part(function)
+
+    def index(self, labels: Labels) -> PointIndex:
+        if isinstance(labels, GridLabels) and labels.form.example == self._form("state").example:
+            return PointIndex(labels.low, labels.shape, self.empty("state", 0), np.empty(0, np.int32))
+        return self.growing_index(self.column("state", labels, np.arange(len(labels))), len(labels))
+
+    def growing_index(self, states: Array, room: int) -> PointIndex:
+        origin, slots = (0,) * states.shape[1], np.full(1 << (2 * room + 8).bit_length(), -1, np.int32)
+        index = PointIndex(origin, origin, self.empty("state", room), slots)
+        _admit_all(index, frozen(states))
+        return index
+
+    def admitted(self, index: PointIndex, count: int) -> Array:
+        return index.points[:count]
+
+    def empty(self, kind: str, n: int) -> Array:
+        return np.empty((n, self._form(kind).width), np.int64)
+
+    def column(self, kind: str, labels: Labels, positions: Ints) -> Array:
+        if isinstance(labels, LatticeLabels) and labels.form.example == self._form(kind).example:
+            return np.ascontiguousarray(labels.coordinates(positions))
+        return super().column(kind, labels, positions)
+
+    def column_of(self, kind: str, items: list[Any]) -> Array:
+        form = self._form(kind)
+        for label in (label for label in items if not form.fits(label)):
+            raise _Obstacle(f"The {kind} {label!r} is not made of ints in the way that {form.example!r} is.")
+        return np.array(items, np.int64).reshape(-1, form.width)
+
+    def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
+        return encode_points(kind, self._form(kind), column, exact=exact)
+
+    def _form(self, kind: str) -> Form:
+        form = self.forms[kind]
+        assert form is not None
+        return form
+
+    def _data(self, extra: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(map(_steady_types, extra))
+
+    def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
+        return fuse.whole(loop)(*arguments[:2], arguments[2:])
+
+    def _unexplained(self, error: Exception, *, started: bool) -> None:
+        raise _Obstacle(_explain(error, self.model, started=started)) from error
+
+
+def run(
+    model: Model,
+    job: Callable[[Runner], T],
+    name: str,
+    threads: int | None = None,
+    also: Sequence[Callable[..., Any]] = (),
+) -> T:
+    """Do a job with the best runner. It may be begun twice. `also` are further user functions that it calls."""
+    functions = tuple(map(freeze.fingerprint, (model.actions, model.transitions, *also)))
+    account = _account((functions, type(model.params), type(model.some_state())))
+    if account.plain_work[name] <= PLAIN_WORK:
+        try:
+            return job(PlainRunner(model, functools.partial(account.spend, name)))
+        except _WorthCompiling:
+            pass
+    try:
+        return job(CompiledRunner(model, threads))
+    except _Obstacle as obstacle:
+        if not account.warned:
+            account.warned = True
+            message = f"The model runs as plain Python, with the same results but far more slowly. {obstacle}"
+            warnings.warn(message, SlowModelWarning, stacklevel=2)
+    return job(PlainRunner(model))
+
+
+@functools.lru_cache(maxsize=512)
+def _account(key: tuple[Any, ...]) -> _Account:
+    return _Account()
+
+
+@functools.lru_cache(maxsize=128)
+def _snapshot_slot(fingerprint: Hashable) -> list[Any]:
+    return []
+
+
+@kernel
+def _admit_all(index: PointIndex, states: Ints) -> None:
+    for count in range(len(states)):
+        admit(index, count, len(states), read(states, count, index.low))
+
+
+def _steady_types(params: Any) -> Any:
+    """The same values in types that do not change along a sweep, and that compiled code can take."""
+    hints = getattr(params, "__annotations__", {})
+
+    def steady(name: str, value: Any) -> Any:
+        hint = hints.get(name)
+        if isinstance(value, int) and getattr(hint, "__forward_arg__", hint) in (float, "float"):
+            return float(value)
+        if isinstance(value, list):
+            return freeze.as_constant([steady("", item) for item in value])
+        return frozen(value) if type(value) is np.ndarray else value
+
+    return params._make(steady(name, value) for name, value in params._asdict().items())
+
+
+def _place(function: Any) -> str:
+    code = getattr(function, "__code__", None)
+    return repr(function) if code is None else _quote(code.co_filename, code.co_firstlineno)
+
+
+def _quote(file: str, line: int) -> str:
+    text = linecache.getline(file, line).strip()
+    return f"{Path(file).name}, line {line}" + (f" ({text})" if text else "")
+
+
+def _explain(error: Exception, model: Model, *, started: bool) -> str:
+    """Numba's report, cut down to the user's line and the cause."""
+    if started:
+        cause = "an integer goes beyond 64 bits, or has a negative power" if isinstance(error, OverflowError) else error
+        return f"{_place(model.transitions)}: compiled code cannot follow it here: {cause}."
+    report = re.sub(r"\x1b\[\d+m", "", str(error))
+    machinery = re.compile(r"unknown location|numba[/\\]|mdpkit[/\\](model|analysis|bellman|runtime)")
+    places = [
+        (file, int(n)) for file, n in re.findall(r'File "(.+?)", line (\d+)', report) if not machinery.search(file)
+    ]
+    place = _quote(*places[0]) if places else _place(model.transitions)
+    if labels := re.search(r"a state or an action has the type.*", report):
+        return f"{place}: {labels[0]}."
+    if name := re.search(r"Untyped global name '(\w+)'", report):
+        return f"{place}: it uses {name[1]}, which is not a number, an array, a tuple or a plain function."
+    if "pyobject" in report or "Cannot determine Numba type" in report:
+        return f"{place}: it uses a value, perhaps in params, that is not a number, an array or a tuple."
+    return f"{place}: Numba cannot compile this."

@@ -1,0 +1,178 @@
+"""Labels that are integers or tuples of them, kept without a Python object each."""
+
+import abc
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.model.labels import Labels, label_array
+from mdpkit.runtime.jit import Array, Ints, frozen
+
+_WHOLE = int | np.integer | np.bool_
+
+
+class Form(NamedTuple):
+    """What such a label looks like."""
+
+    example: Any
+    """An int, a tuple of ints or a named tuple of ints."""
+    fields: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, label: Any, fields: Sequence[str] | None = None) -> "Form | None":
+        """None unless the label is made of integers that fit 64 bits."""
+        parts = label if isinstance(label, tuple) else (label,)
+        if not parts or not all(map(_is_whole, parts)):
+            return None
+        form = cls(label, tuple(fields or getattr(label, "_fields", ())) or None)
+        return form._replace(example=form.label([0] * len(parts)))
+
+    @property
+    def width(self) -> int:
+        return len(self.example) if isinstance(self.example, tuple) else 1
+
+    def label(self, coordinates: Sequence[int]) -> Any:
+        if not isinstance(self.example, tuple):
+            return coordinates[0]
+        return getattr(type(self.example), "_make", tuple)(coordinates)
+
+    def fits(self, label: Any) -> bool:
+        if not isinstance(self.example, tuple):
+            return _is_whole(label)
+        return isinstance(label, tuple) and len(label) == self.width and all(map(_is_whole, label))
+
+
+def _is_whole(part: Any) -> bool:
+    named = isinstance(part, int) and type(part) not in (int, bool)  # an enum would lose its name
+    return isinstance(part, _WHOLE) and not named and -(2**63) <= int(part) < 2**63
+
+
+class LatticeLabels(Labels, abc.ABC):
+    """In lexicographic order. As an array, n tuples of d integers have shape (n, d)."""
+
+    def __init__(self, kind: str, form: Form, count: int) -> None:
+        super().__init__(kind, count)
+        self.form = form
+
+    @abc.abstractmethod
+    def coordinates(self, positions: Ints) -> Ints:
+        """Always with a row per label."""
+
+    @abc.abstractmethod
+    def find(self, coordinates: Ints) -> Ints:
+        """The position of each row, or -1."""
+
+    def __getitem__(self, position: int | np.integer[Any]) -> Any:
+        return self.form.label(self.coordinates(np.array([position]))[0].tolist())
+
+    @cached_property
+    def array(self) -> Array:
+        return frozen(self.take(np.arange(len(self))))
+
+    def take(self, positions: Ints) -> Array:
+        coordinates = self.coordinates(positions)
+        return coordinates if isinstance(self.form.example, tuple) else coordinates[:, 0]
+
+    def listed(self, positions: Ints) -> list[Any]:
+        return list(map(self.form.label, self.coordinates(positions).tolist()))
+
+    def columns(self, positions: Ints) -> dict[str, Array]:
+        unnamed = [f"{self.kind}_{i}" for i in range(self.form.width)]
+        names = self.form.fields or (unnamed if isinstance(self.form.example, tuple) else [self.kind])
+        return dict(zip(names, self.coordinates(positions).T, strict=True))
+
+    def positions(self, labels: Array) -> Ints:
+        if labels.dtype.kind in "iu" and labels.shape[1:] == np.shape(self.form.example):
+            return self.find(labels.reshape(len(labels), self.form.width).astype(np.int64, copy=False))
+        labels = [self._whole(label) for label in labels.tolist()]  # type: ignore[assignment]
+        known = np.array([self.form.fits(label) for label in labels], bool)
+        positions = np.full(len(labels), -1)
+        rows = [label for label, fits in zip(labels, known, strict=True) if fits]
+        positions[known] = self.find(np.array(rows, np.int64).reshape(-1, self.form.width))
+        return positions
+
+    def _find(self, label: Any) -> int:
+        single = np.empty(1, object)
+        single[0] = label
+        return int(self.positions(single)[0])
+
+    def _whole(self, label: Any) -> Any:
+        """As a dict would see it, 3.0 is 3; and a row of `array` is its tuple."""
+        if isinstance(label, tuple | list) or (isinstance(label, np.ndarray) and label.ndim == 1):
+            return tuple(map(self._whole, label))
+        return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+class GridLabels(LatticeLabels):
+    """All the points of a box."""
+
+    def __init__(self, kind: str, form: Form, low: Sequence[int], shape: Sequence[int]) -> None:
+        super().__init__(kind, form, math.prod(shape))
+        self.low, self.shape = tuple(low), tuple(shape)
+
+    def coordinates(self, positions: Ints) -> Ints:
+        coordinates: Ints = np.column_stack(np.unravel_index(positions, self.shape)) + self.low
+        return coordinates
+
+    def find(self, coordinates: Ints) -> Ints:
+        steps = coordinates - self.low
+        inside = ((steps >= 0) & (steps < self.shape)).all(axis=1)
+        return np.where(inside, np.ravel_multi_index(tuple(steps.T), self.shape, mode="clip"), -1)
+
+
+class SortedLabels(LatticeLabels):
+    """Any distinct points."""
+
+    def __init__(self, kind: str, form: Form, points: Ints) -> None:
+        super().__init__(kind, form, len(points))
+        self.points = frozen(np.ascontiguousarray(points, np.int64))
+
+    def coordinates(self, positions: Ints) -> Ints:
+        coordinates: Ints = self.points[positions]
+        return coordinates
+
+    def find(self, coordinates: Ints) -> Ints:
+        if not len(self):
+            return np.full(len(coordinates), -1)
+        positions = np.minimum(_records(self.points).searchsorted(_records(coordinates)), len(self) - 1)
+        return np.where((self.points[positions] == coordinates).all(axis=1), positions, -1)
+
+
+def _records(points: Ints) -> Array:
+    """Rows as single items that compare lexicographically."""
+    points = np.ascontiguousarray(points)
+    return (points if points.shape[1] == 1 else points.view([("", np.int64)] * points.shape[1]))[:, 0]
+
+
+def encode_points(kind: str, form: Form, points: Ints, *, exact: bool) -> tuple[LatticeLabels, Ints]:
+    """Labels for some points, and each point's position. Unless `exact`, they may be the whole box around them."""
+    if not len(points):
+        return SortedLabels(kind, form, points), np.empty(0, np.int64)
+    low, high = ([int(extreme(column)) for column in points.T] for extreme in (np.min, np.max))
+    shape = [b - a + 1 for a, b in zip(low, high, strict=True)]
+    if math.prod(shape) >= 2**62:
+        keys = _records(points)
+    else:
+        box, keys = GridLabels(kind, form, low, shape), points[:, 0] - low[0] if low[0] else points[:, 0]
+        for axis in range(1, form.width):
+            keys = keys * shape[axis] + (points[:, axis] - low[axis])
+        if len(box) < 2**31 and (not exact or (len(box) <= len(keys) and np.bincount(keys).all())):
+            return box, keys
+    _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
+    return SortedLabels(kind, form, points[firsts]), codes
+
+
+def encode_objects(
+    kind: str, items: Sequence[Any], fields: Sequence[str] | None = None, *, exact: bool
+) -> tuple[Labels, Ints]:
+    """As `encode_points` if all the items have one form, and otherwise in order of appearance."""
+    seen, codes = Labels.encode(kind, np.fromiter(items, object, len(items)))
+    distinct = seen.listed(np.arange(len(seen)))
+    form = Form.of(distinct[0], fields) if distinct else None
+    if form is None or not all(map(form.fits, distinct)):
+        return Labels(kind, label_array(distinct)), codes
+    labels, positions = encode_points(kind, form, np.array(distinct, np.int64).reshape(-1, form.width), exact=exact)
+    return labels, positions[codes]

@@ -1,0 +1,24 @@
+"""Checks of the arguments that many entry points share."""
+
+import numbers
+from typing import Any
+
+from mdpkit.model.functions.model import Model
+from mdpkit.model.mdp import MDP
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, MDP | Model):
+        raise TypeError(
+            f"Expected a model, not a {type(model).__name__}. "
+            "Build one with Model, from_pairs, from_arrays, from_table or load."
+        )
+
+
+def check_setting(name: str, value: Any, kind: type, least: float, wanted: str) -> None:
+    if value is not None and not (isinstance(value, kind) and value >= least):  # type: ignore[operator]
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def check_count(name: str, value: Any) -> None:
+    check_setting(name, value, numbers.Integral, 1, "a whole number from 1 up")
