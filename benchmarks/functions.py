@@ -1,23 +1,12 @@
 """Models written as functions: tabulating, compiling, solving matrix-free, and simulating."""
 
-import argparse
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 
 import mdpkit as mk
 from benchmarks import models
-
-
-def best_time(run: Callable[[], object], repeats: int = 5) -> float:
-    """After a run that compiles."""
-    times = []
-    for _ in range(1 + repeats):
-        began = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - began)
-    return min(times[1:])
+from benchmarks.timing import best_time, run_parts
 
 
 def in_new_process(code: str) -> tuple[float, float, str]:
@@ -100,10 +89,5 @@ def simulating() -> None:
         print(f"{name}: {one:.0f} million steps a second on one thread, {every:.0f} on all")
 
 
-PARTS = {part.__name__: part for part in (tabulating, compiling, matrix_free, simulating)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
-    for part in parser.parse_args().parts:
-        PARTS[part]()
+    run_parts(__doc__, tabulating, compiling, matrix_free, simulating)

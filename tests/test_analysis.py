@@ -149,3 +149,10 @@ def test_a_large_chain_is_stationary():
     by_pair = mk.stationary_distribution(mdp, solution, pairs=True)
     assert_allclose(by_pair @ mdp.P, np.bincount(mdp.state_codes(), by_pair), atol=1e-12)
     assert by_pair.sum() == pytest.approx(1)
+
+
+def test_a_run_may_not_leave_the_grid(dialect):
+    with pytest.raises(mk.ModelError, match="State 1, action 1: the next state 0 is off the grid"):
+        mk.simulate(countdown(grid=range(1, 3)), lambda s: 1, 5, 2)
+    with pytest.raises(mk.ModelError, match="The start, 9, is not on the grid"):
+        mk.simulate(countdown(grid=3), lambda s: 1, start=9)

@@ -100,3 +100,11 @@ def test_bad_sources_give_one_message(tmp_path, arguments, message):
     done = mdpkit(*arguments.split(), cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert message in done.stderr
+
+
+def test_approximate(tmp_path):
+    options = "gallery:queue --features polynomial:3 --runs 5 --steps 10 --json --out w.csv"
+    result = json.loads(mdpkit("approximate", *options.split(), cwd=tmp_path).stdout)
+    assert (result["is_bound"], result["violation_share"]) == (True, 0)
+    assert result["objective"] > -236.724337  # the mean optimal value
+    assert pl.read_csv(tmp_path / "w.csv")["feature"].to_list() == ["1", "jobs", "jobs^2", "jobs^3", "offset"]

@@ -260,7 +260,7 @@ SETTINGS = Settings()
 
 
 def doubled(state, times=1):
-    return RATE * COSTS[state] * LISTED[state] if times == 0 else 2 * doubled(state, times - 1)
+    return RATE * COSTS[state] * LISTED[state] * 2**times
 
 
 def test_no_change_to_what_a_model_reads_goes_unseen(compiled, monkeypatch):
@@ -331,3 +331,106 @@ def test_what_cannot_compile_runs_as_python_and_says_so_once(compiled, transitio
         assert mk.tabulate(model).payoffs.tolist() == payoffs
     with warnings.catch_warnings(action="error"):
         assert_allclose(mk.solve(model.replace(grid=None, start=1)).value, 2 * payoffs[1])
+
+
+BYTES, SINGLES, MIXED = np.array([1, 3], np.uint8), np.array([0.1, 0.2], np.float32), [1, 2.5]
+
+
+def stores_a_float_among_ints(state):
+    cost = [0, 0]
+    cost[state] = 2.5
+    return sum(cost)
+
+
+def appends_a_float_to_ints(state):
+    cost = [1]
+    cost.append(2.5)
+    return sum(cost)
+
+
+def recursive(state):
+    return 1.0 if state == 0 else 2 * recursive(state - 1)
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered", "ignore::mdpkit.SlowModelWarning")
+@pytest.mark.parametrize(
+    "payoff",
+    [
+        stores_a_float_among_ints,
+        appends_a_float_to_ints,
+        recursive,
+        lambda s: (BYTES[0] > 0) + (BYTES[s] > 0),
+        lambda s: BYTES[0] - BYTES[s],
+        lambda s: BYTES[s] * 100,
+        lambda s: SINGLES[s] <= 0.1,
+        lambda s: (MIXED + MIXED)[s],
+        lambda s: pow(2, -s),
+        lambda s: min(int(2.0 ** (70 * s)), 1000),
+        lambda s: round(0.005 + s / 100, 2),
+    ],
+)
+def test_where_numba_would_differ_python_has_the_last_word(compiled, payoff):
+    def transitions(state, action):
+        yield 1.0, state, payoff(state)
+
+    assert mk.tabulate(walk(transitions, grid=2)).payoffs.tolist() == [float(payoff(0)), float(payoff(1))]
+
+
+def misses_a_case(state):
+    if state < 1:
+        items = [1.0]
+    elif state > 1:
+        items = [2.0]
+    return items[0]
+
+
+@pytest.mark.parametrize(
+    ("payoff", "error"),
+    [
+        (misses_a_case, "UnboundLocalError"),
+        (lambda s: math.log(abs(s - 1)), "ValueError"),
+        (lambda s: max(0.0, math.sqrt(-s)), "ValueError"),
+    ],
+)
+def test_what_python_refuses_compiled_code_refuses(compiled, payoff, error):
+    def transitions(state, action):
+        yield 1.0, state, payoff(state)
+
+    with pytest.raises(mk.ModelError, match=f"State 1, action 0, in transitions..: {error}"):
+        mk.tabulate(walk(transitions, grid=3))
+
+
+class Prices:
+    fee = 0.25
+
+
+FEES, ROWS = (0, 1.5), [[1, 0], [0.5, 0.5]]
+
+
+def test_ordinary_code_compiles(dialect):
+    def actions(state):
+        if state == 3:
+            return []
+        if state == 2:
+            return range(2)
+        return (0, 1) if state else (0,)
+
+    def transitions(state, action):
+        if action == 0:
+            chance = math.comb(4, 2) / math.factorial(3)
+        elif action == 1:
+            return [(1, 3, FEES[action] + Prices.fee)]
+        return [(chance * ROWS[min(state, 1)][j], state + j, (state > 0) + (j > 0)) for j in range(2)]
+
+    mdp = mk.tabulate(walk(transitions, actions, start=1))
+    assert mdp.states.tolist() == [1, 2, 3]
+    assert mdp.payoffs.tolist() == [1.5, 1.75, 1.5, 1.75]
+
+
+def test_q_factors_are_never_those_of_later_data():
+    tables = Tables(np.ones((1, 4), bool), np.ones((1, 4, 1)), np.ones((1, 4)))
+    solution = mk.solve(walk(table_transitions, table_actions, params=tables), store=False)
+    assert_allclose(mk.evaluate(solution.mdp, solution).q(), solution.q())
+    tables.payoff[:] = 5
+    with pytest.raises(mk.ModelError, match="changed since it was solved"):
+        solution.q()

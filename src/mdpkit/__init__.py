@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from mdpkit import constraints as constraints
+    from mdpkit import features as features
     from mdpkit import gallery as gallery
     from mdpkit.analysis.simulate import simulate as simulate
     from mdpkit.analysis.simulation import Simulation as Simulation
     from mdpkit.analysis.visits import occupancy as occupancy
     from mdpkit.analysis.visits import stationary_distribution as stationary_distribution
+    from mdpkit.approximate.fit import Fit as Fit
+    from mdpkit.approximate.lookahead import lookahead as lookahead
+    from mdpkit.approximate.lralp import lralp as lralp
+    from mdpkit.approximate.sampling import geometric_states as geometric_states
+    from mdpkit.approximate.sampling import visited_states as visited_states
+    from mdpkit.approximate.theory import error_analysis as error_analysis
+    from mdpkit.exact.constrained import solve_constrained as solve_constrained
     from mdpkit.exact.solution import Evaluation as Evaluation
     from mdpkit.exact.solution import Solution as Solution
     from mdpkit.exact.solve import evaluate as evaluate
@@ -24,6 +33,7 @@ if TYPE_CHECKING:
     from mdpkit.model.errors import ModelError as ModelError
     from mdpkit.model.errors import SlowModelWarning as SlowModelWarning
     from mdpkit.model.errors import ToleranceError as ToleranceError
+    from mdpkit.model.errors import UnboundedError as UnboundedError
     from mdpkit.model.functions.model import Model as Model
     from mdpkit.model.functions.tabulate import tabulate as tabulate
     from mdpkit.model.mdp import MDP as MDP
@@ -31,6 +41,12 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `import mdpkit` loads nothing heavy.
 _EXPORTS = {
+    "approximate.fit": ["Fit"],
+    "approximate.lookahead": ["lookahead"],
+    "approximate.lralp": ["lralp"],
+    "approximate.sampling": ["geometric_states", "visited_states"],
+    "approximate.theory": ["error_analysis"],
+    "exact.constrained": ["solve_constrained"],
     "analysis.simulate": ["simulate"],
     "analysis.simulation": ["Simulation"],
     "analysis.visits": ["occupancy", "stationary_distribution"],
@@ -38,14 +54,21 @@ _EXPORTS = {
     "exact.solve": ["evaluate", "solve"],
     "io.files": ["load", "save"],
     "model.arrays": ["from_arrays", "from_pairs"],
-    "model.errors": ["ConvergenceWarning", "DeviceError", "ModelError", "SlowModelWarning", "ToleranceError"],
+    "model.errors": [
+        "ConvergenceWarning",
+        "DeviceError",
+        "ModelError",
+        "SlowModelWarning",
+        "ToleranceError",
+        "UnboundedError",
+    ],
     "model.functions.model": ["Model"],
     "model.functions.tabulate": ["tabulate"],
     "model.mdp": ["MDP"],
     "model.table": ["from_table"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ["gallery"]
+_PACKAGES = ["constraints", "features", "gallery"]
 __all__ = [*_HOMES, *_PACKAGES]
 
 if not TYPE_CHECKING:

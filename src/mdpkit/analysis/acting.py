@@ -32,6 +32,7 @@ class Table(NamedTuple):
 class Acting:
     def __init__(self, model: Model, policy: Any) -> None:
         self._model = model
+        self._ruled = policy if hasattr(policy, "rule") else None
         self._extra: tuple[Any, ...] = ()
         self._source: Table | Callable[..., Any]
         if hasattr(policy, "chosen"):
@@ -49,10 +50,14 @@ class Acting:
     @property
     def functions(self) -> list[Callable[..., Any]]:
         """The user's code in it."""
+        if self._ruled:
+            return list(self._ruled.functions)
         return [] if isinstance(self._source, Table) else [self._source]
 
     def callable_by(self, runner: Runner) -> tuple[Any, tuple[Any, ...]]:
         """f and arguments, where f(state, a uniform number, *arguments) is the action."""
+        if self._ruled:
+            return self._ruled.rule(runner)  # type: ignore[no-any-return]
         if not isinstance(table := self._source, Table):
             return runner.own(_ask), (runner.rules.extra[: len(self._extra)], runner.users(table))
         actions, first = runner.column("action", table.actions, table.code), table.first.astype(np.int64)
@@ -61,7 +66,7 @@ class Acting:
 
     def check(self, state: Any) -> None:
         """Raise `ModelError` if the model or the policy is at fault in this state."""
-        check_state(self._model, state)
+        check_state(self._model, state, None if self._model.grid is None else self._model.grid_labels())
         if not (feasible := actions_at(self._model, state)):
             return
         for action in self._candidates(state):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.model.functions.primitives import conform, count_of, offers, read, shared, write
+from mdpkit.model.functions.primitives import conform, count_of, locate, offers, read, shared, write
 from mdpkit.model.functions.runner import Rules
 from mdpkit.model.rows import Rows
 from mdpkit.model.terms import LARGEST_PAYOFF
@@ -123,6 +123,8 @@ def model_runs(
     policy: Any,
     policy_args: tuple[Any, ...],
     slack: float,
+    bounded: bool,
+    grid: Any,
 ) -> None:
     for run in range(begin, end):
         at[0], state = run, read(runs.state, run, rules.like)
@@ -147,6 +149,8 @@ def model_runs(
                 if abs(mass - 1) < 1e-12:
                     break
                 luck *= mass
+            if bounded and locate(grid, after) < 0:
+                raise ValueError("off the grid")
             _record(runs, trace, plan, run, state, action, paid)
             state = after
             write(runs.state, run, state)

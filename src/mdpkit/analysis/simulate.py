@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from mdpkit.model.errors import ModelError, TooLargeError
 from mdpkit.model.functions.diagnose import first_pair, outcomes_of
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.runner import Runner, run
-from mdpkit.model.labels import frame_of
+from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.model.policies import policy_rows
-from mdpkit.model.settings import check_count, check_model, check_setting
+from mdpkit.model.settings import check_count, check_model, checked_seed
 from mdpkit.model.terms import SUM_SLACK, payoff_name, signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import available_memory
@@ -50,10 +50,10 @@ def simulate(
     By default `steps` is where the discount has fallen to 1e-6. `warmup` steps are left out of the average per step.
     The same seed gives the same result on any number of threads, and the same luck to any policy.
     """
-    check_model(model)
+    model = check_model(model)
     for name, count in (("steps", steps), ("runs", runs), ("threads", threads)):
         check_count(name, count)
-    check_setting("seed", seed, numbers.Integral, 0, "a whole number from 0 up")
+    seed = checked_seed(seed)
     if steps is None:
         steps = warmup + (math.ceil(math.log(_NEGLIGIBLE, model.discount)) if model.discount else 1)
     if not (isinstance(warmup, numbers.Integral) and 0 <= warmup < steps):
@@ -66,77 +66,109 @@ def simulate(
     if model.start is None:
         raise ModelError("The model has no start. Give one with start=.")
 
-    seed = int(np.random.default_rng().integers(2**32) if seed is None else seed)
     key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> np.uint64(1))
     plan, traced = Plan(key, int(steps), int(warmup), model.discount), runs * steps * trajectories
-    if isinstance(model, MDP):
-        done, worth, columns = _simulate_stored(model, policy, plan, runs, traced, threads)
-    else:
-        acting = Acting(model, policy)
-        done, worth, columns = run(
-            model,
-            lambda runner: _simulate_model(runner, acting, plan, runs, traced),
-            "simulate",
-            threads,
-            acting.functions,
-        )
+    done, worth, columns, _ = _simulate(model, policy, plan, np.zeros(runs, np.int64), None, traced, threads)
     returns, frame = done.discounted + done.weight * worth, frame_of(columns) if trajectories else None
     return Simulation(returns, done.total, done.length, ~done.ended, steps, warmup, seed, confidence, frame)
 
 
+def discounted_visits(model: Model | MDP, policy: Any, starts: list[Any], rng: np.random.Generator) -> list[Any]:
+    """For each start, a state drawn from the policy's discounted visits: where it is after a geometric time."""
+    lengths = rng.geometric(1 - model.discount, len(starts)) - 1
+    plan = Plan(int(rng.integers(2**63)), int(lengths.max()) + 1, 0, model.discount)
+    labels, positions = _simulate(model, policy, plan, plan.steps - lengths, starts, 0, None).last
+    return labels.listed(positions)
+
+
+class _Done(NamedTuple):
+    runs: Runs
+    worth: Floats
+    """Of the terminal state that each run reached, if any."""
+    columns: Columns
+    last: tuple[Labels, Ints]
+
+
+def _simulate(
+    model: Model | MDP, policy: Any, plan: Plan, spent: Ints, starts: list[Any] | None, traced: int, threads: int | None
+) -> _Done:
+    """Each run begins with `spent` of its steps already used, and in its entry of `starts` or at the model's start."""
+    if isinstance(model, MDP):
+        return _simulate_stored(model, policy, plan, spent, starts, traced, threads)
+    acting = Acting(model, policy)
+
+    def job(runner: Runner) -> _Done:
+        return _simulate_model(runner, acting, plan, spent, starts, traced)
+
+    return run(model, job, "simulate", threads, acting.functions)
+
+
 def _simulate_stored(
-    mdp: MDP, policy: Any, plan: Plan, n: int, traced: int, threads: int | None
-) -> tuple[Runs, Floats, Columns]:
-    assert mdp.start is not None
-    possible = np.flatnonzero(mdp.start)
-    runs = _new_runs(possible[_starts(plan, mdp.start[possible], n), None])
+    mdp: MDP, policy: Any, plan: Plan, spent: Ints, starts: list[Any] | None, traced: int, threads: int | None
+) -> _Done:
+    if starts is None:
+        assert mdp.start is not None
+        possible = np.flatnonzero(mdp.start)
+        first = possible[_draw_starts(plan, mdp.start[possible], len(spent))]
+    else:
+        first = mdp.state_labels.positions(label_array(starts))
+    runs = _new_runs(first[:, None].copy(), spent)
     trace = Trace(np.empty((traced, 1), np.int64), np.empty((traced, 1), np.int64), np.empty(traced))
-    arguments = plan, runs, trace, policy_rows(mdp, policy), mdp.rows, mdp.payoffs
-    _advance(episodes.stored_runs, plan, runs, threads, *arguments)
+    _advance(
+        episodes.stored_runs, plan, runs, threads, plan, runs, trace, policy_rows(mdp, policy), mdp.rows, mdp.payoffs
+    )
     made, columns = _steps_made(plan, runs, traced)
     columns |= mdp.state_labels.columns(trace.state[made, 0])
     columns |= mdp.action_labels.columns(mdp.action_code[trace.action[made, 0]])
-    worth = signed(mdp.terminal_gain[runs.state[:, 0]], mdp.sense)
-    return runs, worth, columns | {payoff_name(mdp.sense): trace.payoff[made]}
+    columns |= {payoff_name(mdp.sense): trace.payoff[made]}
+    last = runs.state[:, 0]
+    return _Done(runs, signed(mdp.terminal_gain[last], mdp.sense), columns, (mdp.state_labels, last))
 
 
-def _simulate_model(runner: Runner, acting: Acting, plan: Plan, n: int, traced: int) -> tuple[Runs, Floats, Columns]:
+def _simulate_model(
+    runner: Runner, acting: Acting, plan: Plan, spent: Ints, starts: list[Any] | None, traced: int
+) -> _Done:
     model = runner.model
-    runner.spend(n * plan.steps * (2 + len(outcomes_of(model, *pair)) if (pair := first_pair(model)) else 0))
-    starts, weights = model.starts()
-    runs = _new_runs(runner.column_of("state", starts)[_starts(plan, weights, n)])
+    runner.spend(
+        (plan.steps - spent).sum() * (2 + len(outcomes_of(model, *pair)) if (pair := first_pair(model)) else 0)
+    )
+    if starts is None:
+        possible, weights = model.starts()
+        runs = _new_runs(runner.column_of("state", possible)[_draw_starts(plan, weights, len(spent))], spent)
+    else:
+        runs = _new_runs(runner.column_of("state", starts), spent)
     trace = Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
     arguments = plan, runs, trace, *acting.callable_by(runner), math.inf if model.normalize else SUM_SLACK
 
+    bounded = model.grid is not None
+    grid = runner.grid_index() if bounded else runner.growing_index(runs.state[:0], 0)
+
+    def blame(run: int) -> None:
+        acting.check(runner.label("state", runs.state, run))
+
     def advance(*window: int) -> None:
-        runner.call(
-            episodes.model_runs,
-            lambda i: acting.check(runner.label("state", runs.state, i)),
-            runner.rules,
-            *window,
-            *arguments,
-        )
+        runner.call(episodes.model_runs, blame, runner.rules, *window, *arguments, bounded, grid)
 
     _advance(advance, plan, runs, runner.threads)
     made, columns = _steps_made(plan, runs, traced)
     for kind, column in (("state", trace.state), ("action", trace.action)) if traced else ():
         labels, positions = runner.encode(kind, column[made], exact=False)
         columns |= labels.columns(positions)
-    worth = np.zeros(n)
+    labels, last = runner.encode("state", runs.state, exact=True)
+    worth = np.zeros(len(labels))
     if any((ends := model.ends()).values()):
-        last, positions = runner.encode("state", runs.state, exact=True)
-        worth = np.array([ends.get(state, 0.0) for state in last.listed(np.arange(len(last)))], float)[positions]
-    return runs, worth, columns | {payoff_name(model.sense): trace.payoff[made]}
+        worth[:] = [ends.get(state, 0.0) for state in labels.listed(np.arange(len(labels)))]
+    return _Done(runs, worth[last], columns | {payoff_name(model.sense): trace.payoff[made]}, (labels, last))
 
 
-def _starts(plan: Plan, weights: Floats, n: int) -> Ints:
+def _draw_starts(plan: Plan, weights: Floats, n: int) -> Ints:
     episodes.draw_starts(plan.seed, weights.cumsum(), drawn := np.empty(n, np.int64))
     return drawn
 
 
-def _new_runs(states: Array) -> Runs:
+def _new_runs(states: Array, spent: Ints) -> Runs:
     n = len(states)
-    return Runs(states, np.zeros(n, np.int64), np.zeros(n, bool), np.ones(n), np.zeros(n), np.zeros(n))
+    return Runs(states, spent.copy(), np.zeros(n, bool), np.ones(n), np.zeros(n), np.zeros(n))
 
 
 def _advance(loop: Callable[..., None], plan: Plan, runs: Runs, threads: int | None, *arguments: Any) -> None:

@@ -28,6 +28,16 @@ Start = Annotated[str | None, typer.Option(metavar="STATE", help="Where the proc
 Normalize = Annotated[bool, typer.Option("--normalize", help="Rescale probabilities to sum to 1.")]
 Threads = Annotated[int | None, typer.Option(help="[default: all cores]")]
 Out = Annotated[Path | None, typer.Option(help="Write the whole table to this .csv or .tsv file.")]
+Steps = Annotated[int | None, typer.Option(help="The most per run. [default: until the discount is 1e-6]")]
+Runs = Annotated[int, typer.Option(help="Independent runs.")]
+Warmup = Annotated[int, typer.Option(help="First steps to leave out of the average.")]
+Seed = Annotated[int | None, typer.Option(help="[default: a new one, which is printed]")]
+Features = Annotated[
+    list[str],
+    typer.Option(
+        metavar="SOURCE", help="polynomial:N, piecewise_linear:N, tiles:N, radial:N or FILE.py:NAME. Repeatable."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the whole result as JSON.")]
 
 
@@ -52,7 +62,7 @@ def solve(
     terminal: Terminal = None,
     start: Start = None,
     normalize: Normalize = False,
-    method: Annotated[str, typer.Option(help="auto, value, policy or modified.")] = "auto",
+    method: Annotated[str, typer.Option(help="auto, value, policy, modified or lp.")] = "auto",
     tol: Annotated[float | None, typer.Option(help="The largest error allowed in any value. [default: 1e-6]")] = None,
     max_iter: Annotated[int | None, typer.Option(help="Stop after this many iterations.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
@@ -103,10 +113,10 @@ def simulate(
     terminal: Terminal = None,
     start: Start = None,
     normalize: Normalize = False,
-    steps: Annotated[int | None, typer.Option(help="The most per run. [default: until the discount is 1e-6]")] = None,
-    runs: Annotated[int, typer.Option(help="Independent runs.")] = 1000,
-    warmup: Annotated[int, typer.Option(help="First steps to leave out of the average.")] = 0,
-    seed: Annotated[int | None, typer.Option(help="[default: a new one, which is printed]")] = None,
+    steps: Steps = None,
+    runs: Runs = 1000,
+    warmup: Warmup = 0,
+    seed: Seed = None,
     threads: Threads = None,
     out: Annotated[Path | None, typer.Option(help="Write every step to this .csv or .tsv file.")] = None,
     as_json: Json = False,
@@ -119,6 +129,43 @@ def simulate(
     acting = sources.policy_from(policy, model)
     result = mk.simulate(model, acting, steps, runs, seed, warmup=warmup, trajectories=bool(out), threads=threads)
     report.simulation(result, model, source, out, as_json)
+
+
+@app.command()
+def approximate(
+    source: Source,
+    features: Features,
+    relevance: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="geometric:RATIO, or a policy whose visits matter. [default: all states]"),
+    ] = None,
+    samples: Annotated[int, typer.Option(help="States to draw for --relevance or for sampled constraints.")] = 10_000,
+    constraints: Annotated[str, typer.Option(help="relevant, sampled or cover.")] = "relevant",
+    settings: Settings = None,
+    discount: Discount = None,
+    terminal: Terminal = None,
+    start: Start = None,
+    normalize: Normalize = False,
+    steps: Steps = None,
+    runs: Runs = 1000,
+    warmup: Warmup = 0,
+    seed: Seed = None,
+    threads: Threads = None,
+    out: Annotated[Path | None, typer.Option(help="Write the features' weights to this .csv or .tsv file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit features with the linearly relaxed approximate LP, and simulate the greedy policy."""
+    from mdpkit.cli import report, sources
+    from mdpkit.model.settings import checked_seed
+
+    _prepare(out, source, *features, relevance or "")
+    model, seed = (
+        sources.model_from(source, settings or [], discount, terminal or [], start, normalize),
+        checked_seed(seed),
+    )
+    terms = sources.features_from(features), sources.relevance_from(relevance, model, samples, seed)
+    fit = mk.lralp(model, *terms, sources.constraints_from(constraints, samples), seed, threads=threads)
+    report.fit(fit, fit.simulate(steps, runs, warmup=warmup, threads=threads), source, out, as_json)
 
 
 @app.command()
@@ -143,7 +190,7 @@ def _prepare(out: Path | None, *inputs: str) -> None:
 
 def _complain(kind: str, message: object) -> None:
     """Print a message of the library's, with its keyword arguments spelt as options."""
-    keyword = r"(?<![^ ])(terminal|start|discount|normalize|max_states)=(?:True)?(?=[ .,]|$)"
+    keyword = r"(?<![^ ])(terminal|start|discount|normalize|max_states|relevance|constraints)=(?:True)?(?=[ .,]|$)"
     setting = r"(?:^|(?<=Stopped by ))(max_iter|max_states|time_limit|tol|threads|steps|runs|seed|warmup)\b"
     text = re.sub(f"{keyword}|{setting}", lambda found: "--" + (found[1] or found[2]).replace("_", "-"), str(message))
     print(f"{kind}: {text}", file=sys.stderr)

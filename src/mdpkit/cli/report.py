@@ -75,20 +75,49 @@ def simulation(
 ) -> None:
     if out:
         mk.save(result, out)
-    runs, cut_short = len(result.returns), int(result.cut_short.sum())
     if as_json:
-        figures = _fields(result, "mean mean_interval average average_interval confidence steps warmup seed")
-        _print_json(figures | _fields(model, "discount sense") | {"runs": runs, "cut_short": cut_short})
+        _print_json(_simulation_record(result) | _fields(model, "discount sense"))
         return
-    name = payoff_name(model.sense)
     print(f"Model    {source}")
+    _print_runs(result, model)
+    if out:
+        print(f"\nWrote {out}")
+
+
+def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, out: Path | None, as_json: bool) -> None:
+    if out:
+        mk.save(result, out)
+    share = result.violation_share()
+    if as_json:
+        record = _fields(result, "objective is_bound feature_names offset added_states seed")
+        record |= {"coefficients": result.coefficients.tolist(), "violation_share": share}
+        _print_json(record | {"simulation": _simulation_record(runs)})
+        return
+    added = f", with those of {_count(len(result.added_states), 'state')} added to bound it" * bool(result.added_states)
+    print(f"Model    {source}")
+    print(f"Program  {_count(len(result.coefficients), 'feature')}, {_count(len(result.duals), 'constraint')}{added}")
+    print(f"Values   {result.objective:.6g} on average over the relevant states; {result.verdict}")
+    print(
+        f"Check    {share:.2%} of {'all' if isinstance(result.model, mk.MDP) else 'fresh'} states violate a constraint"
+    )
+    print("\nThe greedy policy:")
+    _print_runs(runs, result.model)
+    if out:
+        print(f"\nWrote {out}")
+
+
+def _simulation_record(result: "mk.Simulation") -> dict[str, Any]:
+    figures = _fields(result, "mean mean_interval average average_interval confidence steps warmup seed")
+    return figures | {"runs": len(result.returns), "cut_short": int(result.cut_short.sum())}
+
+
+def _print_runs(result: "mk.Simulation", model: "mk.Model | mk.MDP") -> None:
+    runs, cut_short, name = len(result.returns), int(result.cut_short.sum()), payoff_name(model.sense)
     endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
     print(f"Mean     {_estimate(result.mean, result.mean_interval.high)}  {name} at discount {model.discount}")
     print(f"Average  {_estimate(result.average, result.average_interval.high)}  {name} per step")
     print(f"The margins are for {result.confidence:.0%} confidence.")
-    if out:
-        print(f"\nWrote {out}")
 
 
 def gallery() -> None:
@@ -119,11 +148,13 @@ def _fields(thing: object, names: str) -> dict[str, Any]:
 def _print_json(record: dict[str, Any]) -> None:
     def finite(x: Any) -> Any:
         """JSON has no infinity."""
+        if isinstance(x, dict):
+            return {key: finite(value) for key, value in x.items()}
         if isinstance(x, tuple):
             return list(map(finite, x))
         return None if isinstance(x, float) and not math.isfinite(x) else x
 
-    print(json.dumps({key: finite(value) for key, value in record.items()}, default=str))
+    print(json.dumps(finite(record), default=str))
 
 
 def _print_rows(frame: "pl.DataFrame", number: str) -> None:

@@ -1,6 +1,7 @@
 """What a command's arguments name: a model or a policy, in a file or in the gallery."""
 
 import ast
+import collections
 import inspect
 import runpy
 import sys
@@ -10,6 +11,9 @@ from typing import Any
 
 import mdpkit as mk
 from mdpkit.model.errors import blaming
+from mdpkit.model.labels import plain
+
+_BUILDERS = ("polynomial", "piecewise_linear", "tiles", "radial")
 
 
 def literal(text: str) -> Any:
@@ -60,6 +64,37 @@ def policy_from(source: str, model: mk.Model | mk.MDP) -> Any:
     from mdpkit.io.policies import read_policy
 
     return read_policy(Path(source), model if isinstance(model, mk.MDP) else mk.tabulate(model))
+
+
+def features_from(sources: list[str]) -> Any:
+    def one(source: str) -> Any:
+        if file_of(source).suffix == ".py":
+            return _named(source, {}, "features")
+        name, _, size = source.partition(":")
+        if name not in _BUILDERS or not size:
+            raise ValueError(
+                f"--features {source}: use {', '.join(f'{each}:N' for each in _BUILDERS)} or FILE.py:NAME."
+            )
+        return getattr(mk.features, name)(literal(size))
+
+    return mk.features.concatenate(*map(one, sources))
+
+
+def relevance_from(source: str | None, model: mk.Model | mk.MDP, samples: int, seed: int) -> Any:
+    if source is None:
+        return None
+    if source.startswith("geometric:"):
+        states: Any = mk.geometric_states(model, literal(source.removeprefix("geometric:")), samples, seed)
+    else:
+        states = mk.visited_states(model, policy_from(source, model), samples, seed)
+    return states if isinstance(model, mk.Model) else collections.Counter(map(plain, states))
+
+
+def constraints_from(name: str, samples: int) -> Any:
+    choices = {"relevant": None, "sampled": mk.constraints.sampled(samples), "cover": mk.constraints.conic_cover()}
+    if name not in choices:
+        raise ValueError(f"--constraints {name}: choose from {', '.join(choices)}.")
+    return choices[name]
 
 
 def _is_code(source: str) -> bool:

@@ -73,9 +73,13 @@ class Evaluation:
 class Solution(Evaluation):
     """The optimal value, enclosed by `lower` and `upper`, and a policy that loses at most `loss_bound` in any state."""
 
-    def __init__(self, mdp: Enumerated, operator: Operator, run: Run, method: str) -> None:
+    def __init__(
+        self, mdp: Enumerated, operator: Operator, run: Run, method: str, occupancy: Floats | None = None
+    ) -> None:
         super().__init__(mdp, operator, run)
         self.method = method
+        self.occupancy = occupancy
+        """From method "lp": the discounted visits to each pair, from the model's start or else from a uniform one."""
         self.converged: bool = run.ending == "converged"
         self.history: list[Step] = run.history
         self.iterations: int = run.history[-1].iteration

@@ -58,23 +58,25 @@ def solve(
     A `Model`'s states are listed as by `tabulate`. Its transitions are stored if they fit and recomputed if not, unless
     `store` says which.
     """
-    check_model(model)
-    if method not in METHODS:
-        raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
+    model = check_model(model)
+    if method not in (*METHODS, "lp"):
+        raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}, lp.")
     check_setting("tol", tol, numbers.Real, math.ulp(0), "a number above 0")
     check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds")
     check_count("max_iter", max_iter)
     check_count("threads", threads)
     check_device(device)
-    if device != "cpu" and store is False:
-        raise ValueError("A GPU solves stored models only. Leave out store=False.")
+    needs_storing = device != "cpu" or method == "lp"
+    if needs_storing and store is False:
+        raise ValueError(f"Method {method} on the {device} takes stored models only. Leave out store=False.")
     goal = Goal(model.discount, tol, max_iter, time_limit)
-    store = True if device != "cpu" else store
+    store = needs_storing or store
     mdp = model if isinstance(model, MDP) else enumerated(model, store, max_states, threads)
     start = None if initial is None else _initial(mdp, initial)
     with operator_on(device, mdp, threads) as operator:
-        outcome = run(METHODS[method], operator, operator.vector(start), goal)
-        solution = Solution(mdp, operator, outcome, method)
+        iterate = _method(method, mdp)
+        outcome = run(iterate, operator, operator.vector(start), goal)
+        solution = Solution(mdp, operator, outcome, method, getattr(iterate, "occupancy", None))
     if tol is not None and solution.error_bound > tol and outcome.ending in ("converged", "rounding"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
     if not solution.converged:
@@ -99,6 +101,15 @@ def evaluate(model: Model | MDP, policy: Any, *, threads: int | None = None, dev
     goal = Goal(mdp.discount, tol=0.0, max_iter=None, time_limit=None)
     with operator_on(device, under_policy(mdp, policy), threads) as operator:
         return Evaluation(mdp, operator, run(policy_iteration, operator, operator.vector(None), goal))
+
+
+def _method(name: str, mdp: Enumerated) -> Method:
+    if name != "lp":
+        return METHODS[name]
+    from mdpkit.exact.lp import LinearProgramming  # HiGHS and SciPy are slow to import
+
+    assert isinstance(mdp, MDP)
+    return LinearProgramming(mdp)
 
 
 def _initial(mdp: Enumerated, initial: Any) -> Floats:

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mdpkit.analysis.simulation import Simulation
-from mdpkit.exact.solution import Evaluation
 from mdpkit.io.cells import as_typed
 from mdpkit.io.delimited import read_table, write_table
 from mdpkit.model.errors import ModelError
@@ -39,10 +37,10 @@ def load(
     return tabulated(table, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
-def save(obj: Evaluation | Simulation, path: str | os.PathLike[str]) -> None:
-    """Write a result's table, or a simulation's steps, as CSV or TSV. A file is replaced whole or not at all."""
-    if not isinstance(obj, Evaluation | Simulation):
-        raise TypeError(f"save takes the result of solve, evaluate or simulate, not a {type(obj).__name__}.")
+def save(obj: Any, path: str | os.PathLike[str]) -> None:
+    """Write a result's `to_frame()` as CSV or TSV. A file is replaced whole or not at all."""
+    if not (hasattr(obj, "to_frame") and type(obj).__module__.startswith("mdpkit.")):
+        raise TypeError(f"save takes a result, such as that of solve or simulate, not a {type(obj).__name__}.")
     check_destination(path := Path(path))
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")

@@ -9,7 +9,7 @@ from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows, as_floats, expected_payoffs, is_sparse, rows_of
+from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, is_sparse, rows_of
 from mdpkit.model.terms import Sense, check_order, either_payoff, payoff_name, signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -92,7 +92,7 @@ def from_arrays(
     if payoff_shape == (n_states,):
         payoff = payoff[state]
     elif payoff_shape == (n_states, n_actions):
-        payoff = (payoff.toarray() if is_sparse(payoff) else payoff).ravel()
+        payoff = dense(payoff).ravel()
     elif payoff_shape == shape:
         payoff, cancelled = _average(payoff, rows, source_row, sense)
     else:

@@ -2,10 +2,10 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-_MACHINERY = tuple(str(Path(__file__).parents[1] / folder) for folder in ("model", "analysis", "cli"))
+_MACHINERY = tuple(str(Path(__file__).parents[1] / folder) for folder in ("model", "analysis", "approximate", "cli"))
 
 
 class ModelError(ValueError):
@@ -19,7 +19,15 @@ class UnknownLabelError(ModelError, KeyError):
 
 
 class TooLargeError(ModelError):
-    """A model's transitions do not fit in memory."""
+    """A model has too many states, or does not fit in memory."""
+
+
+class UnboundedError(ValueError):
+    """A linear program is unbounded. The constraints of `states` would help."""
+
+    def __init__(self, message: str, states: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.states = list(states)
 
 
 class ToleranceError(ValueError):

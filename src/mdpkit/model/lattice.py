@@ -112,6 +112,8 @@ class GridLabels(LatticeLabels):
     def __init__(self, kind: str, form: Form, low: Sequence[int], shape: Sequence[int]) -> None:
         super().__init__(kind, form, math.prod(shape))
         self.low, self.shape = tuple(low), tuple(shape)
+        self.spanning = np.array([0, len(self) - 1])
+        """Two corners, whose box is the whole."""
 
     def coordinates(self, positions: Ints) -> Ints:
         coordinates: Ints = np.column_stack(np.unravel_index(positions, self.shape)) + self.low

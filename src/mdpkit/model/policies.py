@@ -10,7 +10,7 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.errors import ModelError, blaming
 from mdpkit.model.labels import Labels, label_array, plain
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows, as_floats, expected_payoffs, is_sparse, offsets, survey
+from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, offsets, survey
 from mdpkit.model.terms import SUM_SLACK, is_pandas
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 
@@ -85,8 +85,10 @@ def _choices(mdp: MDP, policy: Any) -> Choices:
     n, states = mdp.n_states, mdp.state_labels
     if hasattr(policy, "chosen") and _same_states(policy.mdp, mdp):
         return checked_mixes(states, mdp.terminal, policy.policy)
+    if hasattr(policy, "actions_at"):
+        policy = policy.actions_at(mdp.states)
     policy = _as_dict(policy) if is_pandas(policy) or hasattr(policy, "columns") else getattr(policy, "action", policy)
-    policy = policy.toarray() if is_sparse(policy) else policy
+    policy = dense(policy)
     if isinstance(policy, Mapping) or callable(policy):
         policy = _asked(mdp, policy)
     elif isinstance(policy, str) or not isinstance(policy, Iterable):

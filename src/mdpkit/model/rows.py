@@ -102,6 +102,10 @@ def is_sparse(matrix: object) -> bool:
     return hasattr(matrix, "tocsr")  # spares dense input the import of SciPy
 
 
+def dense(matrix: Any) -> Any:
+    return matrix.toarray() if is_sparse(matrix) else matrix
+
+
 def as_floats(values: Any, name: str) -> Floats:
     """`values` as a float64 array, without a copy if it is one."""
     try:

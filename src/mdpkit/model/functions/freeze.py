@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
+from mdpkit.model.functions import primitives
 from mdpkit.model.functions.checked import compile_inlined
+from mdpkit.model.functions.extensions import as_constant
+from mdpkit.model.functions.yielding import as_generator
 from mdpkit.runtime.jit import frozen
 
-_LONGEST_TUPLE = 32
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -56,32 +58,30 @@ def fingerprint(thing: Any, names: frozenset[str] = frozenset(), seen: dict[Any,
     return _Same(thing)
 
 
-def snapshot(thing: Any, names: frozenset[str] = frozenset(), made: dict[Any, Any] | None = None) -> Any:
-    """A private copy that Numba can compile: users' functions become jitted, and lists tuples or arrays."""
-    made = {} if made is None else made
+def snapshot_of(function: Any, *, yielding: bool) -> Any:
+    """A private, jitted copy of a plain function; None for any other callable. `yielding` if it gives a sequence."""
+    function = getattr(function, "py_func", function)
+    return _snapshot_function(function, {}, yielding) if _is_users_function(function) else None
+
+
+def _snapshot(thing: Any, names: frozenset[str], made: dict[Any, Any]) -> Any:
     thing = getattr(thing, "py_func", thing) if isinstance(thing, Dispatcher) else thing
     if _is_users_function(thing):
+        if made.get(thing, True) is None:
+            raise RecursionError(thing)  # compiled code has no limit on its depth, and would crash
         return made.get(thing) or _snapshot_function(thing, made)
     if _is_namespace(thing):
         if (key := (id(thing), names)) not in made:
             made[key] = module = types.ModuleType("snapshot")  # Numba reads a module's attributes as constants
-            vars(module).update({name: snapshot(part, names, made) for name, part in _parts(thing, names).items()})
+            vars(module).update({name: _snapshot(part, names, made) for name, part in _parts(thing, names).items()})
         return made[key]
     if type(thing) is np.ndarray:
         return frozen(thing.copy())
-    if isinstance(thing, tuple | list):
-        items = [snapshot(item, names, made) for item in thing]
-        return as_constant(items) if isinstance(thing, list) else getattr(thing, "_make", tuple)(items)
+    if isinstance(thing, list):
+        return as_constant([item if isinstance(item, list) else _snapshot(item, names, made) for item in thing])
+    if isinstance(thing, tuple):
+        return getattr(thing, "_make", tuple)([_snapshot(item, names, made) for item in thing])
     return thing
-
-
-def as_constant(items: list[Any]) -> Any:
-    """A list as something that compiled code can index with a variable."""
-    alike = len({type(item) for item in items}) == 1
-    if (alike and len(items) <= _LONGEST_TUPLE) or not all(isinstance(item, int | float | np.number) for item in items):
-        return tuple(items)
-    array = np.array(items)
-    return frozen(array) if array.tolist() == items else tuple(items)
 
 
 def draws_random_numbers(function: Callable[..., Any]) -> bool:
@@ -98,17 +98,13 @@ def draws_random_numbers(function: Callable[..., Any]) -> bool:
     return mentions(fingerprint(function))
 
 
-def _snapshot_function(function: types.FunctionType, made: dict[Any, Any]) -> Any:
-    code, names = function.__code__, frozenset(_names(function.__code__))
-    cells = {name: types.CellType() for name in code.co_freevars}
-    scope = {"__builtins__": function.__globals__.get("__builtins__"), "__name__": __name__}
-    copy = types.FunctionType(code, scope, None, snapshot(function.__defaults__, names, made), tuple(cells.values()))
-    made[function] = compile_inlined(copy, checked=True)  # before its parts, among which it may be itself
-    for name, part in _parts(function, names).items():
-        if name in cells:
-            cells[name].cell_contents = snapshot(part, names, made)
-        else:
-            scope[name] = snapshot(part, names, made)
+def _snapshot_function(function: types.FunctionType, made: dict[Any, Any], yielding: bool = False) -> Any:
+    code, names, made[function] = function.__code__, frozenset(_names(function.__code__)), None
+    parts = {name: _snapshot(part, names, made) for name, part in _parts(function, names).items()}
+    cells = tuple(types.CellType(parts.pop(name)) if name in parts else types.CellType() for name in code.co_freevars)
+    scope = parts | {"__builtins__": function.__globals__.get("__builtins__"), "__name__": __name__}
+    copy = types.FunctionType(as_generator(code) if yielding else code, scope, None, parts["<defaults>"], cells)
+    made[function] = compile_inlined(copy, checked=True)
     return made[function]
 
 
@@ -136,6 +132,12 @@ def _is_users_function(thing: Any) -> bool:
 def _is_namespace(thing: Any) -> bool:
     if isinstance(thing, types.ModuleType):
         return not _is_library(thing)
+    if type(thing) is type:  # a class of constants
+        return (
+            thing.__bases__ == (object,)
+            and "__init__" not in vars(thing)
+            and not _is_library(sys.modules.get(thing.__module__))
+        )
     return isinstance(thing, types.SimpleNamespace) or (dataclasses.is_dataclass(thing) and not isinstance(thing, type))
 
 
@@ -144,4 +146,6 @@ def _is_library(module: types.ModuleType | None) -> bool:
     if module is None:
         return False
     top, file = module.__name__.partition(".")[0], getattr(module, "__file__", None) or _STANDARD_LIBRARY
+    if module is primitives:
+        return True
     return top in ("numpy", "numba", "scipy") or (top in sys.stdlib_module_names and file.startswith(_STANDARD_LIBRARY))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.errors import TooLargeError
+from mdpkit.model.errors import ModelError, TooLargeError
+from mdpkit.model.functions.freeze import fingerprint
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.primitives import conform, locate, state_at
 from mdpkit.model.functions.runner import Rules, Runner, run
@@ -27,6 +28,8 @@ _STORED_PER_STATE = 4096  # past this many bytes, a state has so many actions th
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Implicit(Enumerated):
     runner: Runner
+    version: Any
+    """A fingerprint of the model's code and data, as they were."""
     index: Any
     size: Size
     """Exact, with repeated successors counted apart."""
@@ -35,6 +38,10 @@ class Implicit(Enumerated):
     mass_error: float
     largest_gain: float
     cancelled_gain: float
+
+    @property
+    def source(self) -> Model:
+        return self.runner.model
 
     @property
     def n_pairs(self) -> int:
@@ -52,7 +59,9 @@ class Implicit(Enumerated):
         return self.runner.encode("action", policy[~self.idle], exact=False)
 
     def q(self, value: Floats) -> Floats:
-        return store(self.runner.model, self.state_labels, self.size, available_memory(), None).q(value)
+        if self.version != _version(self.source):
+            raise ModelError("The model's functions or data have changed since it was solved. Solve it again.")
+        return store(self.source, self.state_labels, self.size, available_memory(), None).q(value)
 
     def __repr__(self) -> str:
         return f"<{self.n_states:,} states and {self.n_pairs:,} pairs of {self.runner.model}, not stored>"
@@ -74,6 +83,10 @@ def enumerated(model: Model, stored: bool | None, max_states: int | None, thread
     return run(model, lambda runner: _surveyed(runner, states, size), "survey", threads)
 
 
+def _version(model: Model) -> Any:
+    return fingerprint((model.actions, model.transitions, model.params))
+
+
 def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
     runner.spend(_BACKUPS * size.outcomes)
     model, index, idle = runner.model, runner.index(states), np.empty(len(states), bool)
@@ -90,7 +103,7 @@ def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
     size = Size(sum(pairs), sum(outcomes), sum(outcomes))
     longest, *errors = map(max, extremes)
     terms = frozen(terminal_gain), start, model.discount, model.sense
-    return Implicit(states, *terms, runner, index, size, frozen(idle), int(longest), *errors)
+    return Implicit(states, *terms, runner, _version(model), index, size, frozen(idle), int(longest), *errors)
 
 
 def _survey(

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -58,6 +59,12 @@ class Model:
             object.__setattr__(self, "fields", self.fields.replace(",", " ").split())
         example = self.some_state()
         width = len(example) if isinstance(example, tuple) else 1
+        if self.grid is not None and self.start is not None:
+            for state in (state for state in self.starts()[0] if not self.on_grid(state)):
+                raise ModelError(f"The start, {state!r}, is not on the grid, {self.grid!r}. Give one that is.")
+        for state in (state for state in self.ends() if Form.of(example) and width > 1 and Form.of(state)):
+            if not isinstance(state, tuple):
+                raise ModelError(f"terminal= has {state!r}, but the states are tuples. Give a list of tuples.")
         if self.fields and (len(set(self.fields) - _RESULT_COLUMNS) != width or len(self.fields) != width):
             raise ModelError(
                 f"fields= must name each of the state's {width} parts once, and not as "
@@ -117,16 +124,25 @@ class Model:
         given = self.grid if isinstance(self.grid, tuple | list) else [self.grid]
         axes = [range(axis) if isinstance(axis, int | np.integer) else axis for axis in given]
         if not axes or not all(isinstance(axis, range) and axis for axis in axes):
-            raise ModelError(f"grid= must be a size or a range, or a tuple of them, none empty; got {self.grid!r}.")
+            raise ModelError(
+                f"The grid's size must be a whole number from 1 up or a range, or a tuple of them; got {self.grid!r}."
+            )
         return axes
+
+    def on_grid(self, state: Any) -> bool:
+        parts, axes = state if isinstance(state, tuple) else (state,), self.axes()
+        return (
+            Form.of(state) is not None
+            and len(parts) == len(axes)
+            and all(map(operator.contains, axes, map(int, parts)))
+        )
 
     def grid_size(self) -> int:
         return math.prod(map(len, self.axes()))
 
     def grid_labels(self) -> Labels:
         axes, form = self.axes(), Form.of(self.some_state(), self.fields)
-        if form is None or form.width != len(axes):
-            raise ModelError(f"The start, {self.some_state()!r}, is not on the grid. Give it {len(axes)} integers.")
+        assert form is not None
         if all(axis.step == 1 for axis in axes):
             return GridLabels("state", form, [axis.start for axis in axes], [len(axis) for axis in axes])
         return encode_objects("state", list(map(form.label, itertools.product(*axes))), self.fields, exact=True)[0]

@@ -13,12 +13,12 @@ from numba import errors, types
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic, overload, register_jitable
 
-from mdpkit.runtime.jit import Array, Ints, unsigned
+from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
 
-shared = register_jitable(**_INLINE)
+shared = register_jitable(**_INLINE | {"_nrt": True})
 """For a function that is the same in both dialects."""
 
 
@@ -147,6 +147,20 @@ def _slot(index: PointIndex, parts: tuple[int, ...]) -> int:
         slot = (slot + 9) & last
 
 
+def hashed(label: Any) -> int:
+    return hash(label)
+
+
+@_compiled(hashed)
+def _(label: Any) -> Any:
+    key = _MIX
+    for part in _parts(label):
+        key = (key ^ np.uint64(part)) * _MIX
+        key = (key ^ (key >> np.uint64(32))) * _MIX
+        key ^= key >> np.uint64(29)
+    return np.int64(key)
+
+
 def locate(index: Any, state: Any) -> Any:
     """The state's position, or -1."""
     return index.positions.get(state, -1)
@@ -184,6 +198,43 @@ def _(index: PointIndex, count: int, room: int, state: Any) -> int:
         index.slots[slot] = count
         write(index.points, count, state)
     return count + 1
+
+
+def spread(label: Any, out: Floats) -> None:
+    """Write a number, or a tuple's numbers, at the start of `out`."""
+    out[: np.size(label)] = label
+
+
+@_compiled(spread)
+def _(label: Any, out: Floats) -> None:
+    parts = _parts(label)
+    for axis in range(len(parts)):
+        out[axis] = parts[axis]
+
+
+@intrinsic
+def _as_floats(_: Any, values: Any) -> Any:
+    target = types.UniTuple(types.float64, len(values))
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        members = [(builder.extract_value(arguments[0], i), kind) for i, kind in enumerate(values)]
+        return context.make_tuple(
+            builder, target, [context.cast(builder, *member, types.float64) for member in members]
+        )
+
+    return target(values), generate
+
+
+def indexable(values: Any) -> Any:
+    """A number or numbers, as something that a variable can index."""
+    return values if hasattr(values, "__len__") else (values,)
+
+
+@overload(indexable, strict=False, jit_options={"forceinline": True})
+def _(values: Any) -> Any:
+    if isinstance(values, types.BaseTuple):
+        return lambda values: _as_floats(values)
+    return (lambda values: (values,)) if isinstance(values, types.Number | types.Boolean) else lambda values: values
 
 
 def count_of(options: Iterable[Any]) -> int:

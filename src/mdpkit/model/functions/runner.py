@@ -10,12 +10,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import numba
 import numpy as np
 
 from mdpkit.model.errors import SlowModelWarning
 from mdpkit.model.functions import freeze, fuse
 from mdpkit.model.functions.diagnose import check_state, first_pair
+from mdpkit.model.functions.extensions import REFUSAL, Unfaithful, as_constant
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.primitives import ListIndex, PointIndex, admit, locate, read
 from mdpkit.model.labels import Labels
@@ -26,6 +26,19 @@ T = TypeVar("T")
 
 PLAIN_WORK = 200_000
 """Outcomes that plain Python gets through in a fraction of the time that compiling takes."""
+
+
+_CAUSES = {
+    f"{REFUSAL}(.*)": r"\1",
+    "has the type Dict": "it gives a dict of probabilities",
+    "a state or an action has the type.*": r"\g<0>",
+    r"Untyped global name '(\w+)'": r"it uses \1, which is not a number, an array, a tuple or a plain function",
+    "pyobject|Cannot determine Numba type": "a value, perhaps in params, is not a number, an array or a tuple",
+    r"Unknown attribute '(\w+)'": r"compiled code has no \1",
+    r">>> (\w+\(.*)": r"compiled code has no \1",
+    "n[o']t unify": "one name, or the result, takes values of different types",
+    "use of yield in a closure": "it has a generator expression; use a list comprehension",
+}
 
 
 class Rules(NamedTuple):
@@ -48,12 +61,12 @@ class Runner(abc.ABC):
 
     def __init__(self, model: Model, form: Form | None = None, action_form: Form | None = None) -> None:
         self.model, self.forms = model, {"state": form, "action": action_form}
-        actions, extra = self.users(model.actions), self._data(model.extra)
+        actions, extra = self.users(model.actions, yielding=True), self._data(model.extra)
         ends = list(model.ends())
         arguments = (self.growing_index(self.column_of("state", ends), len(ends)), actions, extra) if ends else extra
         like, like_action = (None if form is None else form.example for form in self.forms.values())
         actions = self.own(_unless_ended) if ends else actions
-        self.rules = Rules(like, like_action, actions, arguments, self.users(model.transitions), extra)
+        self.rules = Rules(like, like_action, actions, arguments, self.users(model.transitions, yielding=True), extra)
 
     def call(self, loop: Callable[..., T], blame: Callable[[int], None], *arguments: Any) -> T:
         """`loop(at, rules, ...)`. The loop keeps in `at[0]` where it is, so that `blame` can explain a failure."""
@@ -69,6 +82,10 @@ class Runner(abc.ABC):
     def blame_state(self, states: Labels) -> Callable[[int], None]:
         return lambda position: check_state(self.model, states[position], states)
 
+    def grid_index(self) -> Any:
+        """Only for telling whether a state is on the model's grid."""
+        return self.index(self.model.grid_labels())
+
     def label(self, kind: str, column: Array, i: int) -> Any:
         return self.encode(kind, column[i : i + 1], exact=True)[0][0]
 
@@ -76,7 +93,11 @@ class Runner(abc.ABC):
         return self.column_of(kind, labels.listed(positions))
 
     @abc.abstractmethod
-    def users(self, function: Callable[..., Any]) -> Any:
+    def for_model(self, model: Model) -> "Runner":
+        """The same dialect for another model."""
+
+    @abc.abstractmethod
+    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
         """One of the user's functions, for loops to call."""
 
     @abc.abstractmethod
@@ -140,6 +161,16 @@ class _Obstacle(Exception):
     """Why a model cannot run compiled."""
 
 
+class _GridPositions(dict[Any, int]):
+    """Spares a short simulation the listing of a large grid."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def get(self, state: Any, default: Any = None) -> Any:
+        return 0 if self._model.on_grid(state) or state in self._model.grid_labels() else default
+
+
 class PlainRunner(Runner):
     threads = 1
 
@@ -147,13 +178,19 @@ class PlainRunner(Runner):
         super().__init__(model)
         self.spend = on_spend
 
-    def users(self, function: Callable[..., Any]) -> Any:
+    def for_model(self, model: Model) -> Runner:
+        return PlainRunner(model)
+
+    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
         return function
 
     own = users
 
     def index(self, labels: Labels) -> ListIndex:
         return self.growing_index(self.column(labels.kind, labels, np.arange(len(labels))), 0)
+
+    def grid_index(self) -> ListIndex:
+        return ListIndex([], _GridPositions(self.model))
 
     def growing_index(self, states: Array, room: int) -> ListIndex:
         return ListIndex(list(states), {state: i for i, state in enumerate(states)})
@@ -177,6 +214,7 @@ class PlainRunner(Runner):
 class CompiledRunner(Runner):
     def __init__(self, model: Model, threads: int | None) -> None:
         self.threads, self.spend = threads, lambda _: None
+        self._functions: list[Callable[..., Any]] = []
         state, (_, action) = model.some_state(), first_pair(model) or (0, 0)
         forms = Form.of(state, model.fields), Form.of(action)
         for form, label, function in zip(forms, (state, action), (model.transitions, model.actions), strict=True):
@@ -184,14 +222,20 @@ class CompiledRunner(Runner):
                 raise _Obstacle(f"{_place(function)}: {label!r} is not an int or a tuple of ints.")
         super().__init__(model, *forms)
 
-    def users(self, function: Callable[..., Any]) -> Any:
+    def for_model(self, model: Model) -> Runner:
+        return CompiledRunner(model, self.threads)
+
+    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
         if freeze.draws_random_numbers(function):
             raise _Obstacle(f"{_place(function)}: it draws random numbers.")
-        slot = _snapshot_slot(freeze.fingerprint(function))
-        if not slot:
-            slot.append(freeze.snapshot(function))
-        if not isinstance(slot[0], numba.core.dispatcher.Dispatcher):
+        slot = _snapshot_slot((freeze.fingerprint(function), yielding))
+        try:
+            slot[:] = slot or [freeze.snapshot_of(function, yielding=yielding)]
+        except RecursionError as error:
+            raise _Obstacle(f"{_place(error.args[0])}: it calls itself; write it as a loop.") from None
+        if slot[0] is None:
             raise _Obstacle(f"{function!r} is not a plain function, written with def or lambda.")
+        self._functions.append(function)
         return slot[0]
 
     def own(self, function: Callable[..., Any]) -> Any:
@@ -240,7 +284,7 @@ class CompiledRunner(Runner):
         return fuse.whole(loop)(*arguments[:2], arguments[2:])
 
     def _unexplained(self, error: Exception, *, started: bool) -> None:
-        raise _Obstacle(_explain(error, self.model, started=started)) from error
+        raise _Obstacle(_explain(error, self._functions[-1], started=started)) from error
 
 
 def run(
@@ -252,7 +296,8 @@ def run(
 ) -> T:
     """Do a job with the best runner. It may be begun twice. `also` are further user functions that it calls."""
     functions = tuple(map(freeze.fingerprint, (model.actions, model.transitions, *also)))
-    account = _account((functions, type(model.params), type(model.some_state())))
+    version: Any = functions, type(model.params), type(model.some_state())
+    account = _account(version)
     if account.plain_work[name] <= PLAIN_WORK:
         try:
             return job(PlainRunner(model, functools.partial(account.spend, name)))
@@ -293,8 +338,8 @@ def _steady_types(params: Any) -> Any:
         if isinstance(value, int) and getattr(hint, "__forward_arg__", hint) in (float, "float"):
             return float(value)
         if isinstance(value, list):
-            return freeze.as_constant([steady("", item) for item in value])
-        return frozen(value) if type(value) is np.ndarray else value
+            return as_constant(value)
+        return frozen(np.require(value, requirements="C")) if type(value) is np.ndarray else value
 
     return params._make(steady(name, value) for name, value in params._asdict().items())
 
@@ -309,21 +354,19 @@ def _quote(file: str, line: int) -> str:
     return f"{Path(file).name}, line {line}" + (f" ({text})" if text else "")
 
 
-def _explain(error: Exception, model: Model, *, started: bool) -> str:
-    """Numba's report, cut down to the user's line and the cause."""
+def _explain(error: Exception, suspect: Callable[..., Any], *, started: bool) -> str:
+    """Numba's report, cut down to the user's line and the cause. `suspect` is blamed where the report has no line."""
+    if isinstance(error, Unfaithful):
+        return f"{_quote(*error.args[1:])}: {error.args[0]}."
     if started:
-        cause = "an integer goes beyond 64 bits, or has a negative power" if isinstance(error, OverflowError) else error
-        return f"{_place(model.transitions)}: compiled code cannot follow it here: {cause}."
+        return f"{_place(suspect)}: compiled code cannot follow it: {error}."
     report = re.sub(r"\x1b\[\d+m", "", str(error))
-    machinery = re.compile(r"unknown location|numba[/\\]|mdpkit[/\\](model|analysis|bellman|runtime)")
+    machinery = re.compile(r"unknown location|numba[/\\]|mdpkit[/\\](?!gallery)[a-z]+[/\\]\w+([/\\]\w+)?\.py$")
     places = [
         (file, int(n)) for file, n in re.findall(r'File "(.+?)", line (\d+)', report) if not machinery.search(file)
     ]
-    place = _quote(*places[0]) if places else _place(model.transitions)
-    if labels := re.search(r"a state or an action has the type.*", report):
-        return f"{place}: {labels[0]}."
-    if name := re.search(r"Untyped global name '(\w+)'", report):
-        return f"{place}: it uses {name[1]}, which is not a number, an array, a tuple or a plain function."
-    if "pyobject" in report or "Cannot determine Numba type" in report:
-        return f"{place}: it uses a value, perhaps in params, that is not a number, an array or a tuple."
+    place = _quote(*places[0]) if places else _place(suspect)
+    for pattern, cause in _CAUSES.items():
+        if found := re.search(pattern, report):
+            return f"{place}: {found.expand(cause)}."
     return f"{place}: Numba cannot compile this."

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
+from mdpkit.model.errors import TooLargeError
 from mdpkit.model.functions.diagnose import check_state
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.primitives import admit, conform, state_at
@@ -27,7 +27,7 @@ def states_of(model: Model, max_states: int | None = None) -> Labels:
     if model.grid is None:
         return run(model, lambda runner: _reachable(runner, max_states), "states")
     if model.grid_size() > (limit := max_states or MAX_GRID):
-        raise ModelError(
+        raise TooLargeError(
             f"The grid has {model.grid_size():,} states, more than the limit of {limit:,}. "
             "Make it smaller, or approximate the model with lralp."
         )
@@ -52,7 +52,7 @@ def _reachable(runner: Runner, max_states: int | None) -> Labels:
         if count <= room:
             return runner.encode("state", runner.admitted(index, count), exact=True)[0]
         if room >= limit:
-            raise ModelError(
+            raise TooLargeError(
                 f"More than {limit:,} states can be reached from the start, so there may be no end to them. "
                 "Truncate the model, as by capping a queue's length; approximate it with lralp; or raise max_states=."
             )

@@ -1,0 +1,205 @@
+"""What `lralp` returns."""
+
+import abc
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mdpkit.analysis.simulate import discounted_visits, simulate
+from mdpkit.analysis.simulation import Simulation
+from mdpkit.approximate.functional import FunctionalProblem, greedy
+from mdpkit.approximate.problem import PairRows, Problem, distinct_states
+from mdpkit.approximate.relaxation import Relaxed
+from mdpkit.approximate.stored import StoredProblem
+from mdpkit.bellman.certificate import Certificate, backup_error, certify
+from mdpkit.bellman.stored.operator import StoredOperator
+from mdpkit.exact.driver import Run, Step
+from mdpkit.exact.solution import Solution
+from mdpkit.model.features.basis import Matrix
+from mdpkit.model.functions.runner import PlainRunner, Runner
+from mdpkit.model.labels import Labels, frame_of
+from mdpkit.model.terms import signed
+from mdpkit.runtime.jit import Array, Floats, Ints
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_REMEMBERED = 2**20  # decisions, in a simulation
+_FRESH_STATES = 10_000
+_VIOLATION = 1e-6  # relative to a typical payoff
+
+
+class Fit(abc.ABC):
+    """Approximate values, features · `coefficients` + `offset`, and the policy that is greedy for them.
+
+    All figures are in the user's own sign.
+    """
+
+    is_bound = False
+    """Whether the values are proven to be at least as good as the optimal ones. Only the full ALP's are."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        relevant: Labels,
+        c: Floats,
+        rows: PairRows,
+        W: Matrix | None,
+        relaxed: Relaxed,
+        seed: int,
+    ) -> None:
+        self.problem, self.model, self.relevant, self.relevance = problem, problem.model, relevant, c
+        self.constraint_states, self.W, self.seed = rows.states, W, seed
+        self._weights, self._offset = relaxed.weights, relaxed.offset
+        self.feature_names: list[str] = problem.basis.names
+        self.coefficients: Floats = signed(relaxed.weights, self.model.sense)
+        self.objective: float = signed(relaxed.objective, self.model.sense)
+        """The values' sum, weighted by the relevance."""
+        self.duals: Floats = relaxed.duals
+        """For each column of W, or each pair of the chosen states; and then for each pair of `added_states`."""
+        self.added_states: list[Any] = relaxed.added_states
+        """Those whose constraints were added because the program was unbounded."""
+        self.active_rows: int = relaxed.active_rows
+        """How many constraints the solver needed to see."""
+
+    @property
+    def offset(self) -> float:
+        """0, or a rounding margin; more only if the program was infeasible for want of a constant feature."""
+        return float(signed(self._offset, self.model.sense))
+
+    def value_of(self, state: Any) -> float:
+        return float(self.values_at([state])[0])
+
+    def values_at(self, states: Iterable[Any]) -> Floats:
+        labels, positions = distinct_states(self.model, states, "states")
+        values: Floats = signed(self.problem.values(labels, self._weights, self._offset), self.model.sense)[positions]
+        return values
+
+    def action(self, state: Any) -> Any:
+        """The greedy action, or None in a terminal state."""
+        return self.actions_at([state])[0]
+
+    def actions_at(self, states: Iterable[Any]) -> list[Any]:
+        labels, positions = distinct_states(self.model, states, "states")
+        rows = self.problem.rows(labels)
+        order = np.lexsort((-rows.advantages(self._weights, self._offset), rows.state))
+        best = order[np.flatnonzero(np.diff(rows.state[order], prepend=-1))]
+        actions = dict(zip(rows.state[best].tolist(), rows.actions.listed(rows.action[best]), strict=True))
+        return list(map(actions.get, positions.tolist()))
+
+    def violation_share(self, states: Iterable[Any] | None = None) -> float:
+        """The share of states with a constraint that the values violate.
+
+        By default it is weighted by the relevance over all states of a stored model. For a `Model` it is taken over
+        10,000 fresh states, from the greedy policy's discounted visits that start in the relevant states.
+        """
+        if states is None:
+            labels, weights = self._fresh_states()
+        else:
+            labels, positions = distinct_states(self.model, states, "states")
+            weights = np.bincount(positions)
+        rows = self.problem.rows(labels)
+        margin = _VIOLATION * (np.abs(rows.b) + np.abs(rows.b).mean()) if len(rows.b) else 0
+        violated = np.unique(rows.state[rows.advantages(self._weights, self._offset) > margin])
+        return float(weights[violated].sum() / weights.sum())
+
+    def simulate(
+        self, steps: int | None = None, runs: int = 1000, seed: int | None = None, **options: Any
+    ) -> Simulation:
+        """Runs of the greedy policy, as by `mk.simulate`: from the model's start, or else from the relevance."""
+        if self.model.start is None:
+            states = self.relevant.listed(np.arange(len(self.relevant)))
+            options.setdefault("start", dict(zip(states, self.relevance / self.relevance.sum(), strict=True)))
+        return simulate(self.model, self, steps, runs, self.seed if seed is None else seed, **options)
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A row for each feature, and a last one for the offset."""
+        names = np.array([*self.feature_names, "offset"], object)
+        return frame_of({"feature": names, "coefficient": np.r_[self.coefficients, self.offset]})
+
+    @abc.abstractmethod
+    def _fresh_states(self) -> tuple[Labels, Floats]: ...
+
+    @property
+    def verdict(self) -> str:
+        """What may be concluded from the values."""
+        side = "upper" if self.model.sense == "max" else "lower"
+        return f"a proven {side} bound on the optimal value" if self.is_bound else "not a bound on the optimal value"
+
+    def __repr__(self) -> str:
+        size = f"{len(self.coefficients):,} features, {len(self.duals):,} constraints"
+        return f"<Fit: {size}, objective {self.objective:.6g}; the values are {self.verdict}>"
+
+
+class StoredFit(Fit):
+    problem: StoredProblem
+
+    def make_bound(self) -> None:
+        """For the full ALP: lift the values by what the solver's tolerance and rounding could have left them short."""
+        mdp, backup = self.mdp, self._certificate()[1].backup
+        size = backup.extent.largest + backup.change.largest
+        short = max(backup.change.high, 0) + 4 * backup_error(backup.rounding, mdp.discount, size, size)
+        self._offset += 1.001 * short / (1 - mdp.discount)
+        self.is_bound = True
+
+    @property
+    def mdp(self) -> Any:
+        return self.problem.model
+
+    @cached_property
+    def value(self) -> Floats:
+        """By state."""
+        value: Floats = signed(self.problem.values(self.mdp.state_labels, self._weights, self._offset), self.mdp.sense)
+        return value
+
+    @property
+    def policy(self) -> Array:
+        """The greedy action of each state."""
+        return self._greedy.policy
+
+    @property
+    def chosen(self) -> tuple[Labels, Ints]:
+        return self._greedy.chosen
+
+    @property
+    def loss_bound(self) -> float:
+        """The most that the greedy policy can lose in any state: proven, but often far too cautious."""
+        return self._greedy.loss_bound
+
+    @cached_property
+    def _greedy(self) -> Solution:
+        operator, certificate = self._certificate()
+        return Solution(
+            self.mdp, operator, Run(certificate, [Step(1, 0.0, certificate.error_bound)], "max_iter"), "lralp"
+        )
+
+    def _certificate(self) -> tuple[StoredOperator, Certificate]:
+        operator = StoredOperator(self.mdp, None)
+        backup = operator.backup(self.problem.values(self.mdp.state_labels, self._weights, self._offset))
+        return operator, certify(backup, operator.discount, operator.has_terminals)
+
+    def _fresh_states(self) -> tuple[Labels, Floats]:
+        return self.relevant, self.relevance
+
+
+class FunctionalFit(Fit):
+    problem: FunctionalProblem
+
+    @property
+    def functions(self) -> list[Callable[..., Any]]:
+        """The user's code that `rule` runs."""
+        return [self.problem.model.actions, self.problem.model.transitions, self.problem.basis.add_own]
+
+    def rule(self, runner: Runner) -> tuple[Any, tuple[Any, ...]]:
+        """The greedy policy as a function for a simulation's loop, and its arguments."""
+        own = runner.for_model(self.problem.model)
+        memo = np.zeros(0 if isinstance(runner, PlainRunner) else _REMEMBERED, np.int64)
+        return runner.own(greedy), (own.rules, self.problem.setting(own), self._weights, self._offset, memo)
+
+    def _fresh_states(self) -> tuple[Labels, Floats]:
+        rng = np.random.default_rng([self.seed, 1])
+        starts = self.relevant.listed(rng.choice(len(self.relevant), _FRESH_STATES, p=self.relevance))
+        labels, positions = distinct_states(self.model, discounted_visits(self.model, self, starts, rng), "states")
+        return labels, np.bincount(positions)

@@ -1,0 +1,107 @@
+"""`lralp`: min c'Φr subject to W'(EΦr - HΦr) ≥ 0."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mdpkit.approximate.constraints import Constraints, Context, combined
+from mdpkit.approximate.fit import Fit, FunctionalFit, StoredFit
+from mdpkit.approximate.functional import FunctionalProblem, check_on_grid
+from mdpkit.approximate.problem import Problem, distinct_states
+from mdpkit.approximate.relaxation import Inequalities, solve_relaxed
+from mdpkit.approximate.stored import StoredProblem
+from mdpkit.model.errors import ModelError, TooLargeError
+from mdpkit.model.features.basis import needs_stored_model
+from mdpkit.model.functions.model import Model
+from mdpkit.model.functions.tabulate import tabulate
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import as_floats
+from mdpkit.model.settings import check_count, check_model, checked_seed
+from mdpkit.model.terms import check_order
+from mdpkit.runtime.jit import Floats
+
+_MOST_TABULATED = 1_000_000  # states, where no relevance is given
+
+
+def lralp(
+    model: Model | MDP,
+    features: Any,
+    relevance: Any = None,
+    constraints: Any = None,
+    seed: int | None = None,
+    *,
+    threads: int | None = None,
+) -> Fit:
+    """Approximate the optimal values by a weighted sum of features, with a linearly relaxed approximate LP.
+
+    `features` is a builder from `mk.features`, a function of the state, or a matrix with a row per state.
+    `relevance` says where accuracy matters: a weight for each state of a stored model, uniform by default, or a sample
+    of a `Model`'s states. `constraints` is a builder from `mk.constraints` or a non-negative (n_pairs, m) matrix; by
+    default, all those of a stored model and those of a `Model`'s relevant states.
+    """
+    model = check_model(model)
+    check_count("threads", threads)
+    seed = checked_seed(seed)
+    if not isinstance(constraints, Constraints):
+        constraints = Constraints(own=False) if constraints is None else combined(constraints)
+    problem, relevant, c = _posed(model, features, relevance, constraints.needs_stored_model, threads)
+    states = constraints.states(Context(problem, relevant, c, np.random.default_rng(seed)))
+    if isinstance(problem.model, Model):
+        check_on_grid(problem.model, states, "constraints")
+    rows = problem.rows(states)
+    W = None if constraints.weights is None else constraints.weights(rows)
+    relaxed = solve_relaxed(problem, relevant, c, Inequalities.of(rows, W), own_constraints=constraints.own)
+    if isinstance(problem, FunctionalProblem):
+        return FunctionalFit(problem, relevant, c, rows, W, relaxed, seed)
+    fit = StoredFit(problem, relevant, c, rows, W, relaxed, seed)
+    if len(rows.b) == fit.mdp.n_pairs and (W is None or _keeps_each_row(W)):
+        fit.make_bound()
+    return fit
+
+
+def _posed(
+    model: Model | MDP, features: Any, relevance: Any, stored: bool, threads: int | None
+) -> tuple[Problem, Labels, Floats]:
+    """The problem, the states that matter, and their weights."""
+    if isinstance(model, MDP):
+        return StoredProblem(model, features), *_weighted(model, relevance)
+    if relevance is None:
+        try:
+            mdp = tabulate(model, max_states=_MOST_TABULATED, threads=threads)
+        except TooLargeError:
+            raise ModelError(
+                "This model is too large to weigh all its states alike. Give relevance=, a sample of the states that "
+                "matter, such as those that a reasonable policy visits."
+            ) from None
+        return StoredProblem(mdp, features, model), *_weighted(mdp, None)
+    relevant, positions = distinct_states(model, relevance, "relevance")
+    check_on_grid(model, relevant, "relevance")
+    c = np.bincount(positions) / len(positions)
+    if stored or needs_stored_model(features):
+        return StoredProblem(tabulate(model, threads=threads), features, model), relevant, c
+    return FunctionalProblem(model, features, relevant, threads), relevant, c
+
+
+def _weighted(mdp: MDP, relevance: Any) -> tuple[Labels, Floats]:
+    if relevance is None:
+        return mdp.state_labels, np.full(mdp.n_states, 1 / mdp.n_states)
+    if isinstance(relevance, Mapping):
+        states, positions = distinct_states(mdp, list(relevance), "relevance")
+        c = np.bincount(positions, as_floats(list(relevance.values()), "relevance"))
+    else:
+        check_order(relevance, mdp.state_labels, "relevance")
+        states, c = mdp.state_labels, as_floats(relevance, "relevance")
+    if c.shape != (len(states),) or not ((c >= 0).all() and 0 < c.sum() < np.inf):
+        raise ModelError(
+            f"relevance must hold a weight from 0 up for each of the {mdp.n_states:,} states, not all 0, "
+            f"or be a dict of weights; got shape {c.shape}."
+        )
+    return states, c
+
+
+def _keeps_each_row(W: Any) -> bool:
+    """Whether every pair has a column of W to itself."""
+    used = W > 0
+    return bool((used @ (used.sum(axis=0) == 1) > 0).all())

@@ -1,0 +1,13 @@
+"""Builders of constraints, for `lralp`."""
+
+from mdpkit.approximate.constraints import (
+    aggregated,
+    all_pairs,
+    at_states,
+    combined,
+    conic_cover,
+    sample_size,
+    sampled,
+)
+
+__all__ = ["aggregated", "all_pairs", "at_states", "combined", "conic_cover", "sample_size", "sampled"]

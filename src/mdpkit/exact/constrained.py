@@ -1,0 +1,110 @@
+"""MDPs with budgets on further discounted costs."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mdpkit.exact.lp import OccupancyProgram
+from mdpkit.exact.solution import Evaluation
+from mdpkit.exact.solve import evaluate, solve
+from mdpkit.model.errors import ModelError
+from mdpkit.model.functions.model import Model
+from mdpkit.model.functions.tabulate import stored_with
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import signed
+from mdpkit.runtime.jit import Floats, frozen
+
+_NEGLIGIBLE = 1e-12  # of a state's occupancy, relative to the whole
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ConstrainedSolution:
+    """A randomised policy that is best from the model's start among those within the budgets."""
+
+    mdp: MDP
+    probabilities: Floats
+    """Of taking each pair's action in its state."""
+    occupancy: Floats
+    """The expected discounted number of visits to each pair."""
+    evaluation: Evaluation
+    """Of the policy, exactly."""
+    used: dict[Any, float]
+    """The policy's exact use of each budget."""
+    shadow_prices: dict[Any, float]
+    """How much `start_value` improves for a unit more of each budget."""
+    loss_bound: float
+    """No policy within the budgets does better from the start by more than this."""
+
+    @property
+    def start_value(self) -> float:
+        return self.evaluation.start_value
+
+    def action(self, state: Any) -> dict[Any, float] | None:
+        """{action: probability}, or None in a terminal state."""
+        return _mix(self.mdp, self.probabilities, state)
+
+    def __repr__(self) -> str:
+        return f"<ConstrainedSolution: start value {self.start_value:.6g}, within {self.loss_bound:.2g} of the best>"
+
+
+def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float]]) -> ConstrainedSolution:
+    """The best policy from the model's start, keeping each {name: (costs, limit)} within its limit.
+
+    A budget limits the expected discounted sum of its costs. Those are a function of (state, action), or an array in
+    any form that `MDP.replace` takes.
+    """
+    mdp = stored_with(model, None)[0]
+    if mdp.start is None:
+        raise ModelError("The best policy within budgets depends on the start. Give the model one with start=.")
+    if not (isinstance(budgets, Mapping) and all(map(_is_budget, budgets.values()))):
+        raise ModelError("Give budgets as {name: (costs, limit)}, with a finite number for each limit.")
+    plain = dataclasses.replace(mdp, terminal_gain=frozen(np.zeros(mdp.n_states)))
+    accounts = {name: plain.replace(costs=_costs(mdp, costs)) for name, (costs, _) in budgets.items()}
+    costs = np.array([account.payoffs for account in accounts.values()]).reshape(len(budgets), mdp.n_pairs)
+    limits = np.array([limit for _, limit in budgets.values()], float)
+
+    lp = OccupancyProgram(mdp, mdp.start, costs, limits)
+    if (status := lp.program.run()) == "infeasible":
+        least = ", ".join(f"{name!r} {solve(account).start_value:.6g}" for name, account in accounts.items())
+        raise ModelError(f"No policy keeps within the budgets. Each by itself needs at least: {least}. Raise a limit.")
+    if status != "optimal":
+        raise ModelError("The linear program is too ill-conditioned to solve. Rescale the payoffs, or discount more.")
+    occupancy, _, prices = lp.solution()
+
+    # Priced into the payoffs, the budgets give an ordinary MDP. It bounds the best value, and acts where x is 0.
+    gain = frozen(mdp.gain - prices @ costs)
+    priced = solve(dataclasses.replace(mdp, gain=gain, largest_gain=float(np.abs(gain).max(initial=0))))
+    state = mdp.state_codes()
+    visits = np.bincount(state, occupancy, mdp.n_states)[state]
+    seen = visits > _NEGLIGIBLE * occupancy.sum()
+    is_priced_action = mdp.action_code == np.repeat(priced.chosen[1], np.diff(mdp.first_pair)[~mdp.terminal])
+    probabilities = np.where(seen, occupancy / np.where(seen, visits, 1), is_priced_action)
+
+    policy = [_mix(mdp, probabilities, label) for label in mdp.state_labels.listed(np.arange(mdp.n_states))]
+    evaluation = evaluate(mdp, policy)
+    used = {name: evaluate(account, policy).start_value for name, account in accounts.items()}
+    best = signed(priced.start_value, mdp.sense) + priced.error_bound + prices @ limits
+    loss = max(best - signed(evaluation.start_value, mdp.sense) + evaluation.error_bound, 0.0)
+    shadow_prices = dict(zip(budgets, prices.tolist(), strict=True))
+    return ConstrainedSolution(mdp, probabilities, occupancy, evaluation, used, shadow_prices, float(loss))
+
+
+def _is_budget(budget: Any) -> bool:
+    pair = isinstance(budget, tuple | list) and len(budget) == 2
+    return pair and isinstance(budget[1], numbers.Real) and math.isfinite(budget[1])
+
+
+def _costs(mdp: MDP, costs: Any) -> Any:
+    if not callable(costs):
+        return costs
+    return list(map(costs, mdp.state_labels.listed(mdp.state_codes()), mdp.action_labels.listed(mdp.action_code)))
+
+
+def _mix(mdp: MDP, probabilities: Floats, state: Any) -> dict[Any, float] | None:
+    position = mdp.state_labels.position(state)
+    pairs = range(*mdp.first_pair[position : position + 2])
+    return {mdp.action_labels[mdp.action_code[k]]: float(probabilities[k]) for k in pairs if probabilities[k]} or None

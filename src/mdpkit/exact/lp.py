@@ -1,0 +1,65 @@
+"""The exact linear program, in its dual form: the variables are the occupancies of the pairs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.bellman.operator import Backup, Operator, Vector
+from mdpkit.exact.goal import Goal
+from mdpkit.exact.policy import policy_iteration
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.highs import Program
+from mdpkit.runtime.jit import Floats
+
+_LARGEST_COST = 1e15  # relative to a typical one
+
+
+class OccupancyProgram:
+    """max gain'x subject to x(s, ·) - α·(the flow into s) = weight(s), and to budgets on further costs of x."""
+
+    def __init__(self, mdp: MDP, weights: Floats, costs: Floats | None = None, limits: Floats | None = None) -> None:
+        self._mdp, self._acting, n = mdp, ~mdp.terminal, mdp.n_pairs
+        costs, limits = (np.empty((0, n)), np.empty(0)) if costs is None or limits is None else (costs, limits)
+        gain = mdp.gain + mdp.discount * (mdp.P @ mdp.terminal_gain)
+        self._unit = float(np.median(np.abs(gain[gain != 0]))) if gain.any() else 1.0
+        self._cost_units = np.abs(costs).max(axis=1, initial=0) + ~costs.any(axis=1)
+        self._limits = limits / self._cost_units
+        own = sparse.csr_array((np.ones(n), mdp.state_codes(), np.arange(n + 1)), shape=(n, mdp.n_states))
+        columns = (own - mdp.discount * mdp.P)[:, self._acting], sparse.csr_array(costs.T / self._cost_units)
+        self.program = Program(*self._bounds(weights))
+        self.program.add_columns((gain / self._unit).clip(-_LARGEST_COST, _LARGEST_COST), sparse.hstack(columns))
+
+    def reweigh(self, weights: Floats) -> None:
+        self.program.set_rows(*self._bounds(weights))
+
+    def solution(self) -> tuple[Floats, Floats, Floats]:
+        """The occupancies, the states' values, and the budgets' prices."""
+        x, duals = self.program.solution()
+        values, prices = np.zeros(self._mdp.n_states), duals[self._acting.sum() :]
+        values[self._acting] = duals[: self._acting.sum()] * self._unit
+        return x / self._mdp.n_states, values, (prices * self._unit / self._cost_units).clip(0)
+
+    def _bounds(self, weights: Floats) -> tuple[Floats, Floats]:
+        n = self._mdp.n_states  # times which a weight is near 1
+        flows = n * weights[self._acting]
+        return np.r_[flows, np.full(len(self._limits), -np.inf)], np.r_[flows, n * self._limits]
+
+
+class LinearProgramming:
+    """A method: the simplex method finds the values, and policy iteration removes what its tolerances leave."""
+
+    def __init__(self, mdp: MDP) -> None:
+        self._mdp = mdp
+        self.occupancy: Floats | None = None
+
+    def __call__(self, operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
+        mdp = self._mdp
+        lp = OccupancyProgram(mdp, np.full(mdp.n_states, 1 / mdp.n_states))
+        if mdp.n_pairs and lp.program.run(goal.expired) == "optimal":
+            self.occupancy, values, _ = lp.solution()
+            v = operator.vector(values)
+            if mdp.start is not None:
+                lp.reweigh(mdp.start)
+                self.occupancy = lp.solution()[0] if lp.program.run(goal.expired) == "optimal" else None
+        yield from policy_iteration(operator, v, goal)

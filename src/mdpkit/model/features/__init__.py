@@ -1,0 +1,1 @@
+"""Features of states, for approximating values by their weighted sum."""

@@ -1,0 +1,109 @@
+"""The built-in features, as data for one kernel, so that no choice or mixture of them compiles anything."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.runtime.jit import Floats, Ints, frozen, inlined, kernel, unsigned
+
+POLYNOMIAL, HATS, TILES, RADIAL = range(4)
+
+
+class Block(NamedTuple):
+    """Some consecutive features of one kind. What `ints` and `floats` hold is told by the kind's function below."""
+
+    kind: int
+    names: list[str]
+    ints: list[int]
+    floats: list[float]
+
+
+class Table(NamedTuple):
+    blocks: Ints
+    """A row each: kind, first column, number of columns, and where its ints and its floats begin."""
+    ints: Ints
+    floats: Floats
+
+    @classmethod
+    def of(cls, blocks: dict[int, Block]) -> "Table":
+        """From blocks by their first column."""
+        rows: list[list[int]] = []
+        ints: list[int] = []
+        floats: list[float] = []
+        for column, block in blocks.items():
+            rows.append([block.kind, column, len(block.names), len(ints), len(floats)])
+            ints, floats = ints + block.ints, floats + block.floats
+        arrays = np.array(rows, np.int64).reshape(-1, 5), np.array(ints, np.int64), np.array(floats, float)
+        return cls(*map(frozen, arrays))
+
+
+@inlined
+def _add_polynomial(x: Floats, weight: float, out: Floats, ints: Ints, work: Floats) -> None:
+    """Monomial j is monomial ints[2j] times x[ints[2j + 1]]."""
+    work[0] = weight
+    out[0] += weight
+    for j in range(unsigned(1), unsigned(len(out))):
+        term = work[unsigned(ints[j + j])] * x[unsigned(ints[j + j + unsigned(1)])]
+        work[j] = term
+        out[j] += term
+
+
+@inlined
+def _interval(edges: Floats, value: float) -> int:
+    """Which interval between the edges holds the value; the first and the last reach out for ever."""
+    low, high = 0, len(edges) - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if edges[middle] <= value else (low, middle)
+    return low
+
+
+@inlined
+def _add_hats(x: Floats, weight: float, out: Floats, ints: Ints, knots: Floats) -> None:
+    """ints[0] is the axis."""
+    value, j = x[ints[0]], _interval(knots[: len(out)], x[ints[0]])
+    share = (value - knots[j]) / (knots[j + 1] - knots[j])
+    out[j] += weight * (1 - share)
+    out[j + 1] += weight * share
+
+
+@inlined
+def _add_tile(x: Floats, weight: float, out: Floats, counts: Ints, edges: Floats) -> None:
+    """Each axis has `counts[axis]` edges."""
+    cell = first = 0
+    for axis in range(len(x)):
+        cell = cell * (counts[axis] - 1) + _interval(edges[first : first + counts[axis]], x[axis])
+        first += counts[axis]
+    out[cell] += weight
+
+
+@inlined
+def _add_radial(x: Floats, weight: float, out: Floats, floats: Floats) -> None:
+    """A width for each axis, and then the centres."""
+    for j in range(len(out)):
+        distance = 0.0
+        for axis in range(len(x)):
+            distance += ((x[axis] - floats[(j + 1) * len(x) + axis]) / floats[axis]) ** 2
+        out[j] += weight * math.exp(-distance / 2)
+
+
+@kernel
+def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Floats) -> None:
+    """out += weight·φ(x). `work` is as long as `out`."""
+    for block in table.blocks:
+        own, ints, floats = out[block[1] : block[1] + block[2]], table.ints[block[3] :], table.floats[block[4] :]
+        if block[0] == POLYNOMIAL:
+            _add_polynomial(x, weight, own, ints, work)
+        elif block[0] == HATS:
+            _add_hats(x, weight, own, ints, floats)
+        elif block[0] == TILES:
+            _add_tile(x, weight, own, ints, floats)
+        else:
+            _add_radial(x, weight, own, floats)
+
+
+@kernel
+def add_builtin_to_rows(table: Table, points: Floats, out: Floats, work: Floats) -> None:
+    for i in range(len(points)):
+        add_builtin(table, points[i], 1.0, out[i], work)
