@@ -153,4 +153,14 @@ def forest(ages: int = 500_000, discount: float = 0.99) -> Arrays:
     return _rectangular(successor, np.array([[0.01, 0.99], [0.5, 0.5]]), reward, discount)
 
 
+def frozen_lake() -> mk.MDP:
+    """Gymnasium's FrozenLake 8x8, at discount 0.99."""
+    import gymnasium
+
+    table = gymnasium.make("FrozenLake8x8-v1").unwrapped.P
+    rows = [(s, a, to, p, float(r), ends) for s in table for a in table[s] for p, to, r, ends in table[s][a]]
+    columns = dict(zip(["s", "a", "to", "p", "r"], zip(*rows, strict=True), strict=False))
+    return mk.from_table(columns, discount=0.99, start=0, terminal={row[2] for row in rows if row[5]})
+
+
 SUITE = {build.__name__: build for build in (random, dense, queue, maze, network, savings, perishable, forest)}

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import mdpkit as mk
 
 METHODS = ["auto", "value", "policy", "modified"]
+"""Those that run on every storage."""
 
 
 @dataclass

@@ -272,3 +272,45 @@ def test_sample_size():
 def test_refusals(queue, arguments, message):
     with pytest.raises(mk.ModelError, match=message):
         mk.lralp(queue[0], *arguments)
+
+
+def test_penalties_that_are_never_paid_change_nothing():
+    rng = np.random.default_rng(1)
+    P, rewards = rng.dirichlet(np.full(30, 0.1), (30, 5)), rng.random((30, 5))
+    use = rng.random((30, 5)) + 1e12 * (np.arange(5) == 4)
+    results = []
+    for penalty in (-1e9, -np.inf):
+        mdp = mk.from_arrays(P, rewards=np.where(np.arange(5) < 2, rewards, penalty), discount=0.95, start=0)
+        few = mk.lralp(mdp, F.polynomial(2), constraints=C.at_states(range(0, 30, 2)))
+        budgeted = mk.solve_constrained(mdp, {"use": (use[:, : mdp.n_pairs // 30], 9)})
+        lp_value = mk.solve(mdp, "lp").occupancy @ mdp.payoffs
+        full = mk.lralp(mdp, F.polynomial(2))
+        results.append([full.objective, few.objective, few.violation_share(), budgeted.start_value, lp_value])
+    assert_allclose(*results, rtol=1e-6)
+
+
+def test_a_huge_cost_does_not_hide_the_others():
+    mdp = mk.from_arrays(np.ones((1, 3, 1)), rewards=[[0, 1, 0]], discount=0.9, start=0)
+    assert mk.solve_constrained(mdp, {"c": ([[0, 1, 1e12]], 2)}).used["c"] == pytest.approx(2)
+
+
+def test_relevance_means_the_same_for_both_kinds_of_model(queue):
+    models = queue[0], mk.gallery.queue()
+    weights = {0: 0.99, 500: 0.005, 999: 0.005}
+    assert_allclose(*(mk.lralp(model, F.polynomial(3), weights, C.all_pairs()).objective for model in models))
+    fits = [mk.lralp(m, F.polynomial(3), mk.geometric_states(m, 0.95, 1000, 0), C.all_pairs()) for m in models]
+    assert_allclose(*(fit.objective for fit in fits), rtol=0.05)
+    with pytest.raises(mk.ModelError, match="holds floats"):
+        mk.lralp(models[1], F.polynomial(3), np.ones(1000))
+
+
+def test_lookahead_beside_terminal_states_and_with_many_features(queue):
+    maze = mk.tabulate(mk.gallery.maze(5, walls=0, discount=0.9))
+    assert mk.lookahead(maze, F.tiles(5), maze.states).action((1, 2)) == mk.solve(maze).action((1, 2))
+    policy = mk.lookahead(queue[0], F.polynomial(6), [0, 200, 400, 600, 999])
+    assert np.isfinite([policy.value_of(state) for state in range(0, 1000, 11)]).all()
+
+
+def test_groups_may_be_booleans(queue):
+    fits = [mk.lralp(queue[0], F.aggregation(groups, 2)) for groups in (lambda s: s > 400, lambda s: int(s > 400))]
+    assert fits[0].objective == fits[1].objective

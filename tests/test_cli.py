@@ -108,3 +108,18 @@ def test_approximate(tmp_path):
     assert (result["is_bound"], result["violation_share"]) == (True, 0)
     assert result["objective"] > -236.724337  # the mean optimal value
     assert pl.read_csv(tmp_path / "w.csv")["feature"].to_list() == ["1", "jobs", "jobs^2", "jobs^3", "offset"]
+
+
+@pytest.mark.parametrize(
+    ("source", "value", "bounded"),
+    [
+        ("log.csv --discount 0.5", 3, False),
+        ("gym:FrozenLake-v1 --set is_slippery=false --discount 0.5 --steps 20000", 0.5**5, False),
+        (f"{EXAMPLE} --discount 0.95", NEW, True),
+    ],
+)
+def test_learn(tmp_path, source, value, bounded):
+    (tmp_path / "log.csv").write_text("State;Action;Next state;Reward;Done\na;go;b;1,5;no\nb;go;a;3;YES\n")
+    result = json.loads(mdpkit("learn", *source.split(), "--seed", 0, "--json", cwd=tmp_path).stdout)
+    assert result["value"][0] == pytest.approx(value, rel=0.02)
+    assert (result["error_bound"] is not None) == bounded

@@ -24,8 +24,13 @@ if TYPE_CHECKING:
     from mdpkit.exact.solution import Solution as Solution
     from mdpkit.exact.solve import evaluate as evaluate
     from mdpkit.exact.solve import solve as solve
+    from mdpkit.exact.stepper import Stepper as Stepper
     from mdpkit.io.files import load as load
     from mdpkit.io.files import save as save
+    from mdpkit.learning.learn import learn as learn
+    from mdpkit.learning.result import Learning as Learning
+    from mdpkit.learning.sources import Sampler as Sampler
+    from mdpkit.learning.stopping import optimal_stopping as optimal_stopping
     from mdpkit.model.arrays import from_arrays as from_arrays
     from mdpkit.model.arrays import from_pairs as from_pairs
     from mdpkit.model.errors import ConvergenceWarning as ConvergenceWarning
@@ -53,6 +58,11 @@ _EXPORTS = {
     "exact.solution": ["Evaluation", "Solution"],
     "exact.solve": ["evaluate", "solve"],
     "io.files": ["load", "save"],
+    "exact.stepper": ["Stepper"],
+    "learning.learn": ["learn"],
+    "learning.result": ["Learning"],
+    "learning.sources": ["Sampler"],
+    "learning.stopping": ["optimal_stopping"],
     "model.arrays": ["from_arrays", "from_pairs"],
     "model.errors": [
         "ConvergenceWarning",

@@ -51,7 +51,7 @@ def _pruned(points: Floats, cover: list[int], most: int) -> list[int]:
         cover = others if np.linalg.norm(_gap(points[others], points[i])) <= _COVERED / 1000 else cover
     if len(cover) > most:
         raise ModelError(
-            f"A conic cover of these features takes more than {most:,} states; polynomials, for one, have no small one. "
+            f"A conic cover of these features takes more than {most:,} states, as it does for polynomials. "
             "Use tiles or piecewise-linear features, sample the constraints, or raise max_states=."
         )
     return cover

@@ -66,7 +66,7 @@ class Fit(abc.ABC):
 
     @property
     def offset(self) -> float:
-        """0, or a rounding margin; more only if the program was infeasible for want of a constant feature."""
+        """The weight of a constant that the program lacked, plus the lift that makes an ALP a proven bound."""
         return float(signed(self._offset, self.model.sense))
 
     def value_of(self, state: Any) -> float:
@@ -101,7 +101,8 @@ class Fit(abc.ABC):
             labels, positions = distinct_states(self.model, states, "states")
             weights = np.bincount(positions)
         rows = self.problem.rows(labels)
-        margin = _VIOLATION * (np.abs(rows.b) + np.abs(rows.b).mean()) if len(rows.b) else 0
+        values = np.abs(self.problem.values(labels, self._weights, self._offset))
+        margin = _VIOLATION * (np.abs(rows.b) + (1 - self.model.discount) * (values + values.mean())[rows.state])
         violated = np.unique(rows.state[rows.advantages(self._weights, self._offset) > margin])
         return float(weights[violated].sum() / weights.sum())
 
@@ -141,7 +142,9 @@ class StoredFit(Fit):
         mdp, backup = self.mdp, self._certificate()[1].backup
         size = backup.extent.largest + backup.change.largest
         short = max(backup.change.high, 0) + 4 * backup_error(backup.rounding, mdp.discount, size, size)
-        self._offset += 1.001 * short / (1 - mdp.discount)
+        lift = 1.001 * short / (1 - mdp.discount)
+        self._offset += lift
+        self.objective += signed(lift * float(self.relevance @ self.problem.features(self.relevant)[1]), mdp.sense)
         self.is_bound = True
 
     @property
@@ -200,6 +203,8 @@ class FunctionalFit(Fit):
 
     def _fresh_states(self) -> tuple[Labels, Floats]:
         rng = np.random.default_rng([self.seed, 1])
-        starts = self.relevant.listed(rng.choice(len(self.relevant), _FRESH_STATES, p=self.relevance))
+        starts = self.relevant.listed(
+            rng.choice(len(self.relevant), _FRESH_STATES, p=self.relevance / self.relevance.sum())
+        )
         labels, positions = distinct_states(self.model, discounted_visits(self.model, self, starts, rng), "states")
         return labels, np.bincount(positions)

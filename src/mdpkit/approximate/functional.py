@@ -41,7 +41,9 @@ class FunctionalProblem(Problem):
 
     def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
         self.model, self._threads = model, threads
-        self.basis = Basis(features, sample, model.extra, model.extra_for)
+        self.basis = Basis(
+            features, sample, model, next((i for i in range(len(sample)) if actions_at(model, sample[i])), 0)
+        )
         size = Size.of(model, sample)
         self.outcomes_per_state = 1 + size.outcomes / len(sample)
 

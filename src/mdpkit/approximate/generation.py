@@ -25,6 +25,10 @@ _DEPENDENT = 1e-10  # a singular value below which the columns count as dependen
 _LARGEST_COST = 1e12
 
 
+class IllConditionedError(ModelError):
+    pass
+
+
 class Optimum(NamedTuple):
     weights: Floats
     duals: Floats
@@ -47,7 +51,9 @@ class Generation:
         sample = _spread(len(b), max(_SAMPLED_ROWS, 4 * k))
         self._rotation = _conditioner(A if sparse.issparse(A) else A[sample], g)
         sizes = np.abs(b[sample])
-        self._unit = float(np.median(sizes[sizes > 0])) if sizes.any() else float(np.abs(b).max(initial=0)) or 1.0
+        self._unit = (
+            float(np.quantile(sizes[sizes > 0], 0.1)) if sizes.any() else float(np.abs(b).max(initial=0)) or 1.0
+        )
         self._program = Program(np.zeros(k), np.zeros(k))
         # The dual's slack, allowed only while looking for a ray.
         self._program.add_columns(np.zeros(2 * k), sparse.vstack([sparse.eye_array(k), -sparse.eye_array(k)]))
@@ -70,13 +76,18 @@ class Generation:
         if status == "unbounded":
             return Infeasible()
         if status != "optimal":
-            raise ModelError(
+            raise IllConditionedError(
                 "The linear program is too ill-conditioned to solve. Use fewer or less alike features, "
                 "or constraints at more states."
             )
         x, y = self._program.solution()
         duals = np.zeros(len(self._b))
         duals[self.active] = x[len(self._slack) :] * scale / self._norms
+        binding = float(duals @ np.abs(self._b) / (duals.sum() or 1))
+        if 0 < binding < self._unit / 100:  # the unit was that of penalties that do not bind
+            self._unit = binding
+            self._price()
+            return self.minimise(g)
         return Optimum(self._rotation @ y * self._unit, duals)
 
     def _generate(self, violations: Callable[[Floats], Floats], *, priced: bool = True) -> str:
@@ -105,8 +116,11 @@ class Generation:
         status = self._generate(lambda ray: -(self._A @ ray) - TOLERANCE, priced=False)
         x, y = self._program.solution()
         self._program.cap_columns(self._slack, 0.0)
-        self._program.set_costs(np.r_[np.zeros(len(self._slack)), self._costs(self.active, self._norms)])
+        self._price()
         return self._rotation @ y if status == "optimal" and x[self._slack].sum() > TOLERANCE else None
+
+    def _price(self) -> None:
+        self._program.set_costs(np.r_[np.zeros(len(self._slack)), self._costs(self.active, self._norms)])
 
     def _activate(self, rows: Ints, priced: bool = True) -> None:
         entries = self._A[rows] @ self._rotation

@@ -18,6 +18,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.settings import check_model
 from mdpkit.model.terms import signed
 
+_TIE = 1e-9
 _REMEMBERED = 100_000  # states
 
 
@@ -42,11 +43,15 @@ class Lookahead:
         branches = self._problem.branches(state)
         futures = [np.dot(branch.probabilities, list(map(self._gain_of, branch.successors))) for branch in branches]
         q = [branch.gain + self.model.discount * future for branch, future in zip(branches, futures, strict=True)]
-        return branches[int(np.argmax(q))].action if branches else None
+        # Constraints that bind together make exact ties; take the first action, not the one that rounding favours.
+        best = (branch.action for branch, own in zip(branches, q, strict=True) if own >= max(q) - _TIE * abs(max(q)))
+        return next(best, None)
 
     def _solve_at(self, state: Any) -> float:
         here = distinct_states(self.model, [state], "state")[0]
-        rows = self._core_rows.joined(Inequalities.of(self._problem.rows(here)))
+        if not len((own := self._problem.rows(here)).b):
+            return float(self._problem.features(here)[2][0])
+        rows = self._core_rows.joined(Inequalities.of(own))
         return solve_relaxed(self._problem, here, np.ones(1), rows, own_constraints=False).objective
 
 

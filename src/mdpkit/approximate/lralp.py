@@ -16,6 +16,7 @@ from mdpkit.model.features.basis import needs_stored_model
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.tabulate import tabulate
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import Form
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import as_floats
 from mdpkit.model.settings import check_count, check_model, checked_seed
@@ -76,9 +77,15 @@ def _posed(
                 "matter, such as those that a reasonable policy visits."
             ) from None
         return StoredProblem(mdp, features, model), *_weighted(mdp, None)
-    relevant, positions = distinct_states(model, relevance, "relevance")
+    if (
+        isinstance(relevance, np.ndarray)
+        and relevance.ndim == 1
+        and relevance.dtype.kind == "f"
+        and Form.of(model.some_state())
+    ):
+        raise ModelError("relevance holds floats, but a Model takes a sample of its states, or a dict of weights.")
+    relevant, c = _counted(model, relevance)
     check_on_grid(model, relevant, "relevance")
-    c = np.bincount(positions) / len(positions)
     if stored or needs_stored_model(features):
         return StoredProblem(tabulate(model, threads=threads), features, model), relevant, c
     return FunctionalProblem(model, features, relevant, threads), relevant, c
@@ -87,18 +94,30 @@ def _posed(
 def _weighted(mdp: MDP, relevance: Any) -> tuple[Labels, Floats]:
     if relevance is None:
         return mdp.state_labels, np.full(mdp.n_states, 1 / mdp.n_states)
-    if isinstance(relevance, Mapping):
-        states, positions = distinct_states(mdp, list(relevance), "relevance")
-        c = np.bincount(positions, as_floats(list(relevance.values()), "relevance"))
-    else:
-        check_order(relevance, mdp.state_labels, "relevance")
-        states, c = mdp.state_labels, as_floats(relevance, "relevance")
-    if c.shape != (len(states),) or not ((c >= 0).all() and 0 < c.sum() < np.inf):
+    if isinstance(relevance, Mapping) or (np.ndim(relevance) == 2 and isinstance(mdp.state_labels[0], tuple)):
+        return _counted(mdp, relevance)
+    check_order(relevance, mdp.state_labels, "relevance")
+    if (c := _weights(relevance)).shape != (mdp.n_states,):
         raise ModelError(
-            f"relevance must hold a weight from 0 up for each of the {mdp.n_states:,} states, not all 0, "
-            f"or be a dict of weights; got shape {c.shape}."
+            f"relevance has shape {c.shape}. Give a weight for each of the {mdp.n_states:,} states, or a dict."
         )
-    return states, c
+    return mdp.state_labels, c
+
+
+def _counted(model: Model | MDP, relevance: Any) -> tuple[Labels, Floats]:
+    """From {state: weight}, or from a sample."""
+    weighted = isinstance(relevance, Mapping)
+    states, positions = distinct_states(model, list(relevance) if weighted else relevance, "relevance")
+    return states, np.bincount(positions, _weights(list(relevance.values()))) if weighted else np.bincount(
+        positions
+    ) / len(positions)
+
+
+def _weights(values: Any) -> Floats:
+    c = as_floats(values, "relevance")
+    if not ((c >= 0).all() and 0 < c.sum() < np.inf):
+        raise ModelError("relevance must give each state a weight from 0 up, and not 0 to all.")
+    return c
 
 
 def _keeps_each_row(W: Any) -> bool:

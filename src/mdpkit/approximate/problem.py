@@ -79,6 +79,8 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
     array = states if isinstance(states, np.ndarray) else label_array(states)
     if not len(array):
         raise ModelError(f"{name} has no states. Give at least one.")
+    if array.dtype == bool and len(array) > 2:
+        raise ModelError(f"{name} is a mask. Give the states themselves, as in mdp.states[mask].")
     if form and array.dtype.kind in "iuf":
         if array.size != len(array) * form.width or (array.dtype.kind == "f" and (array % 1 != 0).any()):
             raise ModelError(

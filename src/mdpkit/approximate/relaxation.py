@@ -1,16 +1,19 @@
 """Solve one relaxed ALP. Where it is unbounded, follow the ray to states whose constraints cut it off."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.approximate.generation import TOLERANCE, Generation, Infeasible, Optimum
+from mdpkit.approximate.generation import TOLERANCE, Generation, IllConditionedError, Infeasible, Optimum
 from mdpkit.approximate.problem import PairRows, Problem, distinct_states, stacked
 from mdpkit.model.errors import ModelError, UnboundedError
 from mdpkit.model.features.basis import Matrix
 from mdpkit.model.labels import Labels
 from mdpkit.runtime.jit import Floats
 
+# The first state that cuts a ray barely does so. Where that leaves the program ill-conditioned, walk this much further.
+_DEPTHS = (1, 20, 400)
 _LONGEST_WALK = 20_000  # states, on all walks together
 
 
@@ -41,6 +44,15 @@ class Relaxed(NamedTuple):
 
 def solve_relaxed(problem: Problem, states: Labels, c: Floats, rows: Inequalities, *, own_constraints: bool) -> Relaxed:
     """min Σ c(s)·value(s) over the given states. The user's own constraints are never added to."""
+    for depth in _DEPTHS[:-1]:
+        with contextlib.suppress(IllConditionedError):
+            return _solve(problem, states, c, rows, own_constraints, depth)
+    return _solve(problem, states, c, rows, own_constraints, _DEPTHS[-1])
+
+
+def _solve(
+    problem: Problem, states: Labels, c: Floats, rows: Inequalities, own_constraints: bool, depth: int
+) -> Relaxed:
     features, acting, worth = problem.features(states)
     g, added, with_constant, steps = np.r_[c @ features, c @ acting], list[Any](), False, iter(range(_LONGEST_WALK))
     k = len(g) - 1
@@ -59,7 +71,7 @@ def solve_relaxed(problem: Problem, states: Labels, c: Floats, rows: Inequalitie
         if isinstance(outcome, Optimum):
             break
         start = states[int(np.argmin(c * (features @ point[:k] + acting * point[k])))]
-        state, cut = _walk_down(problem, start, point, steps, added)
+        state, cut = _walk_down(problem, start, point, steps, added, depth)
         added.append(state)
         rows = rows.joined(cut)
     if own_constraints and added:
@@ -74,25 +86,30 @@ def solve_relaxed(problem: Problem, states: Labels, c: Floats, rows: Inequalitie
     )
 
 
-def _walk_down(problem: Problem, state: Any, ray: Floats, steps: Any, added: list[Any]) -> tuple[Any, Inequalities]:
+def _walk_down(
+    problem: Problem, state: Any, ray: Floats, steps: Any, added: list[Any], depth: int
+) -> tuple[Any, Inequalities]:
     """From a state whose value falls along the ray, to one whose constraints the ray violates.
 
     Where they hold, some successor's value falls faster by a factor of 1/α at least, which cannot go on for ever.
     """
-    weights, offset = ray[:-1], ray[-1]
+    weights, offset, found, further = ray[:-1], ray[-1], None, depth
     for _ in steps:
         rows = problem.rows(distinct_states(problem.model, [state], "state")[0])
         slack = rows.A @ weights + rows.constant * offset
         if state not in added and (slack < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
-            return state, Inequalities.of(rows)
+            found = state, Inequalities.of(rows)
+        further -= found is not None
         successors = [successor for branch in problem.branches(state) for successor in branch.successors]
-        if not successors:
+        if not (further and successors):
             break
         labels = distinct_states(problem.model, successors, "successors")[0]
         features, acting, _ = problem.features(labels)
         state, before = labels[int(np.argmin(features @ weights + acting * offset))], state
         if state == before:
             break
+    if found:
+        return found
     raise UnboundedError(
         f"The linear program is unbounded, and no state on the way to {state!r} has constraints that bound it. "
         "A feature may grow faster than the discount shrinks it, or nearly repeat others: leave it out.",

@@ -20,7 +20,7 @@ class StoredProblem(Problem):
     def __init__(self, mdp: MDP, features: Any, source: Model | None = None) -> None:
         """`source` is the `Model` that was tabulated, whose params a feature function may take."""
         self.model = mdp
-        self.basis = Basis(features, mdp.state_labels, *((source.extra, source.extra_for) if source else ()))
+        self.basis = Basis(features, mdp.state_labels, source, probe=int(np.argmin(mdp.terminal)))
 
     def positions(self, states: Labels) -> Ints:
         labels = self.model.state_labels
@@ -77,7 +77,8 @@ class StoredProblem(Problem):
 
     def _features(self, positions: Ints) -> tuple[Matrix, Floats, Floats]:
         mdp = self.model
-        features, acting = self.basis.at(mdp.state_labels, positions), ~mdp.terminal[positions] * 1.0
+        acting = ~mdp.terminal[positions]
+        features = self.basis.at(mdp.state_labels, positions[acting])
         if not acting.all():
-            features = sparse.diags_array(acting) @ features
-        return features, acting, mdp.terminal_gain[positions]
+            features = sparse.eye_array(len(acting), format="csc")[:, acting] @ features
+        return features, acting * 1.0, mdp.terminal_gain[positions]

@@ -140,6 +140,9 @@ class Operator(Protocol):
     def backup(self, v: Vector, times: int = 1) -> Backup:
         """Apply T up to `times` times, but never for long, and describe the last. Leaves `v` as it is."""
 
+    def shifted(self, v: Vector, shift: float) -> Vector:
+        """A new vector, v + shift, with terminal states left at their worth."""
+
     def relax(self, v: Vector, shift: float) -> Vector:
         """v + shift, improved by whatever spreads news fastest on this storage, such as Gauss-Seidel sweeps."""
 

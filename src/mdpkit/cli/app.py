@@ -62,7 +62,7 @@ def solve(
     terminal: Terminal = None,
     start: Start = None,
     normalize: Normalize = False,
-    method: Annotated[str, typer.Option(help="auto, value, policy, modified or lp.")] = "auto",
+    method: Annotated[str, typer.Option(help="auto, value, policy, modified, enhanced, async or lp.")] = "auto",
     tol: Annotated[float | None, typer.Option(help="The largest error allowed in any value. [default: 1e-6]")] = None,
     max_iter: Annotated[int | None, typer.Option(help="Stop after this many iterations.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
@@ -166,6 +166,36 @@ def approximate(
     terms = sources.features_from(features), sources.relevance_from(relevance, model, samples, seed)
     fit = mk.lralp(model, *terms, sources.constraints_from(constraints, samples), seed, threads=threads)
     report.fit(fit, fit.simulate(steps, runs, warmup=warmup, threads=threads), source, out, as_json)
+
+
+@app.command()
+def learn(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A model, FILE.py:NAME, gym:ID, or a CSV log.")],
+    method: Annotated[str, typer.Option(help="enhanced or watkins.")] = "enhanced",
+    steps: Annotated[int | None, typer.Option(help="Samples. [default: by the model's size and discount]")] = None,
+    features: Annotated[list[str] | None, typer.Option(metavar="SOURCE", help="As for approximate.")] = None,
+    fit: Annotated[str, typer.Option(help="With features: least-squares or td.")] = "least-squares",
+    exploration: Annotated[float | None, typer.Option(help="The share of random actions in the rule.")] = None,
+    settings: Settings = None,
+    discount: Discount = None,
+    terminal: Terminal = None,
+    start: Start = None,
+    normalize: Normalize = False,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Learn a policy from samples, by Q-learning."""
+    from mdpkit.cli import report, sources
+
+    _prepare(out, source, *(features or []))
+    origin = sources.samples_from(source, settings or [], discount, terminal or [], start, normalize)
+    options: dict[str, Any] = {
+        "features": features and sources.features_from(features),
+        "fit": fit,
+        "exploration": exploration,
+    }
+    report.learning(mk.learn(origin, method, steps, seed, discount=discount, **options), source, out, as_json)
 
 
 @app.command()

@@ -13,6 +13,7 @@ from numba.core import event
 
 import mdpkit as mk
 from mdpkit.exact.solution import Evaluation, Solution
+from mdpkit.model.labels import plain
 from mdpkit.model.terms import aim, payoff_name
 
 if TYPE_CHECKING:
@@ -63,11 +64,7 @@ def values(result: Evaluation, seconds: float, source: str, out: Path | None, as
     if mdp.start is not None:
         print(f"Start   value {result.start_value:{number}}")
     print()
-    _print_rows(result.to_frame().head(_ROWS_SHOWN).drop("lower", "upper"), number)
-    if mdp.n_states > _ROWS_SHOWN:
-        print(f"... and {mdp.n_states - _ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))
-    if out:
-        print(f"\nWrote {out}")
+    _print_table(result.to_frame(), number, out)
 
 
 def simulation(
@@ -104,6 +101,31 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, out: Path | None, 
     _print_runs(runs, result.model)
     if out:
         print(f"\nWrote {out}")
+
+
+def learning(result: "mk.Learning", source: str, out: Path | None, as_json: bool) -> None:
+    if out:
+        mk.save(result, out)
+    frame, unseen = result.to_frame(), result.unseen
+    if as_json:
+        record = _fields(result, "method steps seed error_bound loss_bound unseen") | {"value": result.value.tolist()}
+        labels = result.states.tolist()
+        _print_json(record | {"states": labels, "policy": [result.action(plain(label)) for label in labels]})
+        return
+    print(f"Source  {source}: {_count(len(frame), 'state')}")
+    print(
+        f"Method  {result.method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s"
+    )
+    if result.error_bound is None or result.loss_bound is None:
+        print("Bounds  none, since the model is not known")
+    else:
+        print(
+            f"Bounds  values within {_up(result.error_bound)} of optimal; policy loses at most {_up(result.loss_bound)}"
+        )
+    if unseen:
+        print(f"Unseen  {_count(len(unseen), 'pair')}, such as {_printable(', '.join(map(repr, unseen[:3])))}")
+    print()
+    _print_table(frame, ".6g", out, nothing="(none)")
 
 
 def _simulation_record(result: "mk.Simulation") -> dict[str, Any]:
@@ -157,18 +179,23 @@ def _print_json(record: dict[str, Any]) -> None:
     print(json.dumps(finite(record), default=str))
 
 
-def _print_rows(frame: "pl.DataFrame", number: str) -> None:
+def _print_table(whole: "pl.DataFrame", number: str, out: Path | None, nothing: str = "(terminal)") -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
+    frame = whole.head(_ROWS_SHOWN).drop("lower", "upper", strict=False)
     headers = [
         Column(Text(name), overflow="fold", justify="right" if name == "value" else "left") for name in frame.columns
     ]
     table = Table(*headers, box=None, pad_edge=False)
     for *labels, value in frame.iter_rows():
-        table.add_row(*(Text("(terminal)" if x is None else _printable(x)) for x in labels), format(value, number))
+        table.add_row(*(Text(nothing if x is None else _printable(x)) for x in labels), format(value, number))
     Console().print(table)
+    if len(whole) > _ROWS_SHOWN:
+        print(f"... and {len(whole) - _ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))
+    if out:
+        print(f"\nWrote {out}")
 
 
 def _estimate(centre: float, high: float) -> str:

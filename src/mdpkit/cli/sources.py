@@ -1,7 +1,6 @@
 """What a command's arguments name: a model or a policy, in a file or in the gallery."""
 
 import ast
-import collections
 import inspect
 import runpy
 import sys
@@ -11,7 +10,6 @@ from typing import Any
 
 import mdpkit as mk
 from mdpkit.model.errors import blaming
-from mdpkit.model.labels import plain
 
 _BUILDERS = ("polynomial", "piecewise_linear", "tiles", "radial")
 
@@ -32,8 +30,15 @@ def file_of(source: str) -> Path:
 
 
 def model_from(
-    source: str, settings: list[str], discount: float | None, terminal: list[str], start: str | None, normalize: bool
-) -> mk.Model | mk.MDP:
+    source: str,
+    settings: list[str],
+    discount: float | None,
+    terminal: list[str],
+    start: str | None,
+    normalize: bool,
+    any_kind: bool = False,
+) -> Any:
+    """With `any_kind`, a Python file may also give a `Sampler` or an environment."""
     ends = dict(map(_state_and_worth, terminal))
     if not _is_code(source):
         if settings:
@@ -44,6 +49,8 @@ def model_from(
     if callable(model):
         model, values = _called(source, model, values), {}
     if not isinstance(model, mk.Model | mk.MDP):
+        if any_kind and not values and (isinstance(model, mk.Sampler) or hasattr(model, "action_space")):
+            return model
         raise ValueError(f"{source} is a {type(model).__name__}. Name a model, or a function that returns one.")
     values |= {"discount": discount} if discount is not None else {}
     values |= {"start": literal(start)} if start is not None else {}
@@ -54,6 +61,32 @@ def model_from(
         values |= {"terminal": model.ends() | {literal(state): worth for state, worth in ends.items()}} if ends else {}
         values |= {"normalize": True} if normalize else {}
     return model.replace(**values)
+
+
+def samples_from(
+    source: str, settings: list[str], discount: float | None, terminal: list[str], start: str | None, normalize: bool
+) -> Any:
+    """A model as for `model_from`; or an environment, a `Sampler` or a log, to which its options do not apply."""
+    from mdpkit.io.delimited import is_log, read_log
+
+    if source.startswith("gym:"):
+        origin = _environment(source.removeprefix("gym:"), dict(map(_setting, settings)))
+    elif not _is_code(source) and is_log(Path(source)):
+        origin = read_log(Path(source))
+    elif isinstance(
+        origin := model_from(source, settings, discount, terminal, start, normalize, True), mk.Model | mk.MDP
+    ):
+        return origin
+    if terminal or start or normalize:
+        raise ValueError(f"--terminal, --start and --normalize apply to models, and {source} gives only samples.")
+    return origin
+
+
+def _environment(name: str, values: dict[str, Any]) -> Any:
+    with blaming(f"gym:{name}, which needs Gymnasium installed"):
+        import gymnasium
+
+        return gymnasium.make(name, **values)
 
 
 def policy_from(source: str, model: mk.Model | mk.MDP) -> Any:
@@ -84,10 +117,8 @@ def relevance_from(source: str | None, model: mk.Model | mk.MDP, samples: int, s
     if source is None:
         return None
     if source.startswith("geometric:"):
-        states: Any = mk.geometric_states(model, literal(source.removeprefix("geometric:")), samples, seed)
-    else:
-        states = mk.visited_states(model, policy_from(source, model), samples, seed)
-    return states if isinstance(model, mk.Model) else collections.Counter(map(plain, states))
+        return mk.geometric_states(model, literal(source.removeprefix("geometric:")), samples, seed)
+    return mk.visited_states(model, policy_from(source, model), samples, seed)
 
 
 def constraints_from(name: str, samples: int) -> Any:

@@ -8,16 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.exact.lp import OccupancyProgram
+from mdpkit.exact.lp import OccupancyProgram, cost_unit
 from mdpkit.exact.solution import Evaluation
 from mdpkit.exact.solve import evaluate, solve
-from mdpkit.model.errors import ModelError
+from mdpkit.model.errors import ModelError, blaming
 from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.tabulate import stored_with
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Floats, frozen
 
+_EXCESS = 1e-6  # of a budget, beyond which a result is refused
+_TOO_FINE = (
+    "A budget is too small beside its costs for the simplex method to resolve. Raise the limit, "
+    "or forbid the costly actions outright."
+)
 _NEGLIGIBLE = 1e-12  # of a state's occupancy, relative to the whole
 
 
@@ -68,11 +73,12 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
     limits = np.array([limit for _, limit in budgets.values()], float)
 
     lp = OccupancyProgram(mdp, mdp.start, costs, limits)
-    if (status := lp.program.run()) == "infeasible":
-        least = ", ".join(f"{name!r} {solve(account).start_value:.6g}" for name, account in accounts.items())
-        raise ModelError(f"No policy keeps within the budgets. Each by itself needs at least: {least}. Raise a limit.")
-    if status != "optimal":
-        raise ModelError("The linear program is too ill-conditioned to solve. Rescale the payoffs, or discount more.")
+    if (status := lp.program.run()) != "optimal":
+        least = {name: solve(account).start_value for name, account in accounts.items()}
+        if status != "infeasible" and (list(least.values()) <= limits).all():
+            raise ModelError(_TOO_FINE)
+        needs = ", ".join(f"{name!r} {use:.6g}" for name, use in least.items())
+        raise ModelError(f"No policy keeps within the budgets. Each by itself needs at least: {needs}. Raise a limit.")
     occupancy, _, prices = lp.solution()
 
     # Priced into the payoffs, the budgets give an ordinary MDP. It bounds the best value, and acts where x is 0.
@@ -87,6 +93,9 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
     policy = [_mix(mdp, probabilities, label) for label in mdp.state_labels.listed(np.arange(mdp.n_states))]
     evaluation = evaluate(mdp, policy)
     used = {name: evaluate(account, policy).start_value for name, account in accounts.items()}
+    for use, limit, own in zip(used.values(), limits, costs, strict=True):
+        if use > limit + _EXCESS * (abs(limit) or _EXCESS * cost_unit(own, 0, mdp.discount) / (1 - mdp.discount)):
+            raise ModelError(_TOO_FINE)
     best = signed(priced.start_value, mdp.sense) + priced.error_bound + prices @ limits
     loss = max(best - signed(evaluation.start_value, mdp.sense) + evaluation.error_bound, 0.0)
     shadow_prices = dict(zip(budgets, prices.tolist(), strict=True))
@@ -101,7 +110,8 @@ def _is_budget(budget: Any) -> bool:
 def _costs(mdp: MDP, costs: Any) -> Any:
     if not callable(costs):
         return costs
-    return list(map(costs, mdp.state_labels.listed(mdp.state_codes()), mdp.action_labels.listed(mdp.action_code)))
+    with blaming("In a budget's costs, a function of (state, action)"):
+        return list(map(costs, mdp.state_labels.listed(mdp.state_codes()), mdp.action_labels.listed(mdp.action_code)))
 
 
 def _mix(mdp: MDP, probabilities: Floats, state: Any) -> dict[Any, float] | None:

@@ -13,6 +13,17 @@ from mdpkit.runtime.highs import Program
 from mdpkit.runtime.jit import Floats
 
 _LARGEST_COST = 1e15  # relative to a typical one
+_LARGEST_USE = 1e9  # an action that costs this many times a budget's rate is ruled out
+
+
+def _typical(values: Floats) -> float:
+    """The lower quartile of the sizes that are not 0."""
+    return float(np.quantile(np.abs(values[values != 0]), 0.25, method="lower")) if values.any() else 0.0
+
+
+def cost_unit(costs: Floats, limit: float, discount: float) -> float:
+    """The size of a cost that matters to a budget."""
+    return max(abs(limit) * (1 - discount), 1e-6 * _typical(costs)) if limit else _typical(costs) or 1.0
 
 
 class OccupancyProgram:
@@ -22,13 +33,17 @@ class OccupancyProgram:
         self._mdp, self._acting, n = mdp, ~mdp.terminal, mdp.n_pairs
         costs, limits = (np.empty((0, n)), np.empty(0)) if costs is None or limits is None else (costs, limits)
         gain = mdp.gain + mdp.discount * (mdp.P @ mdp.terminal_gain)
-        self._unit = float(np.median(np.abs(gain[gain != 0]))) if gain.any() else 1.0
-        self._cost_units = np.abs(costs).max(axis=1, initial=0) + ~costs.any(axis=1)
+        self._unit = _typical(gain[mdp.best_pairs(gain)]) or _typical(gain) or 1.0  # not a penalty that is never paid
+        self._cost_units = np.array([cost_unit(*budget, mdp.discount) for budget in zip(costs, limits, strict=True)])
         self._limits = limits / self._cost_units
         own = sparse.csr_array((np.ones(n), mdp.state_codes(), np.arange(n + 1)), shape=(n, mdp.n_states))
-        columns = (own - mdp.discount * mdp.P)[:, self._acting], sparse.csr_array(costs.T / self._cost_units)
+        columns = (
+            (own - mdp.discount * mdp.P)[:, self._acting],
+            sparse.csr_array((costs.T / self._cost_units).clip(-_LARGEST_USE, _LARGEST_USE)),
+        )
         self.program = Program(*self._bounds(weights))
-        self.program.add_columns((gain / self._unit).clip(-_LARGEST_COST, _LARGEST_COST), sparse.hstack(columns))
+        self.program.add_columns((gain / self._unit).clip(-_LARGEST_COST), sparse.hstack(columns))
+        self.program.cap_columns(np.flatnonzero((costs.T >= _LARGEST_USE * self._cost_units).any(axis=1)), 0.0)
 
     def reweigh(self, weights: Floats) -> None:
         self.program.set_rows(*self._bounds(weights))

@@ -94,10 +94,7 @@ class Solution(Evaluation):
     @cached_property
     def policy(self) -> Array:
         """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
-        labels, codes = self.chosen
-        actions = labels.take(codes)
-        numbered = actions.dtype.kind in "iu" and (actions.ndim == 2 or -1 not in labels)
-        return self._by_state(actions, -1 if numbered else None)
+        return self.mdp.policy_array(*self.chosen)
 
     def action(self, state: Any) -> Any:
         """The action to take, or None in a terminal state."""
@@ -106,18 +103,11 @@ class Solution(Evaluation):
 
     @cached_property
     def _codes(self) -> Ints:
-        return self._by_state(self.chosen[1], -1)
-
-    def _by_state(self, actions: Array, filler: int | None) -> Array:
-        if len(actions) == self.mdp.n_states:
-            return actions
-        spread = np.full((self.mdp.n_states, *actions.shape[1:]), filler)
-        spread[~self.mdp.terminal] = actions
-        return spread
+        return self.mdp.by_state(self.chosen[1], -1)
 
     def _labels(self) -> dict[str, Array]:
         actions = self.chosen[0].columns(self.chosen[1])
-        return super()._labels() | {name: self._by_state(column, None) for name, column in actions.items()}
+        return super()._labels() | {name: self.mdp.by_state(column, None) for name, column in actions.items()}
 
     def __repr__(self) -> str:
         ending = "converged" if self.converged else "stopped early"

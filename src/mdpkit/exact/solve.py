@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from mdpkit.bellman.devices import check_device, operator_on
+from mdpkit.exact.asynchronous import Asynchronous
 from mdpkit.exact.auto import adaptive
 from mdpkit.exact.driver import Method, run
+from mdpkit.exact.enhanced import EnhancedPolicyIteration
 from mdpkit.exact.goal import Goal
 from mdpkit.exact.modified import modified_policy_iteration
 from mdpkit.exact.policy import policy_iteration
@@ -33,6 +35,7 @@ METHODS: dict[str, Method] = {
     "policy": policy_iteration,
     "modified": modified_policy_iteration,
 }
+STORED_METHODS = ("enhanced", "async", "lp")
 
 
 def solve(
@@ -47,6 +50,8 @@ def solve(
     device: str = "cpu",
     store: bool | None = None,
     max_states: int | None = None,
+    sweeps: Any = None,
+    exploration: Any = None,
 ) -> Solution:
     """The optimal value, with proven bounds, and an optimal policy.
 
@@ -56,17 +61,21 @@ def solve(
     the solve, it warns and returns bounds that still hold, with `converged=False`. `device="cuda"` uses the GPU.
 
     A `Model`'s states are listed as by `tabulate`. Its transitions are stored if they fit and recomputed if not, unless
-    `store` says which.
+    `store` says which. `sweeps` and `exploration` are the m and the ν of method "enhanced".
     """
     model = check_model(model)
-    if method not in (*METHODS, "lp"):
-        raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}, lp.")
+    if method not in (*METHODS, *STORED_METHODS):
+        raise ValueError(f"There is no method {method!r}. Choose from {', '.join((*METHODS, *STORED_METHODS))}.")
     check_setting("tol", tol, numbers.Real, math.ulp(0), "a number above 0")
     check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds")
     check_count("max_iter", max_iter)
     check_count("threads", threads)
+    if method != "enhanced" and not (sweeps is None and exploration is None):
+        raise ValueError('sweeps and exploration belong to method="enhanced". Choose it, or leave them out.')
+    if device != "cpu" and method in ("enhanced", "async"):
+        raise ValueError(f"Method {method} runs on the CPU only. Choose another method or device.")
     check_device(device)
-    needs_storing = device != "cpu" or method == "lp"
+    needs_storing = device != "cpu" or method in STORED_METHODS
     if needs_storing and store is False:
         raise ValueError(f"Method {method} on the {device} takes stored models only. Leave out store=False.")
     goal = Goal(model.discount, tol, max_iter, time_limit)
@@ -74,7 +83,7 @@ def solve(
     mdp = model if isinstance(model, MDP) else enumerated(model, store, max_states, threads)
     start = None if initial is None else _initial(mdp, initial)
     with operator_on(device, mdp, threads) as operator:
-        iterate = _method(method, mdp)
+        iterate = _method(method, mdp, threads, sweeps, exploration, cold=initial is None)
         outcome = run(iterate, operator, operator.vector(start), goal)
         solution = Solution(mdp, operator, outcome, method, getattr(iterate, "occupancy", None))
     if tol is not None and solution.error_bound > tol and outcome.ending in ("converged", "rounding"):
@@ -103,12 +112,18 @@ def evaluate(model: Model | MDP, policy: Any, *, threads: int | None = None, dev
         return Evaluation(mdp, operator, run(policy_iteration, operator, operator.vector(None), goal))
 
 
-def _method(name: str, mdp: Enumerated) -> Method:
-    if name != "lp":
+def _method(name: str, mdp: Enumerated, threads: int | None, sweeps: Any, exploration: Any, *, cold: bool) -> Method:
+    if name in METHODS:
         return METHODS[name]
+    assert isinstance(mdp, MDP)
+    if name == "async":
+        return Asynchronous(mdp, threads)
+    if name == "enhanced":
+        return EnhancedPolicyIteration(
+            mdp, sweeps, "greedy" if exploration is None else exploration, threads, cold=cold
+        )
     from mdpkit.exact.lp import LinearProgramming  # HiGHS and SciPy are slow to import
 
-    assert isinstance(mdp, MDP)
     return LinearProgramming(mdp)
 
 

@@ -1,19 +1,21 @@
 """Transition tables as delimited text, the way people and spreadsheets write them."""
 
+import contextlib
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from mdpkit.io.cells import read_labels, read_numbers
 from mdpkit.io.spelling import check_spelling
-from mdpkit.model.columns import EXPECTED, find_columns, role_of
+from mdpkit.model.columns import EXPECTED, EXPECTED_LOG, find_columns, role_of
 from mdpkit.model.errors import ModelError
-from mdpkit.model.table import Table, encode_table
+from mdpkit.model.table import Table, checked_log, encode_table
 
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 100  # how far down the header may stand
@@ -36,14 +38,29 @@ class Cells(NamedTuple):
 
 
 def read_table(path: Path) -> Table:
-    cells, separator, locate = read_columns(path, role_of, find_columns, EXPECTED)
+    table = encode_table(*_typed(read_columns(path, role_of, find_columns, EXPECTED)))
+    check_spelling(table)
+    return table
+
+
+def is_log(path: Path) -> bool:
+    """Whether the file lists transitions that happened, without probabilities."""
+    with contextlib.suppress(OSError, ValueError):  # the model's reader words the error
+        return "probability" not in map(role_of, _find_header(path, role_of, EXPECTED).names)
+    return False
+
+
+def read_log(path: Path) -> dict[str, list[Any]]:
+    return checked_log(*_typed(read_columns(path, role_of, functools.partial(find_columns, log=True), EXPECTED_LOG)))
+
+
+def _typed(text: Cells) -> tuple[dict[str, pl.Series], Callable[[int], str]]:
+    cells, separator, locate = text
     numeric: dict[str, pl.Series] = {role: cells[role] for role in ("probability", "reward", "cost") if role in cells}
     cells |= read_numbers(numeric, separator, locate)
     cells["state"], cells["next_state"] = read_labels(cells["state"], cells["next_state"])
     (cells["action"],) = read_labels(cells["action"])
-    table = encode_table(cells, locate)
-    check_spelling(table)
-    return table
+    return cells, locate
 
 
 def read_columns(

@@ -3,6 +3,8 @@
 import abc
 import dataclasses
 
+import numpy as np
+
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import Sense
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -38,6 +40,20 @@ class Enumerated(abc.ABC):
     @abc.abstractmethod
     def terminal(self) -> Array:
         """Whether the process ends, by state."""
+
+    def by_state(self, values: Array, filler: int | None) -> Array:
+        """Spread out what the states that are not terminal have."""
+        if len(values) == self.n_states:
+            return values
+        spread = np.full((self.n_states, *values.shape[1:]), filler)
+        spread[~self.terminal] = values
+        return spread
+
+    def policy_array(self, labels: Labels, codes: Ints) -> Array:
+        """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
+        actions = labels.take(codes)
+        numbered = actions.dtype.kind in "iu" and (actions.ndim == 2 or -1 not in labels)
+        return self.by_state(actions, -1 if numbered else None)
 
     @abc.abstractmethod
     def chosen(self, policy: Array) -> tuple[Labels, Ints]:

@@ -5,7 +5,9 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-_MACHINERY = tuple(str(Path(__file__).parents[1] / folder) for folder in ("model", "analysis", "approximate", "cli"))
+_MACHINERY = tuple(
+    str(Path(__file__).parents[1] / folder) for folder in ("model", "analysis", "approximate", "learning", "cli")
+)
 
 
 class ModelError(ValueError):

@@ -89,6 +89,18 @@ class MDP(Enumerated):
         q: Floats = self.payoffs + self.discount * (self.P @ value)
         return q
 
+    def best_pairs(self, gains: Floats) -> Ints:
+        """For each state that is not terminal, its first pair with the highest of these."""
+        first = self.first_pair[:-1][~self.terminal]
+        if not len(first):
+            return first
+        best = np.flatnonzero(gains == np.repeat(np.maximum.reduceat(gains, first), np.diff(first, append=len(gains))))
+        return best[best.searchsorted(first)]
+
+    def state_at(self, transitions: Ints) -> Ints:
+        """The states at which these many transitions have gone by."""
+        return self.first_pair.searchsorted(self.rows.row_at(transitions))
+
     def state_codes(self) -> Ints:
         """Each pair's position in `states`."""
         return np.repeat(np.arange(self.n_states), np.diff(self.first_pair))

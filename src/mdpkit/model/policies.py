@@ -27,7 +27,7 @@ class Choices(NamedTuple):
 def policy_rows(mdp: MDP, policy: Any) -> Rows:
     """A row per state, whose "successors" are the pairs that the policy takes there. A terminal state's is empty."""
     first, state, action, probability = _choices(mdp, policy)
-    return Rows.of(first, _pairs(mdp, state, action), probability).normalized()
+    return Rows.of(first, pairs_of(mdp, state, action), probability).normalized()
 
 
 def checked_mixes(states: Labels, idle: Array, choices: Array) -> Choices:
@@ -164,7 +164,7 @@ def _columns(mdp: MDP, shape: tuple[int, ...]) -> Ints:
     return codes
 
 
-def _pairs(mdp: MDP, state: Ints, action: Array) -> Ints:
+def pairs_of(mdp: MDP, state: Ints, action: Array) -> Ints:
     n_actions = len(mdp.action_labels)
     code = mdp.action_labels.positions(action)
     known = mdp.state_codes() * n_actions + mdp.action_code

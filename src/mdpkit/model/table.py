@@ -16,6 +16,8 @@ from mdpkit.model.rows import Rows, expected_payoffs, offsets
 from mdpkit.model.terms import LARGEST_PAYOFF, Sense, payoff_name, signed, terminal_states
 from mdpkit.runtime.jit import Floats, Ints
 
+_TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+
 
 @dataclasses.dataclass
 class Table:
@@ -38,6 +40,29 @@ def from_table(table: Any, *, discount: float, terminal: Any = None, start: Any 
     The columns are state, action, next_state, probability, and reward or cost. Rows with the same state, action and
     next state add up. Numeric labels are sorted; others keep the order of their first appearance.
     """
+    encoded = encode_table(_columns(table, log=False), lambda row: f"Row {row}")
+    return tabulated(encoded, discount=discount, terminal=terminal, start=start, normalize=normalize)
+
+
+def log_columns(table: Any) -> dict[str, list[Any]]:
+    """The columns of a table of logged transitions, by role."""
+    return checked_log(_columns(table, log=True), lambda row: f"Row {row}")
+
+
+def checked_log(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> dict[str, list[Any]]:
+    _check_filled(columns, locate)
+    lists = {role: column.to_list() for role, column in columns.items() if role != "outcome"}
+    lists |= {role: _numbers(columns[role], role, locate).tolist() for role in ("reward", "cost") if role in columns}
+    if "terminated" in lists:
+        meaning = {cell: _TRUTHS.get(str(cell).strip().lower()) for cell in set(lists["terminated"])}
+        for row, cell in enumerate(lists["terminated"] if None in meaning.values() else ()):
+            if meaning[cell] is None:
+                raise ModelError(f"{locate(row)}: terminated is {cell!r}. Give true or false.")
+        lists["terminated"] = list(map(meaning.get, lists["terminated"]))
+    return lists
+
+
+def _columns(table: Any, *, log: bool) -> dict[str, pl.Series]:
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if not (isinstance(table, Mapping) or hasattr(table, "columns")):
@@ -45,20 +70,23 @@ def from_table(table: Any, *, discount: float, terminal: Any = None, start: Any 
             f"from_table takes a data frame or a dict of columns, not a {type(table).__name__}. For a file, use load."
         )
     names = list(table if isinstance(table, Mapping) else table.columns)
-    columns = {role: _series(table[names[i]], role) for role, i in find_columns(names, "The table").items()}
+    columns = {role: _series(table[names[i]], role) for role, i in find_columns(names, "The table", log=log).items()}
     if len(lengths := {len(column) for column in columns.values()}) > 1:
         raise ModelError(f"The table's columns have different lengths, {sorted(lengths)}. Give one entry per row.")
-    encoded = encode_table(columns, lambda row: f"Row {row}")
-    return tabulated(encoded, discount=discount, terminal=terminal, start=start, normalize=normalize)
+    return columns
 
 
-def encode_table(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> Table:
-    """Encode the columns, which come by their roles."""
+def _check_filled(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> None:
     if columns["state"].is_empty():
         raise ModelError("The table has no rows. Give one per transition.")
     for role, column in columns.items():
         if column.has_nulls():
             raise ModelError(f"{locate(column.is_null().arg_true()[0])}: the {role} is missing. Fill it in.")
+
+
+def encode_table(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> Table:
+    """Encode the columns, which come by their roles."""
+    _check_filled(columns, locate)
     if "outcome" in columns and (others := (columns["outcome"] != columns["outcome"][0]).arg_true()).len():
         raise ModelError(
             f"{locate(others[0])}: a second outcome begins, so the table holds several versions of the transitions. "

@@ -21,6 +21,7 @@ _OPTIONS = {
     "small_matrix_value": 1e-12,
 }
 _STATUSES: dict[str, Status] = {"kOptimal": "optimal", "kInfeasible": "infeasible", "kUnbounded": "unbounded"}
+_STRATEGIES = (1, 4, 1)  # the dual simplex method; then, from scratch, the primal and the dual
 _SLICE = 1.0  # seconds between chances for Ctrl-C
 
 
@@ -60,13 +61,14 @@ class Program:
         self._checked(self._highs.changeRowsBounds(len(lower), np.arange(len(lower)), lower, upper))
 
     def run(self, expired: Callable[[], bool] = lambda: False) -> Status:
-        for _ in range(2):  # an old basis can be too ill-conditioned to go on from
+        for strategy in _STRATEGIES:
+            self._highs.setOptionValue("simplex_strategy", strategy)
             while (status := self._run_a_while()) == "kTimeLimit":
                 if expired():
                     return "expired"
             if status in _STATUSES:
                 return _STATUSES[status]
-            self._highs.clearSolver()
+            self._highs.clearSolver()  # an old basis can be too ill-conditioned to go on from
         return "failed"
 
     def solution(self) -> tuple[Floats, Floats]:

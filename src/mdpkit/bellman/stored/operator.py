@@ -7,7 +7,7 @@ from mdpkit.bellman.stored import kernels, pruning
 from mdpkit.bellman.stored.chain import StoredChain
 from mdpkit.bellman.vectors import HostOperator, range_of
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Floats, Ints, as_unsigned
+from mdpkit.runtime.jit import Floats, as_unsigned
 from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
@@ -29,7 +29,7 @@ class StoredOperator(HostOperator):
         super().__init__(mdp, threads)
         self._mdp, self._threads = mdp, threads
         self._model = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.gain)
-        self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, self._state_at)
+        self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
         self._mode, self._unused = kernels.QUICK, True
         self._rounding = rounding_of(mdp, kernels.depth(mdp.row_survey.longest))
         self._pruner = pruning.Pruner(mdp, self.space, self._rounding) if pruning.pays(mdp) else None
@@ -61,6 +61,3 @@ class StoredOperator(HostOperator):
     def sharpen(self) -> None:
         self._mode = kernels.CAREFUL
         self._rounding = rounding_of(self._mdp, kernels.CAREFUL_DEPTH, careful=True)
-
-    def _state_at(self, transitions: Ints) -> Ints:
-        return self._mdp.first_pair.searchsorted(self._mdp.rows.row_at(transitions))

@@ -9,6 +9,7 @@ from scipy import sparse
 from mdpkit.model.errors import ModelError, TooLargeError, blaming
 from mdpkit.model.features.builders import Builtin, concatenate
 from mdpkit.model.features.builtin import HATS, TILES, Block, Table, add_builtin, add_builtin_to_rows
+from mdpkit.model.functions.model import Model
 from mdpkit.model.functions.primitives import indexable, shared, spread
 from mdpkit.model.functions.runner import Runner
 from mdpkit.model.labels import Labels
@@ -45,15 +46,10 @@ def add_features(features: Inline, state: Any, weight: float, out: Floats, work:
 class Basis:
     """`states` are all of a stored model's, or a sample of a `Model`'s; builders take their ranges from them."""
 
-    def __init__(
-        self,
-        features: Any,
-        states: Labels,
-        extra: tuple[Any, ...] = (),
-        takes_extra: Callable[[Any], Any] = lambda _: (),
-    ) -> None:
+    def __init__(self, features: Any, states: Labels, model: Model | None = None, probe: int = 0) -> None:
+        """A feature function may take the `model`'s params, and is first asked in the state at `probe`."""
         self.names: list[str] = []
-        self._extra, self._width = extra, 0
+        self._extra, self._width = model.extra if model else (), 0
         self._matrices: dict[int, Matrix] = {}
         self.add_own: Callable[..., None] = _add_nothing
         """(state, weight, out, extra): adds the user's functions, all in one."""
@@ -66,7 +62,7 @@ class Basis:
                     blocks[len(self.names)] = block
                     self.names += block.names
             elif callable(part):
-                self._append_function(part, states[0], bool(takes_extra(part)))
+                self._append_function(part, states[probe], bool(model and model.extra_for(part)))
             else:
                 self._append_matrix(part, states)
         if not self.names:
@@ -95,7 +91,7 @@ class Basis:
 
     def _dense(self, states: Labels, positions: Ints) -> Floats:
         out = np.zeros((len(positions), len(self)))
-        if self._width:
+        if self._width and len(positions):
             add_builtin_to_rows(self._table, _points(states, positions), out, np.empty(len(self)))
         for column, matrix in self._matrices.items():
             rows = matrix[positions]

@@ -131,7 +131,7 @@ def aggregation(groups: Any, count: int | None = None) -> Features:
     check_count("count", count)
 
     def indicators(state: Any) -> Floats:
-        row, group = np.zeros(count), groups(state)
+        row, group = np.zeros(count), groups(state) + 0  # so that True counts as 1
         if not 0 <= group < len(row):
             raise ValueError("the group is not a number from 0 up to count")
         row[group] = 1

@@ -1,0 +1,49 @@
+"""Asynchronous enhanced policy iteration, in the reduced space (Bertsekas, Abstract Dynamic Programming, 2.6.3)."""
+
+import math
+import time
+from collections.abc import Iterator
+
+from mdpkit.bellman.operator import Backup, Operator, Vector
+from mdpkit.bellman.stored.stopping import StoppingSweeps
+from mdpkit.exact.goal import Goal
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.threads import SMALLEST_BLOCK, side_by_side
+
+_LONGEST_STRETCH = 0.5  # seconds between certificates
+_SWEEPS_PER_ACTION = 2
+
+
+class Asynchronous:
+    """Each thread improves and evaluates its own states, reading whatever the others have written so far.
+
+    That converges in any order and with any delays. Threads meet only for a certificate, so the bits may vary by run.
+    """
+
+    def __init__(self, mdp: MDP, threads: int | None) -> None:
+        self._stopping = StoppingSweeps(mdp, threads)
+        self._sweeps = 2 * math.ceil(_SWEEPS_PER_ACTION * mdp.n_pairs / mdp.n_states)
+
+    def __call__(self, operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
+        alpha, least_lift = operator.discount, -math.inf
+        while True:
+            yield (backup := operator.backup(v))
+            # From below is the quick way, and the lower bound stays below.
+            v = operator.shifted(backup.value, max(alpha / (1 - alpha) * backup.change.low, least_lift))
+            self._stretch(v, backup, max(backup.change.radius / 10, goal.residual), goal)
+            least_lift = 0.0
+
+    def _stretch(self, W: Vector, backup: Backup, target: float, goal: Goal) -> None:
+        """Until every thread's last improvement was below the target."""
+        blocks, stop, policy = self._stopping.blocks, W.copy(), backup.policy.copy()
+        changes, deadline = [math.inf] * blocks.threads, time.perf_counter() + _LONGEST_STRETCH
+        most_rounds = max(1, SMALLEST_BLOCK // (blocks.work + 10))
+
+        def work(thread: int) -> None:
+            own, rounds = blocks.ranges[thread :: blocks.threads], 1
+            while max(changes) > target and (rounds == 1 or (time.perf_counter() < deadline and not goal.expired())):
+                arguments = min(rounds, most_rounds), self._sweeps, stop, policy, W
+                changes[thread] = max(self._stopping.improve_and_evaluate(block, *arguments) for block in own)
+                rounds += 1
+
+        side_by_side(work, [(thread,) for thread in range(blocks.threads)])

@@ -1,0 +1,159 @@
+"""Where samples come from when no model is known: a function, a Gymnasium environment, or a log."""
+
+import abc
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from mdpkit.exact.solve import solve
+from mdpkit.learning.experience import END, Experience
+from mdpkit.model.errors import ModelError, blaming
+from mdpkit.model.labels import plain
+from mdpkit.model.terms import Sense, checked_discount
+from mdpkit.runtime.jit import frozen
+
+_EPSILON = 0.1  # of an environment's steps take a random action
+_CURIOUS = 0.5  # of its episodes seek out rarely tried pairs
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """A process that can be sampled from any state reached so far, but whose probabilities are unknown.
+
+    `actions(state)` is as for a `Model`. `sample(state, action, rng)` returns (next state, payoff), and draws from
+    `rng`, a NumPy generator.
+    """
+
+    actions: Callable[[Any], Iterable[Any]]
+    sample: Callable[[Any, Any, np.random.Generator], tuple[Any, float]]
+    _: dataclasses.KW_ONLY
+    start: Any
+    discount: float
+    sense: Sense = "max"
+
+    def __post_init__(self) -> None:
+        checked_discount(self.discount)
+        if self.sense not in ("max", "min"):
+            raise ModelError(f'sense must be "max" (rewards) or "min" (costs); got {self.sense!r}.')
+
+
+class Source(abc.ABC):
+    experience: Experience
+
+    @abc.abstractmethod
+    def gather(self, steps: int, greedy: dict[int, int]) -> None:
+        """Add to the experience. `greedy` has the best pair so far in each state, in the experience's numbers."""
+
+
+class FunctionSource(Source):
+    """Takes the known pairs in turn."""
+
+    def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
+        self._sampler, self._rng, self._next = sampler, rng, 0
+        self.experience = Experience(float(sampler.discount), sampler.sense)
+        self._number(sampler.start)
+
+    def gather(self, steps: int, greedy: dict[int, int]) -> None:
+        seen, state, action = self.experience, None, None
+        try:
+            for _ in range(steps if seen.pairs else 0):
+                pair = self._next if self._next < len(seen.pairs) else 0
+                state, action = seen.states[seen.pairs[pair][0]], seen.pairs[pair][1]
+                following, payoff = self._sampler.sample(state, action, self._rng)
+                seen.record(pair, self._number(following), payoff)
+                self._next = pair + 1
+        except Exception:
+            with blaming(f"State {state!r}, action {action!r}, in sample(), which must return (next state, payoff)"):
+                raise
+
+    def _number(self, state: Any) -> int:
+        if (number := self.experience.numbers.get(state)) is not None:
+            return number
+        with blaming(f"State {state!r}, in actions()"):
+            return self.experience.add_state(plain(state), self._sampler.actions(state))
+
+
+class EnvironmentSource(Source):
+    """Runs episodes. A truncated one is reset, but its last transition goes on to its next state like any other."""
+
+    def __init__(self, env: Any, discount: float, rng: np.random.Generator) -> None:
+        spaces = [env.action_space, *getattr(env.observation_space, "spaces", [env.observation_space])]
+        if not all(type(space).__name__ in ("Discrete", "MultiDiscrete") for space in spaces) or not hasattr(
+            spaces[0], "n"
+        ):
+            raise ModelError(
+                f"learn needs Discrete actions and discrete observations, not {env.action_space} and "
+                f"{env.observation_space}. Discretise them with a wrapper."
+            )
+        self._env, self._rng, self.experience = env, rng, Experience(discount, "max")
+        self._actions = range(int(spaces[0].start), int(spaces[0].start + spaces[0].n))
+        if hasattr(space := env.observation_space, "n"):  # so that states keep their numbers
+            for state in range(int(space.start), int(space.start + space.n)):
+                self.experience.add_state(state, self._actions)
+        self._state = self._arrive(env.reset(seed=int(rng.integers(2**31)))[0])
+        self._live, self._curious = {self._state}, True
+
+    def gather(self, steps: int, greedy: dict[int, int]) -> None:
+        seen, curious = self.experience, self._curious_policy()
+        counts, state = seen.counts, self._state
+        for luck in self._rng.random(steps).tolist():
+            pairs, planned = seen.pairs_of[state], (curious if self._curious else greedy).get(state)
+            rarest = min(pairs, key=counts.__getitem__)
+            if luck < _EPSILON:
+                pair = pairs[int(luck / _EPSILON * len(pairs))]
+            else:
+                pair = rarest if planned is None or not counts[rarest] else planned
+            observation, reward, terminated, truncated, _ = self._env.step(seen.pairs[pair][1])
+            state = self._arrive(observation)
+            seen.record(pair, END if terminated else state, float(reward))
+            (seen.ended if terminated else self._live).add(state)
+            if terminated or truncated:
+                state, self._curious = self._arrive(self._env.reset()[0]), self._rng.random() < _CURIOUS
+                self._live.add(state)
+        self._state, seen.ended = state, seen.ended - self._live
+
+    def _arrive(self, observation: Any) -> int:
+        number = self.experience.numbers.get(state := observation if type(observation) is int else plain(observation))
+        return self.experience.add_state(state, self._actions) if number is None else number
+
+    def _curious_policy(self) -> dict[int, int]:
+        """The best pairs for a reward that falls with the times that a pair was tried."""
+        seen = self.experience
+        if not any(seen.counts):
+            return {}
+        mdp, _, pairs = seen.replay()
+        bonus = np.array(seen.counts)[pairs] ** -0.5
+        plan = solve(dataclasses.replace(mdp, terminal_gain=frozen(mdp.terminal_gain * 0)).replace(rewards=bonus))
+        return {seen.pairs[pair][0]: pair for pair in pairs[mdp.best_pairs(plan.q())].tolist()}
+
+
+class LogSource(Source):
+    """Any action that the log has anywhere counts as feasible in every state."""
+
+    def __init__(self, columns: dict[str, list[Any]], discount: float) -> None:
+        sense: Sense = "max" if "reward" in columns else "min"
+        self.experience = seen = Experience(discount, sense)
+        ends = columns.get("terminated", [False] * len(columns["state"]))
+        actions = {action: i for i, action in enumerate(dict.fromkeys(columns["action"]))}
+        for state in dict.fromkeys([*columns["state"], *columns["next_state"]]):
+            seen.add_state(state, actions)
+        rows = zip(
+            columns["state"],
+            columns["action"],
+            columns["next_state"],
+            columns["reward" if sense == "max" else "cost"],
+            ends,
+            strict=True,
+        )
+        live = set(columns["state"])
+        for (state, action, following, payoff, ended), n in Counter(rows).items():
+            pair = seen.pairs_of[seen.numbers[state]][actions[action]]
+            seen.record(pair, END if ended else seen.numbers[following], payoff * n, n)
+            live.add(state if ended else following)
+        seen.ended = {number for state, number in seen.numbers.items() if state not in live}
+
+    def gather(self, steps: int, greedy: dict[int, int]) -> None:
+        pass
