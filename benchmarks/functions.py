@@ -11,9 +11,9 @@ from benchmarks.timing import best_time, run_parts
 
 def in_new_process(code: str) -> tuple[float, float, str]:
     """Seconds, peak memory in GB, and what the code printed."""
-    peak = "print(int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]) * 1024 / 1e9)"
+    peak = "print(int(pathlib.Path('/proc/self/status').read_text().split('VmHWM:')[1].split()[0]) * 1024 / 1e9)"
     began = time.perf_counter()
-    command = [sys.executable, "-W", "error", "-c", f"import time, mdpkit as mk\n{code}\n{peak}"]
+    command = [sys.executable, "-W", "error", "-c", f"import pathlib, time, mdpkit as mk\n{code}\n{peak}"]
     *printed, memory = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
     return time.perf_counter() - began, float(memory), " ".join(printed)
 

@@ -102,7 +102,10 @@ def test_truncation_is_not_termination(terminates, value):
 
 def test_from_a_log():
     rows = [("a", "go", "b", 1, 0), ("a", "go", "a", 3, 0), ("b", "go", "a", 8, 1), ("a", "peek", "c", 0, 0)]
-    run = mk.learn(pd.DataFrame(rows, columns=["state", "action", "next_state", "cost", "done"]), discount=0.5, seed=0)
+    log = pd.DataFrame(rows, columns=["state", "action", "next_state", "cost", "done"])
+    assert mk.learn(log, discount=0.5, terminal="c").action("a") == "peek"
+    with pytest.warns(mk.UnseenWarning, match="such as 'c'"):
+        run = mk.learn(log, discount=0.5, seed=0)
     assert dict(zip(run.pairs, run.q(), strict=True)) == pytest.approx(
         {("a", "go"): 16 / 3, ("a", "peek"): 8, ("b", "go"): 8}, rel=0.01
     )

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from mdpkit.model.errors import SlowModelWarning as SlowModelWarning
     from mdpkit.model.errors import ToleranceError as ToleranceError
     from mdpkit.model.errors import UnboundedError as UnboundedError
+    from mdpkit.model.errors import UnseenWarning as UnseenWarning
     from mdpkit.model.functions.model import Model as Model
     from mdpkit.model.functions.tabulate import tabulate as tabulate
     from mdpkit.model.mdp import MDP as MDP
@@ -71,6 +72,7 @@ _EXPORTS = {
         "SlowModelWarning",
         "ToleranceError",
         "UnboundedError",
+        "UnseenWarning",
     ],
     "model.functions.model": ["Model"],
     "model.functions.tabulate": ["tabulate"],

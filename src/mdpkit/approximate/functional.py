@@ -11,7 +11,7 @@ from mdpkit.model.errors import ModelError
 from mdpkit.model.features.basis import Basis, Inline, Matrix, add_features, check_fits
 from mdpkit.model.functions.diagnose import actions_at, check_state, outcomes_of
 from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.primitives import conform, count_of, hashed, locate, read, shared, write
+from mdpkit.model.functions.primitives import conform, count_of, hashed, locate, read, shared_with_users, write
 from mdpkit.model.functions.runner import Rules, Runner, run
 from mdpkit.model.functions.tabulate import Size
 from mdpkit.model.labels import Labels
@@ -125,7 +125,7 @@ def check_on_grid(model: Model, states: Labels, name: str) -> None:
             raise ModelError(f"{name} has the state {states[outside]!r}, which is off the model's grid. Leave it out.")
 
 
-@shared
+@shared_with_users
 def _expect(rules: Rules, setting: Setting, state: Any, action: Any, out: Floats, work: Floats) -> tuple[float, float]:
     """Set `out`, all zeros, to E[φ(next)]. Returns the expected gain, with any terminal worth, and P(not terminal)."""
     mass = gain = going_on = 0.0
@@ -235,7 +235,7 @@ def greedy(state: Any, luck: float, rules: Rules, setting: Setting, weights: Flo
     return choice
 
 
-@shared
+@shared_with_users
 def _best_action(state: Any, rules: Rules, setting: Setting, weights: Floats, offset: float) -> int:
     room = np.empty(2 * len(weights) + setting.features.width)
     out, work = room[: len(weights)], room[len(weights) :]

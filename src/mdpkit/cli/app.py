@@ -195,6 +195,7 @@ def learn(
         "fit": fit,
         "exploration": exploration,
     }
+    options["terminal"] = sources.log_terminals(origin, terminal or [])
     report.learning(mk.learn(origin, method, steps, seed, discount=discount, **options), source, out, as_json)
 
 

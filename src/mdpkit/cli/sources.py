@@ -72,14 +72,22 @@ def samples_from(
     if source.startswith("gym:"):
         origin = _environment(source.removeprefix("gym:"), dict(map(_setting, settings)))
     elif not _is_code(source) and is_log(Path(source)):
-        origin = read_log(Path(source))
+        origin, terminal = read_log(Path(source)), []
     elif isinstance(
         origin := model_from(source, settings, discount, terminal, start, normalize, True), mk.Model | mk.MDP
     ):
         return origin
     if terminal or start or normalize:
-        raise ValueError(f"--terminal, --start and --normalize apply to models, and {source} gives only samples.")
+        raise ValueError(f"{source} gives only samples, so this option does not apply. Leave it out.")
     return origin
+
+
+def log_terminals(origin: Any, terminal: list[str]) -> Any:
+    """The states of --terminal, if the samples are a log."""
+    if not (terminal and isinstance(origin, dict)):
+        return None
+    numbered = isinstance(origin["state"][0], int)
+    return {literal(state) if numbered else state: worth for state, worth in map(_state_and_worth, terminal)}
 
 
 def _environment(name: str, values: dict[str, Any]) -> Any:

@@ -43,7 +43,7 @@ class OccupancyProgram:
         )
         self.program = Program(*self._bounds(weights))
         self.program.add_columns((gain / self._unit).clip(-_LARGEST_COST), sparse.hstack(columns))
-        self.program.cap_columns(np.flatnonzero((costs.T >= _LARGEST_USE * self._cost_units).any(axis=1)), 0.0)
+        self.program.cap_columns(np.flatnonzero((_LARGEST_USE * self._cost_units <= costs.T).any(axis=1)), 0.0)
 
     def reweigh(self, weights: Floats) -> None:
         self.program.set_rows(*self._bounds(weights))

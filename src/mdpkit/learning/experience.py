@@ -70,6 +70,13 @@ class Experience:
         pairs = zip(self.pairs, self.counts, strict=True)
         return [(self.states[state], action) for (state, action), n in pairs if not n and state not in self.ended]
 
+    def dead_ends(self) -> list[Any]:
+        """States that were reached and have actions, none of them tried."""
+        reached = sorted({following for outcomes in self.outcomes for following in outcomes} - self.ended - {END})
+        return [
+            self.states[s] for s in reached if self.pairs_of[s] and not any(self.counts[k] for k in self.pairs_of[s])
+        ]
+
     def replay(self) -> Replay:
         """A state that has actions, none of them tried, is given the worst value that the payoffs seen allow."""
         states, position = encode_objects("state", self.states, exact=True)

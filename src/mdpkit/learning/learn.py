@@ -29,6 +29,7 @@ def learn(
     seed: int | None = None,
     *,
     discount: float | None = None,
+    terminal: Any = None,
     features: Any = None,
     fit: str = "least-squares",
     exploration: Any = None,
@@ -67,7 +68,9 @@ def learn(
             "With features, only the enhanced rule applies, without step_size, renew, batch, delay or order."
         )
     rng = np.random.default_rng(seed := checked_seed(seed))
-    key, origin = int(rng.integers(2**63)), _origin(source, discount, rng)
+    key, origin = int(rng.integers(2**63)), _origin(source, discount, terminal, rng)
+    if isinstance(origin, Source) and not isinstance(exploration, str | numbers.Real | None):
+        raise ValueError('Without a model, exploration must be "greedy", "uniform" or a number from 0 to 1.')
     if features is not None:
         model = source if isinstance(source, Model) else None
         linear = LinearLearner(features, fit, EPSILON if exploration is None else exploration, key, model)
@@ -78,8 +81,11 @@ def learn(
     return Learning(origin, learner, method, seed).resume(steps)
 
 
-def _origin(source: Any, discount: float | None, rng: np.random.Generator) -> MDP | Source:
+def _origin(source: Any, discount: float | None, terminal: Any, rng: np.random.Generator) -> MDP | Source:
     source = getattr(source, "source", source) if type(source).__module__.startswith("mdpkit.") else source
+    is_table = isinstance(source, Mapping) or hasattr(source, "columns")
+    if terminal is not None and not is_table:
+        raise ValueError("terminal= applies to a log. Any other source knows where it ends.")
     if isinstance(source, Model | MDP):
         source = source if discount is None else source.replace(discount=discount)
         return source if isinstance(source, MDP) else tabulate(source)
@@ -87,7 +93,6 @@ def _origin(source: Any, discount: float | None, rng: np.random.Generator) -> MD
         if discount is not None:
             raise ValueError("A Sampler has its own discount. Leave out discount=.")
         return FunctionSource(source, rng)
-    is_table = isinstance(source, Mapping) or hasattr(source, "columns")
     if not (is_table or hasattr(source, "action_space")):
         raise TypeError(
             f"Cannot learn from a {type(source).__name__}. Give a model, a Gymnasium environment, a table of logged "
@@ -98,5 +103,5 @@ def _origin(source: Any, discount: float | None, rng: np.random.Generator) -> MD
     if is_table:
         from mdpkit.model.table import log_columns
 
-        return LogSource(log_columns(source), checked_discount(discount))
+        return LogSource(log_columns(source), checked_discount(discount), terminal)
     return EnvironmentSource(source, checked_discount(discount), rng)

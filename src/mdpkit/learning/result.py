@@ -1,6 +1,7 @@
 """What `learn` returns."""
 
 import time
+import warnings
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from mdpkit.exact.solve import evaluate
 from mdpkit.learning.linear import LinearLearner
 from mdpkit.learning.sources import LogSource, Source
 from mdpkit.learning.tabular import TabularLearner
+from mdpkit.model.errors import UnseenWarning
 from mdpkit.model.labels import frame_of
 from mdpkit.model.mdp import MDP
 from mdpkit.model.settings import check_count
@@ -70,6 +72,13 @@ class Learning:
                 vars(self).pop(name, None)
             self.curve.append(
                 Point(self.steps, time.perf_counter() - began, float(self.value.mean()), self.error_bound)
+            )
+        if self._source and (dead_ends := self._source.experience.dead_ends()):
+            warnings.warn(
+                f"No action was tried in {len(dead_ends):,} of the states reached, such as {dead_ends[0]!r}, so the "
+                "policy shuns them. Give more samples or, where a log ends there, name them in terminal=.",
+                UnseenWarning,
+                stacklevel=3,
             )
         return self
 

@@ -11,8 +11,8 @@ import numpy as np
 from mdpkit.exact.solve import solve
 from mdpkit.learning.experience import END, Experience
 from mdpkit.model.errors import ModelError, blaming
-from mdpkit.model.labels import plain
-from mdpkit.model.terms import Sense, checked_discount
+from mdpkit.model.labels import Labels, label_array, plain
+from mdpkit.model.terms import Sense, checked_discount, terminal_states
 from mdpkit.runtime.jit import frozen
 
 _EPSILON = 0.1  # of an environment's steps take a random action
@@ -133,13 +133,18 @@ class EnvironmentSource(Source):
 class LogSource(Source):
     """Any action that the log has anywhere counts as feasible in every state."""
 
-    def __init__(self, columns: dict[str, list[Any]], discount: float) -> None:
+    def __init__(self, columns: dict[str, list[Any]], discount: float, terminal: Any) -> None:
         sense: Sense = "max" if "reward" in columns else "min"
         self.experience = seen = Experience(discount, sense)
         ends = columns.get("terminated", [False] * len(columns["state"]))
         actions = {action: i for i, action in enumerate(dict.fromkeys(columns["action"]))}
-        for state in dict.fromkeys([*columns["state"], *columns["next_state"]]):
-            seen.add_state(state, actions)
+        states = Labels("state", label_array(dict.fromkeys([*columns["state"], *columns["next_state"]])))
+        positions, worth = terminal_states(terminal, states)
+        if worth.any():
+            raise ModelError("A log's terminal states have no worth. Add it to the payoffs that lead there.")
+        last = set(states.listed(positions))
+        for state in states.listed(np.arange(len(states))):
+            seen.add_state(state, () if state in last else actions)
         rows = zip(
             columns["state"],
             columns["action"],
@@ -150,6 +155,8 @@ class LogSource(Source):
         )
         live = set(columns["state"])
         for (state, action, following, payoff, ended), n in Counter(rows).items():
+            if state in last:
+                continue
             pair = seen.pairs_of[seen.numbers[state]][actions[action]]
             seen.record(pair, END if ended else seen.numbers[following], payoff * n, n)
             live.add(state if ended else following)

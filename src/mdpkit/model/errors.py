@@ -54,6 +54,10 @@ class SlowModelWarning(RuntimeWarning):
     """A large model cannot be compiled. The message names the line that stands in the way."""
 
 
+class UnseenWarning(RuntimeWarning):
+    """The samples reach a state in which no action was ever tried."""
+
+
 class ConvergenceWarning(RuntimeWarning):
     """A solve stopped short of its tolerance. Its bounds still hold."""
 

@@ -10,7 +10,7 @@ from mdpkit.model.errors import ModelError, TooLargeError, blaming
 from mdpkit.model.features.builders import Builtin, concatenate
 from mdpkit.model.features.builtin import HATS, TILES, Block, Table, add_builtin, add_builtin_to_rows
 from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.primitives import indexable, shared, spread
+from mdpkit.model.functions.primitives import indexable, shared_with_users, spread
 from mdpkit.model.functions.runner import Runner
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import as_floats, dense, is_sparse
@@ -34,7 +34,7 @@ class Inline(NamedTuple):
     add_own: Any
 
 
-@shared
+@shared_with_users
 def add_features(features: Inline, state: Any, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(state). `work` is longer than `out` by the width."""
     if features.width:

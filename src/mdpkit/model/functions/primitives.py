@@ -18,8 +18,11 @@ from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
 
-shared = register_jitable(**_INLINE | {"_nrt": True})
+shared = register_jitable(**_INLINE)
 """For a function that is the same in both dialects."""
+
+shared_with_users = register_jitable(**_INLINE | {"_nrt": True})
+"""The same for one that allocates, or calls the user's code, which may."""
 
 
 class ListIndex(NamedTuple):

@@ -2,12 +2,9 @@
 
 import abc
 import functools
-import linecache
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,8 +12,9 @@ import numpy as np
 from mdpkit.model.errors import SlowModelWarning
 from mdpkit.model.functions import freeze, fuse
 from mdpkit.model.functions.diagnose import check_state, first_pair
-from mdpkit.model.functions.extensions import REFUSAL, Unfaithful, as_constant
+from mdpkit.model.functions.extensions import as_constant
 from mdpkit.model.functions.model import Model
+from mdpkit.model.functions.obstacles import Obstacle, explain, place_of
 from mdpkit.model.functions.primitives import ListIndex, PointIndex, admit, locate, read
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, LatticeLabels, encode_objects, encode_points
@@ -26,19 +24,6 @@ T = TypeVar("T")
 
 PLAIN_WORK = 200_000
 """Outcomes that plain Python gets through in a fraction of the time that compiling takes."""
-
-
-_CAUSES = {
-    f"{REFUSAL}(.*)": r"\1",
-    "has the type Dict": "it gives a dict of probabilities",
-    "a state or an action has the type.*": r"\g<0>",
-    r"Untyped global name '(\w+)'": r"it uses \1, which is not a number, an array, a tuple or a plain function",
-    "pyobject|Cannot determine Numba type": "a value, perhaps in params, is not a number, an array or a tuple",
-    r"Unknown attribute '(\w+)'": r"compiled code has no \1",
-    r">>> (\w+\(.*)": r"compiled code has no \1",
-    "n[o']t unify": "one name, or the result, takes values of different types",
-    "use of yield in a closure": "it has a generator expression; use a list comprehension",
-}
 
 
 class Rules(NamedTuple):
@@ -157,10 +142,6 @@ class _WorthCompiling(Exception):
     pass
 
 
-class _Obstacle(Exception):
-    """Why a model cannot run compiled."""
-
-
 class _GridPositions(dict[Any, int]):
     """Spares a short simulation the listing of a large grid."""
 
@@ -219,7 +200,7 @@ class CompiledRunner(Runner):
         forms = Form.of(state, model.fields), Form.of(action)
         for form, label, function in zip(forms, (state, action), (model.transitions, model.actions), strict=True):
             if form is None:
-                raise _Obstacle(f"{_place(function)}: {label!r} is not an int or a tuple of ints.")
+                raise Obstacle(f"{place_of(function)}: {label!r} is not an int or a tuple of ints.")
         super().__init__(model, *forms)
 
     def for_model(self, model: Model) -> Runner:
@@ -227,14 +208,14 @@ class CompiledRunner(Runner):
 
     def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
         if freeze.draws_random_numbers(function):
-            raise _Obstacle(f"{_place(function)}: it draws random numbers.")
+            raise Obstacle(f"{place_of(function)}: it draws random numbers.")
         slot = _snapshot_slot((freeze.fingerprint(function), yielding))
         try:
             slot[:] = slot or [freeze.snapshot_of(function, yielding=yielding)]
         except RecursionError as error:
-            raise _Obstacle(f"{_place(error.args[0])}: it calls itself; write it as a loop.") from None
+            raise Obstacle(f"{place_of(error.args[0])}: it calls itself; write it as a loop.") from None
         if slot[0] is None:
-            raise _Obstacle(f"{function!r} is not a plain function, written with def or lambda.")
+            raise Obstacle(f"{function!r} is not a plain function, written with def or lambda.")
         self._functions.append(function)
         return slot[0]
 
@@ -266,7 +247,7 @@ class CompiledRunner(Runner):
     def column_of(self, kind: str, items: list[Any]) -> Array:
         form = self._form(kind)
         for label in (label for label in items if not form.fits(label)):
-            raise _Obstacle(f"The {kind} {label!r} is not made of ints in the way that {form.example!r} is.")
+            raise Obstacle(f"The {kind} {label!r} is not made of ints in the way that {form.example!r} is.")
         return np.array(items, np.int64).reshape(-1, form.width)
 
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
@@ -284,7 +265,7 @@ class CompiledRunner(Runner):
         return fuse.whole(loop)(*arguments[:2], arguments[2:])
 
     def _unexplained(self, error: Exception, *, started: bool) -> None:
-        raise _Obstacle(_explain(error, self._functions[-1], started=started)) from error
+        raise Obstacle(explain(error, self._functions[-1], started=started)) from error
 
 
 def run(
@@ -305,7 +286,7 @@ def run(
             pass
     try:
         return job(CompiledRunner(model, threads))
-    except _Obstacle as obstacle:
+    except Obstacle as obstacle:
         if not account.warned:
             account.warned = True
             message = f"The model runs as plain Python, with the same results but far more slowly. {obstacle}"
@@ -342,31 +323,3 @@ def _steady_types(params: Any) -> Any:
         return frozen(np.require(value, requirements="C")) if type(value) is np.ndarray else value
 
     return params._make(steady(name, value) for name, value in params._asdict().items())
-
-
-def _place(function: Any) -> str:
-    code = getattr(function, "__code__", None)
-    return repr(function) if code is None else _quote(code.co_filename, code.co_firstlineno)
-
-
-def _quote(file: str, line: int) -> str:
-    text = linecache.getline(file, line).strip()
-    return f"{Path(file).name}, line {line}" + (f" ({text})" if text else "")
-
-
-def _explain(error: Exception, suspect: Callable[..., Any], *, started: bool) -> str:
-    """Numba's report, cut down to the user's line and the cause. `suspect` is blamed where the report has no line."""
-    if isinstance(error, Unfaithful):
-        return f"{_quote(*error.args[1:])}: {error.args[0]}."
-    if started:
-        return f"{_place(suspect)}: compiled code cannot follow it: {error}."
-    report = re.sub(r"\x1b\[\d+m", "", str(error))
-    machinery = re.compile(r"unknown location|numba[/\\]|mdpkit[/\\](?!gallery)[a-z]+[/\\]\w+([/\\]\w+)?\.py$")
-    places = [
-        (file, int(n)) for file, n in re.findall(r'File "(.+?)", line (\d+)', report) if not machinery.search(file)
-    ]
-    place = _quote(*places[0]) if places else _place(suspect)
-    for pattern, cause in _CAUSES.items():
-        if found := re.search(pattern, report):
-            return f"{place}: {found.expand(cause)}."
-    return f"{place}: Numba cannot compile this."

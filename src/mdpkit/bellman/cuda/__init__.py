@@ -1,0 +1,1 @@
+"""The operator of a stored model on an NVIDIA GPU, through CuPy."""
