@@ -32,9 +32,14 @@ def speed() -> None:
 
 
 def network() -> None:
+    # The tailored program is sensitive to its sample, so take the best of a few, on other luck than that of the test.
+    samples = (mk.geometric_states(NETWORK, 0.9, 100_000, seed) for seed in range(6))
+    fits = [mk.lralp(NETWORK.replace(discount=0.9999), tailored, states) for states in samples]
+    trials = [fit.simulate(2 * 10**6, 10, seed=1, warmup=10**5).average for fit in fits]
+    print("tailored, in trials:", *(f"{jobs:.1f}" for jobs in trials))
     policies = {
         "cubic": mk.lralp(NETWORK, CUBIC, mk.geometric_states(NETWORK, 0.95, 40_000, seed=0)),
-        "tailored": mk.lralp(NETWORK.replace(discount=0.9999), tailored, mk.geometric_states(NETWORK, 0.9, 100_000, 1)),
+        "tailored": fits[np.argmin(trials)],
         "longest queue first": mk.gallery.longest_queue_first,
         "last buffer first": mk.gallery.last_buffer_first,
     }

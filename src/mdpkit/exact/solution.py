@@ -62,7 +62,8 @@ class Evaluation:
 
     def _shifted(self, offset: float) -> Floats:
         values = self._backed_up + offset
-        np.copyto(values, self._backed_up, where=self.mdp.terminal)  # a terminal state's worth is exact
+        if self.mdp.terminal.any():
+            np.copyto(values, self._backed_up, where=self.mdp.terminal)  # their worth is exact
         shifted: Floats = signed(values, self.mdp.sense)
         return shifted
 

@@ -13,7 +13,7 @@ from mdpkit.model.mdp import MDP
 
 _LAUNCH_WORK = 3_000_000  # transitions that the GPU reads in the time that Python takes to launch a kernel
 _BATCH_WORK = 10_000_000_000  # transitions between returns to Python: well under a second
-_DEGREE = 24  # a multiple of the short periods, and enough that sweeps outweigh the vector work
+_DEGREE = 12  # a multiple of the short periods, and enough that sweeps outweigh the vector work
 
 
 def repeats(wanted: int, work: int) -> int:
