@@ -14,12 +14,13 @@ from mdpkit.model.errors import ModelError
 from mdpkit.model.features.basis import Matrix
 from mdpkit.model.rows import dense
 from mdpkit.runtime.highs import Program
-from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.jit import Floats, Ints, reordering_kernel, unsigned
+from mdpkit.runtime.threads import Blocks
 
 TOLERANCE = 1e-9
 
 _FIRST_ROWS, _ROWS_PER_ROUND = 8, 2  # for each weight
-_SAMPLED_ROWS = 2000  # from which the scales are taken
+_SAMPLED_ROWS = 1000  # from which the scales are taken
 _MOST_ROTATED = 400  # weights
 _DEPENDENT = 1e-10  # a singular value below which the columns count as dependent
 _LARGEST_COST = 1e12
@@ -83,7 +84,7 @@ class Generation:
         x, y = self._program.solution()
         duals = np.zeros(len(self._b))
         duals[self.active] = x[len(self._slack) :] * scale / self._norms
-        binding = float(duals @ np.abs(self._b) / (duals.sum() or 1))
+        binding = float(duals[self.active] @ np.abs(self._b[self.active]) / (duals.sum() or 1))
         if 0 < binding < self._unit / 100:  # the unit was that of penalties that do not bind
             self._unit = binding
             self._price()
@@ -106,14 +107,13 @@ class Generation:
         return status
 
     def _violations(self, scaled: Floats) -> Floats:
-        violations: Floats = self._b - self._A @ (scaled * self._unit) - TOLERANCE * self._unit
-        return violations
+        return _excess(self._b, self._A, scaled * self._unit, TOLERANCE * self._unit)
 
     def _find_ray(self) -> Floats | None:
         """min g'ρ subject to Aρ ≥ 0 and |ρ| ≤ 1. If that is 0, the rows gathered on the way bound the objective."""
         self._program.cap_columns(self._slack, np.inf)
         self._program.set_costs(np.r_[-np.ones(len(self._slack)), np.zeros(len(self.active))])
-        status = self._generate(lambda ray: -(self._A @ ray) - TOLERANCE, priced=False)
+        status = self._generate(lambda ray: _excess(0 * self._b, self._A, ray, TOLERANCE), priced=False)
         x, y = self._program.solution()
         self._program.cap_columns(self._slack, 0.0)
         self._price()
@@ -132,6 +132,25 @@ class Generation:
     def _costs(self, rows: Ints, norms: Floats) -> Floats:
         costs: Floats = (self._b[rows] / norms / self._unit).clip(-_LARGEST_COST)
         return costs
+
+
+def _excess(b: Floats, A: Matrix, r: Floats, margin: float) -> Floats:
+    """b - Ar - margin. BLAS is no quicker at this, and its threads spin on afterwards in the way of ours."""
+    out: Floats = b - margin
+    if not isinstance(A, np.ndarray):
+        out -= A @ r
+    else:
+        Blocks(len(b), A.size // 4).run(_subtract_products, np.ascontiguousarray(A), r, out)
+    return out
+
+
+@reordering_kernel
+def _subtract_products(begin: int, end: int, A: Floats, r: Floats, out: Floats) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        total = 0.0
+        for j in range(unsigned(len(r))):
+            total += A[i, j] * r[j]
+        out[i] -= total
 
 
 def _spread(n: int, count: int) -> Ints:

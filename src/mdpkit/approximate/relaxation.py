@@ -54,7 +54,12 @@ def _solve(
     problem: Problem, states: Labels, c: Floats, rows: Inequalities, own_constraints: bool, depth: int
 ) -> Relaxed:
     features, acting, worth = problem.features(states)
-    g, added, with_constant, steps = np.r_[c @ features, c @ acting], list[Any](), False, iter(range(_LONGEST_WALK))
+    g, added, with_constant, steps = (
+        np.r_[_weighted_sum(c, features), (c * acting).sum()],
+        list[Any](),
+        False,
+        iter(range(_LONGEST_WALK)),
+    )
     k = len(g) - 1
     while True:
         A = stacked(rows.A, rows.constant[:, None], axis=1) if with_constant else rows.A
@@ -82,8 +87,12 @@ def _solve(
             added,
         )
     return Relaxed(
-        point[:k], float(point[k]), float(g @ point + c @ worth), outcome.duals, added, len(generation.active)
+        point[:k], float(point[k]), float(g @ point + (c * worth).sum()), outcome.duals, added, len(generation.active)
     )
+
+
+def _weighted_sum(c: Floats, features: Matrix) -> Any:
+    return np.einsum("i,ij->j", c, features) if isinstance(features, np.ndarray) else c @ features  # no BLAS threads
 
 
 def _walk_down(

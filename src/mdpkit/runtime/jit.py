@@ -39,6 +39,9 @@ kernel = _decorator(fastmath={"contract"})
 reordering_kernel = _decorator(fastmath={"contract", "reassoc"})
 """Called from Python. May sum in any order, and so vectorises."""
 
+inlinable_kernel = _decorator(fastmath={"contract"}, forceinline=True)
+"""Called from Python, and from loops that cannot afford a call."""
+
 inlined = _decorator(fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
 """Called from kernels."""
 

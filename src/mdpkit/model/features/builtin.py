@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.runtime.jit import Floats, Ints, frozen, inlined, kernel, unsigned
+from mdpkit.runtime.jit import Floats, Ints, frozen, inlinable_kernel, inlined, kernel, unsigned
 
 POLYNOMIAL, HATS, TILES, RADIAL = range(4)
 
@@ -88,7 +88,7 @@ def _add_radial(x: Floats, weight: float, out: Floats, floats: Floats) -> None:
         out[j] += weight * math.exp(-distance / 2)
 
 
-@kernel
+@inlinable_kernel
 def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(x). `work` is as long as `out`."""
     for block in table.blocks:
