@@ -90,11 +90,13 @@ def test_a_saved_policy_evaluates_and_simulates_to_its_value(tmp_path, model):
         ("solve gallery:queue --set size", "KEY=VALUE"),
         ("solve gallery:network --set buffer=none --max-states 100", "raise --max-states"),
         ("solve broken.py:model", "ZeroDivisionError: division by zero (broken.py, line 2)"),
+        ("learn log.csv --discount 0.5", "line 3: action 'Go' looks like 'go'"),
         ("solve absent.py:model", "no such file"),
         ("evaluate gallery:forest --set ages=2 --policy p.csv", "p.csv, line 3: The model has no action 5"),
     ],
 )
 def test_bad_sources_give_one_message(tmp_path, arguments, message):
+    (tmp_path / "log.csv").write_text("s,a,to,r\n0,go,0,1\n0,Go,0,1\n")
     (tmp_path / "broken.py").write_text("\n1 / 0\n")
     (tmp_path / "p.csv").write_text("Age;Action\n0;0\n1;5\n")
     done = mdpkit(*arguments.split(), cwd=tmp_path)

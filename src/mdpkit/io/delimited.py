@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from mdpkit.io.cells import read_labels, read_numbers
-from mdpkit.io.spelling import check_spelling
+from mdpkit.io.spelling import check_log_spelling, check_spelling
 from mdpkit.model.columns import EXPECTED, EXPECTED_LOG, find_columns, role_of
 from mdpkit.model.errors import ModelError
 from mdpkit.model.table import Table, checked_log, encode_table
@@ -51,7 +51,10 @@ def is_log(path: Path) -> bool:
 
 
 def read_log(path: Path) -> dict[str, list[Any]]:
-    return checked_log(*_typed(read_columns(path, role_of, functools.partial(find_columns, log=True), EXPECTED_LOG)))
+    cells, locate = _typed(read_columns(path, role_of, functools.partial(find_columns, log=True), EXPECTED_LOG))
+    log = checked_log(cells, locate)
+    check_log_spelling(log, locate)
+    return log
 
 
 def _typed(text: Cells) -> tuple[dict[str, pl.Series], Callable[[int], str]]:

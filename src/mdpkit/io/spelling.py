@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections import defaultdict
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
 from mdpkit.model.errors import ModelError
-from mdpkit.model.labels import Labels
+from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.table import Table
 from mdpkit.model.terms import SUM_SLACK
 from mdpkit.runtime.jit import Array
@@ -27,6 +28,17 @@ def check_spelling(table: Table) -> None:
             split = own & has_twin & (mass < 1 - SUM_SLACK)[table.state]
             if split.any():
                 _refuse_twin(table, table.actions, twins, stray, split, "its probabilities sum to less than 1")
+
+
+def check_log_spelling(log: dict[str, list[Any]], locate: Callable[[int], str]) -> None:
+    """A log has no sums to tell a slip from a second label, so any two that differ only in letter case are refused."""
+    for kind, column in (("state", log["state"] + log["next_state"]), ("action", log["action"])):
+        labels = Labels(kind, label_array(dict.fromkeys(column)))
+        for first, second, *_ in _twins(labels):
+            raise ModelError(
+                f"{locate(column.index(labels[second]) % len(log['state']))}: {kind} {labels[second]!r} looks like "
+                f"{labels[first]!r}. Spell them alike or, if they are different, rename one."
+            )
 
 
 def _twins(labels: Labels) -> list[list[int]]:
