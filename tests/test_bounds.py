@@ -4,19 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mdpkit as mk
 from mdpkit.bellman.stored import chain
 from tests.exact import METHODS, assert_certified, assert_encloses, small_models
-
-pytestmark = pytest.mark.usefixtures("device")
-
-
-def assume_affordable(device, method, model):
-    """Sweeps alone need millions of kernel launches where the discount is near 1."""
-    assume(device == "cpu" or method in ("auto", "policy") or model.discount < 0.999)
 
 
 def assert_default_tolerance(solution, model):
@@ -29,14 +22,12 @@ def assert_default_tolerance(solution, model):
 @pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=150)
 @given(small_models())
-def test_solutions_are_enclosed_and_tight(device, method, model):
-    assume_affordable(device, method, model)
+def test_solutions_are_enclosed_and_tight(method, model):
     solution = mk.solve(model.build(), method)
     assert_certified(solution, model)
     assert_default_tolerance(solution, model)
 
 
-@pytest.mark.usefixtures("cpu_only")
 @pytest.mark.parametrize("method", ["auto", "policy"])
 @settings(max_examples=200)
 @given(small_models())
@@ -52,8 +43,7 @@ def test_the_strategies_of_large_models_hold_on_small_ones(method, model):
 @pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=150)
 @given(small_models(), st.integers(1, 70), st.data())
-def test_bounds_hold_from_any_start_when_stopped_early(device, method, model, max_iter, data):
-    assume_affordable(device, method, model)
+def test_bounds_hold_from_any_start_when_stopped_early(method, model, max_iter, data):
     initial = data.draw(st.none() | st.lists(st.floats(-1e15, 1e15), min_size=model.n, max_size=model.n))
     max_iter = data.draw(st.sampled_from([1, 2, max_iter]))
     solution = mk.solve(model.build(), method, initial=initial, max_iter=max_iter)
@@ -64,8 +54,7 @@ def test_bounds_hold_from_any_start_when_stopped_early(device, method, model, ma
 @pytest.mark.parametrize("method", METHODS)
 @settings(max_examples=40)
 @given(small_models(discounts=["0", "0.5", "0.99", "0.9999"]))
-def test_the_tolerance_named_as_reachable_is_reached(device, method, model):
-    assume_affordable(device, method, model)
+def test_the_tolerance_named_as_reachable_is_reached(method, model):
     mdp, tol = model.build(), 1e-200
     try:
         mk.solve(mdp, method, tol=tol)

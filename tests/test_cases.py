@@ -10,7 +10,6 @@ from scipy import sparse
 import mdpkit as mk
 from tests.exact import METHODS
 
-pytestmark = pytest.mark.usefixtures("device")
 every_method = pytest.mark.parametrize("method", METHODS)
 
 

@@ -16,8 +16,6 @@ from benchmarks.models import SUITE, renumbered, residual_bound, stored
 from mdpkit.runtime import threads
 from tests.exact import METHODS
 
-pytestmark = pytest.mark.usefixtures("device")
-
 # Each family at a small size, and the most iterations that "auto" may take on it.
 FAMILIES = {
     "random": ((600,), 8),
@@ -50,7 +48,7 @@ def test_agrees_with_quantecon(name, method):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_auto_takes_few_iterations(name, cpu_only):
+def test_auto_takes_few_iterations(name):
     assert mk.solve(stored(family(name)[0])).iterations <= FAMILIES[name][1]
 
 
@@ -72,8 +70,8 @@ def test_terminal_states_in_a_large_model(method):
 
 
 @pytest.mark.parametrize("method", ["auto", "policy"])
-def test_a_long_shuffled_cycle_that_defeats_krylov_methods(method, device):
-    n, discount = 2000, 0.999999 if device == "cpu" else 0.999
+def test_a_long_shuffled_cycle_that_defeats_krylov_methods(method):
+    n, discount = 2000, 0.999999
     order = np.random.default_rng(0).permutation(n)
     P = sparse.csr_array((np.ones(n), (order, np.roll(order, -1))))
     mdp = mk.from_pairs(range(n), [0] * n, P, rewards=np.arange(n) == order[-1], discount=discount)
@@ -98,7 +96,7 @@ def test_the_same_bits_from_any_python_thread():
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_the_same_bits_in_a_forked_worker(cpu_only):
+def test_the_same_bits_in_a_forked_worker():
     expected = threaded_value()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(threaded_value).get(120), expected)

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from mdpkit.model.arrays import from_arrays as from_arrays
     from mdpkit.model.arrays import from_pairs as from_pairs
     from mdpkit.model.errors import ConvergenceWarning as ConvergenceWarning
-    from mdpkit.model.errors import DeviceError as DeviceError
     from mdpkit.model.errors import ModelError as ModelError
     from mdpkit.model.errors import SlowModelWarning as SlowModelWarning
     from mdpkit.model.errors import ToleranceError as ToleranceError
@@ -67,7 +66,6 @@ _EXPORTS = {
     "model.arrays": ["from_arrays", "from_pairs"],
     "model.errors": [
         "ConvergenceWarning",
-        "DeviceError",
         "ModelError",
         "SlowModelWarning",
         "ToleranceError",

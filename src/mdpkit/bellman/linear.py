@@ -74,7 +74,7 @@ class Correction:
             system = self._chain.precondition(another=exhausted)
             residual = self._chain.sweep(self._rhs, space.combine((1, self._x)), 1)[0]
             space.combine((1, residual), (-1, self._x), out=residual)
-            reduction = max(caution * max(target, self._finest) / self.radius, system.finest, 64 * UNIT)
+            reduction = max(caution * max(target, self._finest) / self.radius, 64 * UNIT)
             step, reached = bicgstab(space, system, residual, reduction, steps, self._expired)
             x, change, _ = self._chain.sweep(self._rhs, space.combine((1, self._x), (1, step), out=step), 1)
             helped = change.radius < self.radius / 2

@@ -80,10 +80,6 @@ class Space(Protocol):
 class System(Protocol):
     """(I - αP)x = r in preconditioned form, Ây = r̂, which a Krylov method solves in few steps."""
 
-    @property
-    def finest(self) -> float:
-        """The smallest reduction of a residual that its precision allows."""
-
     def transform(self, residual: Vector) -> Vector:
         """r̂"""
 

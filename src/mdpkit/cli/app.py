@@ -68,7 +68,6 @@ def solve(
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
     max_states: Annotated[int | None, typer.Option(help="The most states to search for. [default: 10 million]")] = None,
     threads: Threads = None,
-    device: Annotated[str, typer.Option(help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -78,7 +77,7 @@ def solve(
     _prepare(out, source)
     model = sources.model_from(source, settings or [], discount, terminal or [], start, normalize)
     began = time.perf_counter()
-    solution = mk.solve(model, method, tol, None, max_iter, time_limit, threads, device=device, max_states=max_states)
+    solution = mk.solve(model, method, tol, None, max_iter, time_limit, threads, max_states=max_states)
     report.values(solution, time.perf_counter() - began, source, out, as_json)
 
 
@@ -234,6 +233,6 @@ def main() -> None:
     warnings.showwarning = show_warning
     try:
         app(prog_name="mdpkit")
-    except (ValueError, OSError, MemoryError, mk.DeviceError) as error:
+    except (ValueError, OSError, MemoryError) as error:
         _complain("Error", error)
         sys.exit(1)

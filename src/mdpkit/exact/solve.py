@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.bellman.devices import check_device, operator_on
+from mdpkit.bellman.storages import operator_of
 from mdpkit.exact.asynchronous import Asynchronous
 from mdpkit.exact.auto import adaptive
 from mdpkit.exact.driver import Method, run
@@ -47,7 +47,6 @@ def solve(
     time_limit: float | None = None,
     threads: int | None = None,
     *,
-    device: str = "cpu",
     store: bool | None = None,
     max_states: int | None = None,
     sweeps: Any = None,
@@ -58,7 +57,7 @@ def solve(
     `tol` is the largest error allowed in any state's value. By default it is 1e-6; tighter if all values are below 1;
     and looser only if float64 cannot certify that. A `tol` given and out of reach raises `ToleranceError`.
     `initial` is a value per state, or an earlier result, to start from. If `max_iter` or `time_limit` (in seconds) ends
-    the solve, it warns and returns bounds that still hold, with `converged=False`. `device="cuda"` uses the GPU.
+    the solve, it warns and returns bounds that still hold, with `converged=False`.
 
     A `Model`'s states are listed as by `tabulate`. Its transitions are stored if they fit and recomputed if not, unless
     `store` says which. `sweeps` and `exploration` are the m and the ν of method "enhanced".
@@ -72,20 +71,18 @@ def solve(
     check_count("threads", threads)
     if method != "enhanced" and not (sweeps is None and exploration is None):
         raise ValueError('sweeps and exploration belong to method="enhanced". Choose it, or leave them out.')
-    if device != "cpu" and method in ("enhanced", "async"):
-        raise ValueError(f"Method {method} runs on the CPU only. Choose another method or device.")
-    check_device(device)
-    needs_storing = device != "cpu" or method in STORED_METHODS
-    if needs_storing and store is False:
-        raise ValueError(f"Method {method} on the {device} takes stored models only. Leave out store=False.")
+    if method in STORED_METHODS and store is False:
+        raise ValueError(f"Method {method} takes stored models only. Leave out store=False.")
     goal = Goal(model.discount, tol, max_iter, time_limit)
-    store = needs_storing or store
+    store = method in STORED_METHODS or store
     mdp = model if isinstance(model, MDP) else enumerated(model, store, max_states, threads)
     start = None if initial is None else _initial(mdp, initial)
-    with operator_on(device, mdp, threads) as operator:
-        iterate = _method(method, mdp, threads, sweeps, exploration, cold=initial is None)
-        outcome = run(iterate, operator, operator.vector(start), goal)
-        solution = Solution(mdp, operator, outcome, method, getattr(iterate, "occupancy", None))
+    operator, iterate = (
+        operator_of(mdp, threads),
+        _method(method, mdp, threads, sweeps, exploration, cold=start is None),
+    )
+    outcome = run(iterate, operator, operator.vector(start), goal)
+    solution = Solution(mdp, operator, outcome, method, getattr(iterate, "occupancy", None))
     if tol is not None and solution.error_bound > tol and outcome.ending in ("converged", "rounding"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
     if not solution.converged:
@@ -98,18 +95,17 @@ def solve(
     return solution
 
 
-def evaluate(model: Model | MDP, policy: Any, *, threads: int | None = None, device: str = "cpu") -> Evaluation:
+def evaluate(model: Model | MDP, policy: Any, *, threads: int | None = None) -> Evaluation:
     """A policy's value, as exactly as float64 allows, with proven bounds.
 
     The policy is a result with `.action`, a function of the state, a dict, or an array of actions by state. To
     randomise, give {action: probability} in place of an action, or an (S, A) array of probabilities.
     """
     check_count("threads", threads)
-    check_device(device)
     mdp, policy = stored_with(model, policy, threads)
     goal = Goal(mdp.discount, tol=0.0, max_iter=None, time_limit=None)
-    with operator_on(device, under_policy(mdp, policy), threads) as operator:
-        return Evaluation(mdp, operator, run(policy_iteration, operator, operator.vector(None), goal))
+    operator = operator_of(under_policy(mdp, policy), threads)
+    return Evaluation(mdp, operator, run(policy_iteration, operator, operator.vector(None), goal))
 
 
 def _method(name: str, mdp: Enumerated, threads: int | None, sweeps: Any, exploration: Any, *, cold: bool) -> Method:

@@ -46,10 +46,6 @@ class ToleranceError(ValueError):
         )
 
 
-class DeviceError(RuntimeError):
-    """There is no usable GPU, or the model does not fit on it."""
-
-
 class SlowModelWarning(RuntimeWarning):
     """A large model cannot be compiled. The message names the line that stands in the way."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.bellman.implicit.loop import following, maximise
 from mdpkit.bellman.operator import Range, System
-from mdpkit.bellman.polynomial import PlainSplitting, PolynomialSystem
+from mdpkit.bellman.polynomial import PolynomialSystem
 from mdpkit.bellman.stored.chain import StoredChain
 from mdpkit.bellman.vectors import HostSpace
 from mdpkit.model.functions.implicit import Implicit
@@ -18,7 +18,7 @@ _ALWAYS_STORED = 5_000_000  # outcomes in all
 _DEGREE = 2
 
 
-class ImplicitChain(PlainSplitting):
+class ImplicitChain:
     def __init__(self, process: Implicit, space: HostSpace) -> None:
         self.space, self._process = space, process
         n, share = process.n_states, process.n_states / max(process.n_pairs, 1)
@@ -51,7 +51,7 @@ class ImplicitChain(PlainSplitting):
     def precondition(self, *, another: bool = False) -> System:
         if self._stored:
             return self._stored.precondition(another=another)
-        return PolynomialSystem(self.space, self, _DEGREE)
+        return PolynomialSystem(self.space, self.step, _DEGREE)
 
     def step(self, weight: float, y: Floats, sign: float, x: Floats, out: Floats) -> None:
         process, n = self._process, len(x)

@@ -15,8 +15,6 @@ Triangle = tuple[Ints, Ints, Floats]
 
 
 class IncompleteLU:
-    finest = 0.0
-
     def __init__(self, n: int, like: Rows) -> None:
         self._like = like
         self._inverse_pivot, self._diagonal, self._scratch = np.empty(n), np.empty(n), np.empty(n)

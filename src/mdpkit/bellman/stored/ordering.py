@@ -15,8 +15,6 @@ class ReorderedLU:
     That is exact on trees and acyclic chains, however they are numbered, and misses one transition of a cycle.
     """
 
-    finest = 0.0
-
     def __init__(self, n: int, like: Rows) -> None:
         self._factors = IncompleteLU(n, like)
         self._order, self._rank = np.empty(n, np.int64), np.empty(n, np.int64)

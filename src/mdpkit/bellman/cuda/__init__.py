@@ -1,1 +1,0 @@
-"""The operator of a stored model on an NVIDIA GPU, through CuPy."""
