@@ -12,11 +12,6 @@ Vector = Any
 Term = tuple[float, Vector]
 
 
-def three_terms(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-    """Padded with zeros, so that one kernel serves every `combine`."""
-    return terms + ((0.0, terms[0][1]),) * (3 - len(terms))
-
-
 class Range(NamedTuple):
     """The extremes of a vector."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mdpkit.bellman.operator import Range, Term, three_terms
+from mdpkit.bellman.operator import Range, Term
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.runtime.jit import Array, Floats, exact_anywhere, kernel, reordering_kernel, unsigned
 from mdpkit.runtime.threads import Blocks
@@ -33,7 +33,7 @@ class HostSpace:
         self._blocks = Blocks(n, n // 2, threads)
 
     def combine(self, *terms: Term, plus: float = 0.0, out: Floats | None = None) -> Floats:
-        (a, x), (b, y), (c, z) = three_terms(terms)
+        (a, x), (b, y), (c, z) = terms + ((0.0, terms[0][1]),) * (3 - len(terms))  # padded for the one kernel
         out = np.empty(self._n) if out is None else out
         self._blocks.run(_combine, float(a), x, float(b), y, float(c), z, plus, out)
         return out

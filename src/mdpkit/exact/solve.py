@@ -77,10 +77,8 @@ def solve(
     store = method in STORED_METHODS or store
     mdp = model if isinstance(model, MDP) else enumerated(model, store, max_states, threads)
     start = None if initial is None else _initial(mdp, initial)
-    operator, iterate = (
-        operator_of(mdp, threads),
-        _method(method, mdp, threads, sweeps, exploration, cold=start is None),
-    )
+    operator = operator_of(mdp, threads)
+    iterate = _method(method, mdp, threads, sweeps, exploration, cold=start is None)
     outcome = run(iterate, operator, operator.vector(start), goal)
     solution = Solution(mdp, operator, outcome, method, getattr(iterate, "occupancy", None))
     if tol is not None and solution.error_bound > tol and outcome.ending in ("converged", "rounding"):

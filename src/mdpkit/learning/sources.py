@@ -12,7 +12,7 @@ from mdpkit.exact.solve import solve
 from mdpkit.learning.experience import END, Experience
 from mdpkit.model.errors import ModelError, blaming
 from mdpkit.model.labels import Labels, label_array, plain
-from mdpkit.model.terms import Sense, checked_discount, terminal_states
+from mdpkit.model.terms import Sense, check_sense, checked_discount, terminal_states
 from mdpkit.runtime.jit import frozen
 
 _EPSILON = 0.1  # of an environment's steps take a random action
@@ -36,8 +36,7 @@ class Sampler:
 
     def __post_init__(self) -> None:
         checked_discount(self.discount)
-        if self.sense not in ("max", "min"):
-            raise ModelError(f'sense must be "max" (rewards) or "min" (costs); got {self.sense!r}.')
+        check_sense(self.sense)
 
 
 class Source(abc.ABC):

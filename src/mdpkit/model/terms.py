@@ -40,6 +40,11 @@ def either_payoff(rewards: Any, costs: Any) -> tuple[Any, Sense]:
     return (rewards, "max") if costs is None else (costs, "min")
 
 
+def check_sense(sense: Any) -> None:
+    if sense not in ("max", "min"):
+        raise ModelError(f'sense must be "max" (rewards) or "min" (costs); got {sense!r}.')
+
+
 def checked_discount(discount: Any) -> float:
     if not isinstance(discount, numbers.Real) or not 0 <= float(discount) < 1:
         raise ModelError(

@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, encode_objects
-from mdpkit.model.terms import Sense, aim, checked_discount, start_distribution
+from mdpkit.model.terms import Sense, aim, check_sense, checked_discount, start_distribution
 
 _RESULT_COLUMNS = {"action", "value", "lower", "upper", "run", "step", "reward", "cost"}
 
@@ -49,8 +49,7 @@ class Model:
         for name in ("actions", "transitions"):
             if not callable(function := getattr(self, name)):
                 raise ModelError(f"{name} must be a function of the state; got {function!r}.")
-        if self.sense not in ("max", "min"):
-            raise ModelError(f'sense must be "max" (rewards) or "min" (costs); got {self.sense!r}.')
+        check_sense(self.sense)
         if self.params is not None and not (isinstance(self.params, tuple) and hasattr(self.params, "_fields")):
             raise ModelError(f"params must be a NamedTuple, not a {type(self.params).__name__}.")
         if self.start is None and self.grid is None:

@@ -13,6 +13,7 @@ from numba import errors, types
 from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic, overload, register_jitable
 
+from mdpkit.model.terms import SUM_SLACK
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -269,7 +270,7 @@ def draw(choice: Any, uniform: float) -> Any:
     if not isinstance(choice, Mapping):
         return choice
     total = sum(choice.values())
-    if not (abs(total - 1) < 1e-5 and min(choice.values()) >= 0):
+    if not (abs(total - 1) < SUM_SLACK and min(choice.values()) >= 0):
         raise ValueError(f"the probabilities {choice!r} are not a distribution")
     for action, probability in choice.items():
         if probability > 0:
