@@ -16,8 +16,8 @@ import mdpkit as mk
 from benchmarks.models import SUITE, stored
 from benchmarks.peers import TOL, ours, quantecon
 from benchmarks.timing import best_time, run_parts
-from mdpkit.bellman.stored.backups import PlainBackups
-from mdpkit.bellman.stored.expectation import care_of
+from mdpkit.bellman.storage.stored.backups import PlainBackups
+from mdpkit.bellman.storage.stored.expectation import sum_mode_of
 from mdpkit.runtime.helpers import side_by_side
 from mdpkit.runtime.threads import available_threads
 
@@ -42,7 +42,7 @@ def billion() -> None:
     """The model that MDPSolver's authors report on. Run it first, since the peak is that of the process."""
     mk.solve(mk.gallery.random(20_000))
     mdp = mk.gallery.random(10_000_000, 5, 20, discount=0.9)
-    arrays = (*mdp.rows, mdp.gain, mdp.first_pair, mdp.action_code, mdp.terminal_gain, mdp.start)
+    arrays = (*mdp.rows, mdp.reward, mdp.first_pair, mdp.action_code, mdp.terminal_reward, mdp.start)
     began = time.perf_counter()
     solution = mk.solve(mdp, tol=1e-3)
     seconds, peak = time.perf_counter() - began, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -120,10 +120,10 @@ def bandwidth() -> None:
     print(f"Reading memory: {peak / 1e9:.0f} GB/s")
     for name, size in {"random": (), "dense": (1500,), "network": (31,), "savings": (1265,)}.items():
         mdp = stored(SUITE[name](*size))
-        n, care = mdp.n_states, care_of(mdp)
+        n, sum_mode = mdp.n_states, sum_mode_of(mdp)
         vectors = np.ones(n), np.empty(n), np.empty(n, np.int32)
-        read = (*mdp.rows[::2], mdp.gain, mdp.first_pair, *vectors, *([] if care else [mdp.rows.successor]))
-        seconds = best_time(partial(PlainBackups(mdp, None).run, care, 1, *vectors))
+        read = (*mdp.rows[::2], mdp.reward, mdp.first_pair, *vectors, *([] if sum_mode else [mdp.rows.successor]))
+        seconds = best_time(partial(PlainBackups(mdp, None).run, sum_mode, 1, *vectors))
         rate = sum(array.nbytes for array in read) / seconds
         print(
             f"{name}: {mdp.n_transitions:,} transitions, {mdp.n_transitions / seconds / 1e9:.1f} billion a second, "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mdpkit as mk
 from benchmarks.timing import best_time, run_parts
-from mdpkit.model.parts import part_of
+from mdpkit.bellman.storage.distributed.parts import part_of
 from mdpkit.runtime.team import team_of
 from mdpkit.runtime.threads import at_most
 
@@ -27,7 +27,7 @@ def pinned() -> object:
 
 
 def size(mdp: mk.MDP) -> int:
-    return sum(array.nbytes for array in (*mdp.rows, mdp.gain, mdp.action_code, mdp.first_pair, mdp.terminal_gain))
+    return sum(array.nbytes for array in (*mdp.rows, mdp.reward, mdp.action_code, mdp.first_pair, mdp.terminal_reward))
 
 
 def build_and_solve() -> None:
@@ -37,7 +37,7 @@ def build_and_solve() -> None:
             seconds = best_time(lambda model=model: mk.solve(model, comm=comm, store=True), 3)
             part = part_of(model, team, None, 1) if comm.size > 1 else None
             held, ghosts = (size(part.local), len(part.ghosts)) if part else (size(mk.tabulate(model)), 0)
-            figures, solution = team.everyones((held, ghosts)), mk.solve(model, comm=comm, store=True)
+            figures, solution = team.allgather((held, ghosts)), mk.solve(model, comm=comm, store=True)
         if comm.rank == 0:
             shares = ", ".join(f"{held / 1e6:.0f} MB and {ghosts:,} ghosts" for held, ghosts in figures)
             print(f"{name}, {solution.mdp.n_transitions:,} transitions, {comm.size} rank(s): {seconds:.2f} s, ", end="")

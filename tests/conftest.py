@@ -3,7 +3,7 @@ import math
 import pytest
 from hypothesis import HealthCheck, settings
 
-from mdpkit.model.functions import runner
+from mdpkit.compiler import runner
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -9,22 +9,22 @@ if TYPE_CHECKING:
     from mdpkit import constraints as constraints
     from mdpkit import features as features
     from mdpkit import gallery as gallery
-    from mdpkit.analysis.simulate import simulate as simulate
-    from mdpkit.analysis.simulation import Simulation as Simulation
-    from mdpkit.analysis.visits import occupancy as occupancy
-    from mdpkit.analysis.visits import stationary_distribution as stationary_distribution
-    from mdpkit.approximate.fit import Fit as Fit
-    from mdpkit.approximate.lookahead import lookahead as lookahead
-    from mdpkit.approximate.lralp import lralp as lralp
-    from mdpkit.approximate.resampling import resample as resample
-    from mdpkit.approximate.sampling import geometric_states as geometric_states
-    from mdpkit.approximate.sampling import visited_states as visited_states
-    from mdpkit.approximate.theory import error_analysis as error_analysis
+    from mdpkit.approximation.fit import Fit as Fit
+    from mdpkit.approximation.lookahead import lookahead as lookahead
+    from mdpkit.approximation.lralp import lralp as lralp
+    from mdpkit.approximation.resampling import resample as resample
+    from mdpkit.approximation.sampling import geometric_states as geometric_states
+    from mdpkit.approximation.sampling import visited_states as visited_states
+    from mdpkit.approximation.theory import error_analysis as error_analysis
+    from mdpkit.compiler.tabulate import tabulate as tabulate
+    from mdpkit.errors import ConvergenceWarning as ConvergenceWarning
+    from mdpkit.errors import ModelError as ModelError
+    from mdpkit.errors import SlowModelWarning as SlowModelWarning
+    from mdpkit.errors import ToleranceError as ToleranceError
+    from mdpkit.errors import UnboundedError as UnboundedError
+    from mdpkit.errors import UnseenWarning as UnseenWarning
     from mdpkit.exact.constrained import solve_constrained as solve_constrained
     from mdpkit.exact.evaluate import evaluate as evaluate
-    from mdpkit.exact.solution import Evaluation as Evaluation
-    from mdpkit.exact.solution import Interrupted as Interrupted
-    from mdpkit.exact.solution import Solution as Solution
     from mdpkit.exact.solve import solve as solve
     from mdpkit.exact.stepper import Stepper as Stepper
     from mdpkit.io.checking.check import check as check
@@ -37,32 +37,32 @@ if TYPE_CHECKING:
     from mdpkit.learning.stopping import optimal_stopping as optimal_stopping
     from mdpkit.model.arrays import from_arrays as from_arrays
     from mdpkit.model.arrays import from_pairs as from_pairs
-    from mdpkit.model.errors import ConvergenceWarning as ConvergenceWarning
-    from mdpkit.model.errors import ModelError as ModelError
-    from mdpkit.model.errors import SlowModelWarning as SlowModelWarning
-    from mdpkit.model.errors import ToleranceError as ToleranceError
-    from mdpkit.model.errors import UnboundedError as UnboundedError
-    from mdpkit.model.errors import UnseenWarning as UnseenWarning
-    from mdpkit.model.estimate import from_log as from_log
-    from mdpkit.model.functions.model import Model as Model
-    from mdpkit.model.functions.tabulate import tabulate as tabulate
+    from mdpkit.model.functions import Model as Model
     from mdpkit.model.mdp import MDP as MDP
-    from mdpkit.model.table import from_table as from_table
     from mdpkit.plots.figure import plot as plot
+    from mdpkit.results.solution import Evaluation as Evaluation
+    from mdpkit.results.solution import Interrupted as Interrupted
+    from mdpkit.results.solution import Solution as Solution
+    from mdpkit.simulation.simulate import simulate as simulate
+    from mdpkit.simulation.simulation import Simulation as Simulation
+    from mdpkit.simulation.visits import occupancy as occupancy
+    from mdpkit.simulation.visits import stationary_distribution as stationary_distribution
+    from mdpkit.tables.estimate import from_log as from_log
+    from mdpkit.tables.table import from_table as from_table
 
 # Each name is imported on first use, so that `import mdpkit` loads nothing heavy.
 _EXPORTS = {
-    "approximate.fit": ["Fit"],
-    "approximate.lookahead": ["lookahead"],
-    "approximate.lralp": ["lralp"],
-    "approximate.resampling": ["resample"],
-    "approximate.sampling": ["geometric_states", "visited_states"],
-    "approximate.theory": ["error_analysis"],
+    "approximation.fit": ["Fit"],
+    "approximation.lookahead": ["lookahead"],
+    "approximation.lralp": ["lralp"],
+    "approximation.resampling": ["resample"],
+    "approximation.sampling": ["geometric_states", "visited_states"],
+    "approximation.theory": ["error_analysis"],
     "exact.constrained": ["solve_constrained"],
-    "analysis.simulate": ["simulate"],
-    "analysis.simulation": ["Simulation"],
-    "analysis.visits": ["occupancy", "stationary_distribution"],
-    "exact.solution": ["Evaluation", "Interrupted", "Solution"],
+    "simulation.simulate": ["simulate"],
+    "simulation.simulation": ["Simulation"],
+    "simulation.visits": ["occupancy", "stationary_distribution"],
+    "results.solution": ["Evaluation", "Interrupted", "Solution"],
     "exact.evaluate": ["evaluate"],
     "exact.solve": ["solve"],
     "io.checking.check": ["check"],
@@ -75,7 +75,7 @@ _EXPORTS = {
     "learning.sources": ["Sampler"],
     "learning.stopping": ["optimal_stopping"],
     "model.arrays": ["from_arrays", "from_pairs"],
-    "model.errors": [
+    "errors": [
         "ConvergenceWarning",
         "ModelError",
         "SlowModelWarning",
@@ -83,11 +83,11 @@ _EXPORTS = {
         "UnboundedError",
         "UnseenWarning",
     ],
-    "model.estimate": ["from_log"],
-    "model.functions.model": ["Model"],
-    "model.functions.tabulate": ["tabulate"],
+    "tables.estimate": ["from_log"],
+    "model.functions": ["Model"],
+    "compiler.tabulate": ["tabulate"],
     "model.mdp": ["MDP"],
-    "model.table": ["from_table"],
+    "tables.table": ["from_table"],
     "plots.figure": ["plot"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,6 +1,6 @@
 """Builders of constraints, for `lralp`."""
 
-from mdpkit.approximate.constraints import (
+from mdpkit.approximation.constraints import (
     aggregated,
     all_pairs,
     at_states,

@@ -42,10 +42,10 @@ class Certificate(NamedTuple):
 def backup_error(rounding: Rounding, discount: float, source_size: float, value_size: float) -> float:
     """The most that a computed entry of Tv can be off, given max |v| and max |Tv|."""
     future = discount * source_size
-    gain = min(rounding.largest_gain, value_size + future)  # a huge penalty on an action never taken costs nothing
+    reward = min(rounding.largest_reward, value_size + future)  # a huge penalty on an action never taken costs nothing
     error = (
         ((rounding.depth + 1 + _INPUT_ROUNDINGS) * UNIT + rounding.mass) * future
-        + (rounding.gain_depth * UNIT + rounding.mass) * (gain + rounding.cancelled_gain)
+        + (rounding.reward_depth * UNIT + rounding.mass) * (reward + rounding.cancelled_reward)
         + UNIT * value_size
     )
     return error * _SAFETY + _UNDERFLOW * (source_size + value_size > 0)

@@ -40,9 +40,9 @@ class Rounding(NamedTuple):
     """The most roundings that one term of a row's expectation passes through."""
     mass: float
     """The most that a row's exact sum differs from 1."""
-    largest_gain: float
-    cancelled_gain: float
-    gain_depth: float = 8
+    largest_reward: float
+    cancelled_reward: float
+    reward_depth: float = 8
     """The most roundings in a pair's expected gain."""
 
 
@@ -181,7 +181,7 @@ class Operator(Protocol):
     def shifted(self, v: Vector, shift: float) -> Vector:
         """A new vector, v + shift, with terminal states left at their worth."""
 
-    def relax(self, v: Vector, shift: float, bonus: float = 0.0, news: float | None = None) -> Vector:
+    def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
         """v + shift, improved by whatever spreads news fastest on this storage, such as Gauss-Seidel sweeps.
 
         A `bonus` on every gain is for stored models only. With `news`, it may keep near to the states whose action the

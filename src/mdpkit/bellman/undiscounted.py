@@ -74,13 +74,13 @@ class Undiscounted:
         self._last = v
         return backup
 
-    def relax(self, v: Vector, shift: float, bonus: float = 0.0, news: float | None = None) -> Vector:
+    def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
         v = self.shifted(v, shift)
         if self.has_terminals:
-            return self._inner.relax(v, 0.0, self.tilt, news)
+            return self._inner.gauss_seidel(v, 0.0, self.tilt, threshold)
         # The average gain must come off each step, and any error in it piles up along a sweep. It is known well only
         # where Tv - v stays at its least in nearly all states, which is also when news travels slowly without sweeps.
         backup = self._inner.backup(v)
         excess = self.space.combine((1, backup.value), (-1, v), plus=-backup.change.low)
         known = self.space.dots(excess, self._acting)[0] <= _FEW * backup.change.radius
-        return self._inner.relax(v, 0.0, -backup.change.low, news) if known else v
+        return self._inner.gauss_seidel(v, 0.0, -backup.change.low, threshold) if known else v

@@ -8,9 +8,8 @@ import numpy as np
 
 from mdpkit.bellman.operator import Notes, Range, Term
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.room import require_room
 from mdpkit.runtime.jit import Array, Floats, exact_anywhere, kernel, reordering_kernel, unsigned
-from mdpkit.runtime.memory import empty
+from mdpkit.runtime.memory import empty, require_room
 from mdpkit.runtime.threads import Blocks
 
 _BYTES_PER_STATE = 80  # of the vectors that every method needs
@@ -64,7 +63,7 @@ class HostOperator:
         """The `leading` states have no actions, but are not terminal: their values are set from outside."""
         require_room(_BYTES_PER_STATE * model.n_states, f"Solving for {model.n_states:,} states", "Try mk.lralp.")
         self.discount, self.space = model.discount, HostSpace(model.n_states, threads)
-        self._terminals, self._worth = leading + np.flatnonzero(model.terminal[leading:]), model.terminal_gain
+        self._terminals, self._worth = leading + np.flatnonzero(model.terminal[leading:]), model.terminal_reward
         self.notes = dataclasses.replace(notes) if notes else Notes()
         self.work = model.n_transitions
         self.few_actions = model.n_pairs <= FEW_ACTIONS * model.n_states

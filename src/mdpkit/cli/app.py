@@ -150,15 +150,15 @@ def approximate(
     threads: Threads = None,
 ) -> None:
     """Fit features with the linearly relaxed approximate LP, and simulate the greedy policy."""
-    from mdpkit.analysis.simulate import checked_steps
     from mdpkit.cli import outputs, report, sources
-    from mdpkit.model.settings import check_count, checked_seed
+    from mdpkit.model.arguments import check_count, checked_seed
+    from mdpkit.simulation.simulate import checked_steps
 
     sources.check_resampling(plan, relevance, constraints)
     check_count("samples", samples)
     with outputs.on_ranks() as team, outputs.rescuing(output, team) as finished:
         team.once(lambda: outputs.prepare(source, output.out, picture, *features, relevance or ""))
-        model, drawn = team.together(lambda: sources.model_from(source, Aim())), team.agreed(checked_seed(seed))
+        model, drawn = team.together(lambda: sources.model_from(source, Aim())), team.broadcast(checked_seed(seed))
         checked_steps(model, plan.criterion, **vars(runs))
         basis = team.together(lambda: sources.features_from(features))
         states = team.together(lambda: sources.relevance_from(relevance, model, samples, plan.spacing, drawn))

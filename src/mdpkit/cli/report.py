@@ -15,11 +15,11 @@ from numba.core import event
 
 import mdpkit as mk
 from mdpkit.cli.options import Output
-from mdpkit.exact.solution import Evaluation, Solution
 from mdpkit.model.display import ROWS_SHOWN, printable
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import Sense, aim, payoff_name, signed
+from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Array
 
 _WIDTH = 100
@@ -85,7 +85,7 @@ def conversion(found: Any, out: Path) -> None:
         ends, lost = np.flatnonzero(found.terminal & reached), np.count_nonzero(found.terminal & ~reached)
         if lost:
             print(f"Left out: {_count(int(lost), 'terminal state')} that nothing leads to.")
-        labels, worth = found.state_labels.flat(ends[:ROWS_SHOWN]), signed(found.terminal_gain[ends], found.sense)
+        labels, worth = found.state_labels.flat(ends[:ROWS_SHOWN]), signed(found.terminal_reward[ends], found.sense)
         texts = (
             printable(state) + f"={own!r}" * (own != 0) for state, own in zip(labels, worth.tolist(), strict=False)
         )

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import mdpkit as mk
+from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.cli.options import Aim, Resampling, Runs, Source
-from mdpkit.model.errors import blaming
+from mdpkit.errors import blaming
 from mdpkit.model.labels import plain
-from mdpkit.model.parts import Part
-from mdpkit.model.policies import is_uniform
+from mdpkit.policy.reading import is_uniform
 from mdpkit.runtime.team import Team
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
         _allow(source, "is a log", "terminal", "start", "columns", "sheet", "min_count", "unknown")
         log = _log(source)
         start = source.start and next(iter(_as_logged({source.start: 1}, log)))
-        rules = {"terminal": log_terminals(log, source), "min_count": source.min_count, "unknown": source.unknown}
-        return mk.from_log(log, discount=discount or 0.0, start=start, **rules)
+        dynamics = {"terminal": log_terminals(log, source), "min_count": source.min_count, "unknown": source.unknown}
+        return mk.from_log(log, discount=discount or 0.0, start=start, **dynamics)
     try:
         return mk.load(source.name, discount=discount, comm=comm, **terms, **_file_options(source))
     except mk.ModelError as error:
@@ -223,8 +223,8 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
 
 def steps_for(aim: Aim, runs: Runs, model: mk.Model | mk.MDP) -> int | None:
     """The length of a run under the aim, whatever the policy."""
-    from mdpkit.analysis.simulate import checked_steps
-    from mdpkit.exact.posing import criterion_of
+    from mdpkit.criteria.problem import criterion_of
+    from mdpkit.simulation.simulate import checked_steps
 
     criterion = criterion_of(model, aim.criterion, aim.horizon, None)
     if aim.horizon and runs.steps is not None and runs.steps > aim.horizon:

@@ -1,1 +1,1 @@
-"""Exact methods. Each is a generator of backups; the driver certifies them and decides when to stop."""
+"""The entry points of exact solving."""

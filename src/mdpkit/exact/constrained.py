@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdpkit.compiler.tabulate import stored_with
+from mdpkit.errors import ModelError, blaming
 from mdpkit.exact.evaluate import evaluate
-from mdpkit.exact.lp import OccupancyProgram, cost_unit
-from mdpkit.exact.solution import Evaluation
 from mdpkit.exact.solve import solve
-from mdpkit.model.errors import ModelError, blaming
-from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.tabulate import stored_with
+from mdpkit.methods.lp import OccupancyProgram, cost_unit
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import frame_of, joined_columns
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
+from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats, frozen
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
         raise ModelError("The best policy within budgets depends on the start. Give the model one with start=.")
     if not (isinstance(budgets, Mapping) and all(map(_is_budget, budgets.values()))):
         raise ModelError("Give budgets as {name: (costs, limit)}, with a finite number for each limit.")
-    plain = dataclasses.replace(mdp, terminal_gain=frozen(np.zeros(mdp.n_states)))
+    plain = dataclasses.replace(mdp, terminal_reward=frozen(np.zeros(mdp.n_states)))
     accounts = {name: plain.replace(costs=_costs(mdp, costs)) for name, (costs, _) in budgets.items()}
     costs = np.array([account.payoffs for account in accounts.values()]).reshape(len(budgets), mdp.n_pairs)
     limits = np.array([limit for _, limit in budgets.values()], float)
@@ -94,8 +94,8 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
     occupancy, _, prices = lp.solution()
 
     # Priced into the payoffs, the budgets give an ordinary MDP. It bounds the best value, and acts where x is 0.
-    gain = frozen(mdp.gain - prices @ costs)
-    priced = solve(dataclasses.replace(mdp, gain=gain, largest_gain=float(np.abs(gain).max(initial=0))))
+    reward = frozen(mdp.reward - prices @ costs)
+    priced = solve(dataclasses.replace(mdp, reward=reward, largest_reward=float(np.abs(reward).max(initial=0))))
     state = mdp.state_codes()
     visits = np.bincount(state, occupancy, mdp.n_states)[state]
     seen = visits > _NEGLIGIBLE * occupancy.sum()

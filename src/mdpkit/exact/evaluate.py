@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from mdpkit.bellman.operator import Operator
-from mdpkit.bellman.storages import operator_of
-from mdpkit.exact.driver import run
-from mdpkit.exact.goal import Goal
-from mdpkit.exact.horizon import HorizonSolution, induce
-from mdpkit.exact.policy import policy_iteration
-from mdpkit.exact.posing import criterion_of, posed, values_by_state
-from mdpkit.exact.solution import Evaluation
-from mdpkit.model.errors import ConvergenceWarning
-from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.tabulate import stored_with
+from mdpkit.bellman.storage.choice import operator_of
+from mdpkit.compiler.tabulate import stored_with
+from mdpkit.criteria.problem import criterion_of, posed
+from mdpkit.errors import ConvergenceWarning
+from mdpkit.exact.horizon import induce
+from mdpkit.methods.driver import run
+from mdpkit.methods.goal import Goal
+from mdpkit.methods.policy import policy_iteration
+from mdpkit.model.arguments import check_count
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.policies import under_policy
-from mdpkit.model.schedule import Stage
-from mdpkit.model.settings import check_count
+from mdpkit.policy.reading import under_policy
+from mdpkit.policy.schedule import Stage
+from mdpkit.results.horizon import HorizonSolution
+from mdpkit.results.solution import Evaluation
+from mdpkit.results.values import values_by_state
 
 
 def evaluate(

@@ -7,30 +7,33 @@ import warnings
 from typing import Any
 
 from mdpkit.bellman.operator import Backup, Operator
-from mdpkit.bellman.storages import operator_of
-from mdpkit.exact.asynchronous import Asynchronous
-from mdpkit.exact.auto import adaptive
-from mdpkit.exact.criterion import Discounted, Method
-from mdpkit.exact.driver import Run, Step, run
-from mdpkit.exact.enhanced import EnhancedPolicyIteration
-from mdpkit.exact.goal import Goal
-from mdpkit.exact.horizon import HorizonSolution, induce
-from mdpkit.exact.modified import modified_policy_iteration
-from mdpkit.exact.policy import policy_iteration
-from mdpkit.exact.posing import criterion_of, posed, start_values, values_by_state
-from mdpkit.exact.solution import Evaluation, Interrupted, Solution
-from mdpkit.exact.value import value_iteration
-from mdpkit.exact.watching import Checkpoint, Progress
+from mdpkit.bellman.storage.choice import operator_of
+from mdpkit.bellman.storage.distributed.parts import Part, part_of
+from mdpkit.compiler.implicit import enumerated
+from mdpkit.criteria.problem import criterion_of, posed
+from mdpkit.errors import ConvergenceWarning, ToleranceError
+from mdpkit.exact.checkpoint import Checkpoint
+from mdpkit.exact.horizon import induce
+from mdpkit.methods.asynchronous import Asynchronous
+from mdpkit.methods.auto import adaptive
+from mdpkit.methods.certifier import Discounted, Method
+from mdpkit.methods.driver import Run, Step, run
+from mdpkit.methods.enhanced import EnhancedPolicyIteration
+from mdpkit.methods.goal import Goal
+from mdpkit.methods.modified import modified_policy_iteration
+from mdpkit.methods.policy import policy_iteration
+from mdpkit.methods.value import value_iteration
+from mdpkit.model.arguments import check_count, check_model, check_setting
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.errors import ConvergenceWarning, ToleranceError
-from mdpkit.model.functions.implicit import enumerated
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.parts import Part, part_of
-from mdpkit.model.schedule import Recorder
-from mdpkit.model.settings import check_count, check_model, check_setting
 from mdpkit.model.terms import signed
+from mdpkit.policy.schedule import Recorder
+from mdpkit.results.horizon import HorizonSolution
+from mdpkit.results.solution import Evaluation, Interrupted, Solution
+from mdpkit.results.values import start_values, values_by_state
 from mdpkit.runtime.jit import Floats
+from mdpkit.runtime.progress import Progress
 from mdpkit.runtime.team import team_of
 
 METHODS: dict[str, Method] = {
@@ -217,7 +220,7 @@ def _method(name: str, mdp: Enumerated, operator: Any, sweeps: Any, exploration:
         exploration = "greedy" if exploration is None else exploration
         return EnhancedPolicyIteration(operator.stopping(), sweeps, exploration, cold=cold)
     assert isinstance(mdp, MDP)
-    from mdpkit.exact.lp import LinearProgramming  # HiGHS and SciPy are slow to import
+    from mdpkit.methods.lp import LinearProgramming  # HiGHS and SciPy are slow to import
 
     return LinearProgramming(mdp)
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
-from mdpkit.model.exploration import Exploration
-from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.tabulate import stored_with
+from mdpkit.compiler.tabulate import stored_with
+from mdpkit.errors import ModelError
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import label_array
 from mdpkit.model.mdp import MDP
-from mdpkit.model.policies import pairs_of, policy_rows
 from mdpkit.model.rows import as_floats
 from mdpkit.model.terms import signed
+from mdpkit.policy.exploration import Exploration
+from mdpkit.policy.reading import pairs_of, policy_rows
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 
@@ -33,7 +33,7 @@ class Stepper:
         mdp, self.rule = self.mdp, rule
         self._P, self._state = mdp.P, mdp.state_codes()
         self._Q = np.zeros(mdp.n_pairs) if q is None else self._given("q", q, mdp.n_pairs)
-        self._J, self._greedy = mdp.terminal_gain.copy(), mdp.first_pair[:-1].copy()
+        self._J, self._greedy = mdp.terminal_reward.copy(), mdp.first_pair[:-1].copy()
         self.improve()
         if value is not None:
             self._J = np.where(mdp.terminal, self._J, self._given("value", value, mdp.n_states))
@@ -73,8 +73,8 @@ class Stepper:
         evaluated, improved = self._pairs(pairs), self._states(states)
         nu = Exploration.of(mdp, exploration).by_pair(mdp, self._greedy[acting])
         going_on = np.maximum(self._Q, self._J[self._state]) if self.rule == "enhanced" else self._Q
-        W = np.bincount(self._state, nu * going_on, mdp.n_states) + mdp.terminal_gain
-        new = mdp.gain[evaluated] + mdp.discount * (self._P[evaluated] @ W)
+        W = np.bincount(self._state, nu * going_on, mdp.n_states) + mdp.terminal_reward
+        new = mdp.reward[evaluated] + mdp.discount * (self._P[evaluated] @ W)
         improved = improved[acting[improved]]
         self._greedy[improved] = np.lexsort((-self._Q, self._state))[mdp.first_pair[improved]]
         self._J[improved], self._Q[evaluated] = self._Q[self._greedy[improved]], new

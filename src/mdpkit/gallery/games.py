@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.model.functions.model import Model
-from mdpkit.model.settings import check_setting
+from mdpkit.model.arguments import check_setting
+from mdpkit.model.functions import Model
 
 Columns = tuple[int, ...]
 Game = tuple[int, ...]

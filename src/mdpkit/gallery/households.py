@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 from mdpkit.runtime.jit import Floats
 
 LEAST_CONSUMPTION = 0.05

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
-from mdpkit.model.functions.model import Model
+from mdpkit.errors import ModelError
+from mdpkit.model.functions import Model
 from mdpkit.runtime.jit import Floats
 
 Stock = tuple[int, ...]

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 
 
 class Queue(NamedTuple):

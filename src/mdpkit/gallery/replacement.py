@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 
 # Howard, Dynamic Programming and Markov Processes (1960), by age in quarters from 0 to 40.
 # fmt: off

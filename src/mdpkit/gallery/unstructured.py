@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from mdpkit.model.arguments import check_count
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.room import require_room
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.model.settings import check_count
+from mdpkit.runtime.memory import require_room
 
 
 def random(states: int = 10_000, actions: int = 5, successors: int = 20, seed: int = 0, discount: float = 0.99) -> MDP:

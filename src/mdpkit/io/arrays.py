@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables.cells import as_in_file
-from mdpkit.model.archive import Archive
 from mdpkit.model.arrays import Layout, from_arrays, from_pairs
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import terminal_states
+from mdpkit.native.archive import Archive
 from mdpkit.runtime.jit import Array
 
 _SPELLINGS = {

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.model.endings import with_endings
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.table import Table
 from mdpkit.model.terms import terminal_states
 from mdpkit.runtime.jit import Array
+from mdpkit.tables.endings import with_endings
+from mdpkit.tables.table import Table
 
 _FORM = "P[state][action] = [(probability, next state, reward, terminated), ...], with states and actions from 0 up"
 _ANYWAY = "To solve the bare table anyway, pass env.unwrapped.P."

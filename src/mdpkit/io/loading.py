@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mdpkit.bellman.storage.distributed.parts import Part
+from mdpkit.errors import ModelError
 from mdpkit.io import native
 from mdpkit.io.tables.cells import as_in_file
 from mdpkit.io.tables.formats import TABLES
 from mdpkit.io.tables.mdpsolver import read_pair
 from mdpkit.io.tables.transitions import read_table
-from mdpkit.model.archive import Archive
-from mdpkit.model.errors import ModelError
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.mdp import MDP
-from mdpkit.model.parts import Part, part_in
-from mdpkit.model.table import Table, tabulated
 from mdpkit.model.terms import checked_discount
+from mdpkit.native.archive import Archive
+from mdpkit.native.parts import part_in
 from mdpkit.runtime.team import team_of
+from mdpkit.tables.table import Table, tabulated
 
 _STORM = (".prism", ".pm", ".nm", ".jani", ".drn", ".umb", ".tra")
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from mdpkit.exact.record import read_result, write_result
-from mdpkit.exact.solution import Evaluation
-from mdpkit.model.archive import Archive, write_archive
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.mdp import MDP
-from mdpkit.model.packing import pack_model, unpack_model
+from mdpkit.native.archive import Archive, write_archive
+from mdpkit.native.packing import pack_model, unpack_model
+from mdpkit.native.results import read_result, write_result
+from mdpkit.results.solution import Evaluation
 
 
 def write(obj: Any, path: Path) -> None:
@@ -29,7 +29,7 @@ def read(archive: Archive) -> Any:
     if archive.kind == "model":
         return unpack_model(archive)
     if archive.kind == "fit":
-        from mdpkit.approximate.saved import SavedFit  # SciPy is slow to import
+        from mdpkit.approximation.saved import SavedFit  # SciPy is slow to import
 
         return SavedFit(archive)
     if archive.kind not in ("solution", "evaluation"):

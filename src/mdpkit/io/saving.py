@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mdpkit.errors import ModelError
 from mdpkit.io import native
 from mdpkit.io.tables.writers import write_arrow, write_delimited, write_parquet, write_workbook
-from mdpkit.model.archive import check_writable, replacing
-from mdpkit.model.errors import ModelError
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
+from mdpkit.native.archive import check_writable, replacing
 
 if TYPE_CHECKING:
     import polars as pl

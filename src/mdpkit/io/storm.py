@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables.cells import as_in_file
 from mdpkit.model.assemble import Draft, assemble
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import RESERVED_COLUMNS, Labels, label_array
 from mdpkit.model.lattice import Form, encode_points
 from mdpkit.model.mdp import MDP

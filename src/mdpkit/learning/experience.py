@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import encode_objects
 from mdpkit.model.mdp import MDP

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.compiler.tabulate import tabulate
+from mdpkit.errors import ModelError
 from mdpkit.learning.linear import EPSILON, LinearLearner
 from mdpkit.learning.result import Learning
 from mdpkit.learning.sources import EnvironmentSource, FunctionSource, LogSource, Sampler, Source
 from mdpkit.learning.stopping import check_fit
 from mdpkit.learning.tabular import Settings, TabularLearner
-from mdpkit.model.errors import ModelError
-from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.tabulate import tabulate
+from mdpkit.model.arguments import check_count, check_setting, checked_seed
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.settings import check_count, check_setting, checked_seed
 from mdpkit.model.terms import checked_discount
 
 _MOST_WAITING = 2**26  # updates
@@ -102,7 +102,7 @@ def _origin(source: Any, discount: float | None, terminal: Any, rng: np.random.G
     if discount is None:
         raise ModelError("This source holds no discount. Give one with discount=, such as 0.99.")
     if is_table:
-        from mdpkit.model.table import log_columns
+        from mdpkit.tables.table import log_columns
 
         return LogSource(log_columns(source), checked_discount(discount), terminal)
     return EnvironmentSource(source, checked_discount(discount), rng)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mdpkit.analysis.episodes import pick, uniform
+from mdpkit.errors import ModelError
 from mdpkit.exact.evaluate import evaluate
+from mdpkit.features.basis import Basis, Matrix
 from mdpkit.learning.stopping import Samples, StoppingProblem, td_step, whitener
-from mdpkit.model.errors import ModelError
-from mdpkit.model.exploration import Exploration
-from mdpkit.model.features.basis import Basis, Matrix
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
 from mdpkit.model.terms import signed
+from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.jit import Floats, Ints, kernel, signed_int
+from mdpkit.simulation.episodes import draw_uniform, pick
 
 EPSILON = 0.3
 
@@ -54,7 +54,7 @@ class LinearLearner:
         self._X: Matrix = sparse.csr_array((own.data, (own.row, column[own.row] * k + own.col)), shape)
         self._r = self._best_r = np.zeros(shape[1])
         self._best_score, self.updates = -math.inf, np.zeros(mdp.n_pairs, np.int64)
-        limits = np.r_[mdp.gain / (1 - mdp.discount), mdp.terminal_gain[mdp.terminal]]
+        limits = np.r_[mdp.reward / (1 - mdp.discount), mdp.terminal_reward[mdp.terminal]]
         self._limits = limits.min(), limits.max()
 
     def advance(self, steps: int) -> None:
@@ -93,7 +93,7 @@ class LinearLearner:
         """J, by node. Kept within what any value can be, it cannot run away between rounds."""
         first = self._mdp.first_pair[self._acting]
         J = np.maximum.reduceat(self._q(self._r), first).clip(*self._limits)
-        return np.concatenate([np.repeat(J, np.diff(first, append=self._mdp.n_pairs)), self._mdp.terminal_gain])
+        return np.concatenate([np.repeat(J, np.diff(first, append=self._mdp.n_pairs)), self._mdp.terminal_reward])
 
     def _follow(self, n: int) -> Samples:
         mdp = self._mdp
@@ -102,7 +102,7 @@ class LinearLearner:
         _follow(self._seed, self.done, mdp.first_pair, nu, mdp.rows, mdp.discount, self._acting, source, target)
         self.done += n
         self.updates += np.bincount(source, minlength=mdp.n_pairs)
-        return Samples(source, target, mdp.gain[source])
+        return Samples(source, target, mdp.reward[source])
 
     def _keep_if_best(self) -> None:
         mdp, policy = self._mdp, np.zeros(self._mdp.n_states, self._mdp.action_code.dtype)
@@ -128,13 +128,13 @@ def _follow(
     """One chain of pairs under ν, which starts afresh anywhere at a terminal state, and otherwise at rate 1 - α."""
     pair = len(nu)
     for t in range(len(source)):
-        if pair >= len(nu) or uniform(seed, 1, time + t, 0) > discount:
-            state = acting[int(uniform(seed, 1, time + t, 1) * len(acting))]
-            pair = signed_int(pick(first_pair, nu, state, uniform(seed, 1, time + t, 2)))
+        if pair >= len(nu) or draw_uniform(seed, 1, time + t, 0) > discount:
+            state = acting[int(draw_uniform(seed, 1, time + t, 1) * len(acting))]
+            pair = signed_int(pick(first_pair, nu, state, draw_uniform(seed, 1, time + t, 2)))
         source[t] = pair
-        state = signed_int(rows.successor[pick(rows.first, rows.probability, pair, uniform(seed, 2, time + t, 0))])
+        state = signed_int(rows.successor[pick(rows.first, rows.probability, pair, draw_uniform(seed, 2, time + t, 0))])
         if first_pair[state] == first_pair[state + 1]:
             pair = len(nu) + state
         else:
-            pair = signed_int(pick(first_pair, nu, state, uniform(seed, 2, time + t, 1)))
+            pair = signed_int(pick(first_pair, nu, state, draw_uniform(seed, 2, time + t, 1)))
         target[t] = pair

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mdpkit.bellman.certificate import certify
-from mdpkit.bellman.stored.operator import StoredOperator
+from mdpkit.bellman.storage.stored.operator import StoredOperator
+from mdpkit.errors import UnseenWarning
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.learning.linear import LinearLearner
 from mdpkit.learning.sources import LogSource, Source
 from mdpkit.learning.tabular import TabularLearner
-from mdpkit.model.errors import UnseenWarning
+from mdpkit.model.arguments import check_count
 from mdpkit.model.labels import frame_of
 from mdpkit.model.mdp import MDP
-from mdpkit.model.settings import check_count
 from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Array, Floats
 
@@ -120,7 +120,7 @@ class Learning:
 
     @property
     def value(self) -> Floats:
-        value: Floats = signed(self._gains(), self._mdp.sense)[: len(self._states)]
+        value: Floats = signed(self._rewards(), self._mdp.sense)[: len(self._states)]
         return value
 
     @property
@@ -158,9 +158,9 @@ class Learning:
         if self._source:
             return None
         result = evaluate(self._mdp, self.policy)
-        gains = signed(result.value, self._mdp.sense)
-        best = np.minimum(self._enclosure(gains)[1], self._enclosure(self._gains())[1])
-        return float((best - gains).max()) * (1 + 1e-15) + result.error_bound
+        rewards = signed(result.value, self._mdp.sense)
+        best = np.minimum(self._enclosure(rewards)[1], self._enclosure(self._rewards())[1])
+        return float((best - rewards).max()) * (1 + 1e-15) + result.error_bound
 
     def to_frame(self) -> "pl.DataFrame":
         mdp, n = self._mdp, len(self._states)
@@ -173,18 +173,18 @@ class Learning:
     def _greedy(self) -> Array:
         return self._mdp.best_pairs(self._learner.q)
 
-    def _gains(self) -> Floats:
-        gains = self._mdp.terminal_gain.copy()
-        gains[~self._mdp.terminal] = self._learner.q[self._greedy]
-        return gains
+    def _rewards(self) -> Floats:
+        rewards = self._mdp.terminal_reward.copy()
+        rewards[~self._mdp.terminal] = self._learner.q[self._greedy]
+        return rewards
 
     @cached_property
     def _bounds(self) -> list[Floats]:
-        return [signed(bound, self._mdp.sense) for bound in self._enclosure(self._gains())]
+        return [signed(bound, self._mdp.sense) for bound in self._enclosure(self._rewards())]
 
-    def _enclosure(self, gains: Floats) -> list[Floats]:
+    def _enclosure(self, rewards: Floats) -> list[Floats]:
         operator = StoredOperator(self._mdp, None)
-        backup, offset, *_ = certify(operator.backup(gains), operator.discount, operator.has_terminals)
+        backup, offset, *_ = certify(operator.backup(rewards), operator.discount, operator.has_terminals)
         return [backup.value + np.where(self._mdp.terminal, 0, shift) for shift in offset]
 
     def _enough_updates(self) -> int:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.errors import ModelError, blaming
 from mdpkit.exact.solve import solve
 from mdpkit.learning.experience import END, Experience
-from mdpkit.model.errors import ModelError, blaming
 from mdpkit.model.labels import Labels, label_array, plain
 from mdpkit.model.terms import Sense, check_sense, checked_discount, terminal_states
 from mdpkit.runtime.jit import frozen
@@ -98,11 +98,11 @@ class EnvironmentSource(Source):
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
         seen, curious = self.experience, self._curious_policy()
         counts, state = seen.counts, self._state
-        for luck in self._rng.random(steps).tolist():
+        for uniform in self._rng.random(steps).tolist():
             pairs, planned = seen.pairs_of[state], (curious if self._curious else greedy).get(state)
             rarest = min(pairs, key=counts.__getitem__)
-            if luck < _EPSILON:
-                pair = pairs[int(luck / _EPSILON * len(pairs))]
+            if uniform < _EPSILON:
+                pair = pairs[int(uniform / _EPSILON * len(pairs))]
             else:
                 pair = rarest if planned is None or not counts[rarest] else planned
             observation, reward, terminated, truncated, _ = self._env.step(seen.pairs[pair][1])
@@ -125,7 +125,7 @@ class EnvironmentSource(Source):
             return {}
         mdp, _, pairs = seen.replay()
         bonus = np.array(seen.counts)[pairs] ** -0.5
-        plan = solve(dataclasses.replace(mdp, terminal_gain=frozen(mdp.terminal_gain * 0)).replace(rewards=bonus))
+        plan = solve(dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0)).replace(rewards=bonus))
         return {seen.pairs[pair][0]: pair for pair in pairs[mdp.best_pairs(plan.q())].tolist()}
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from mdpkit.model.errors import ModelError, blaming
-from mdpkit.model.features.basis import Basis, Matrix
+from mdpkit.errors import ModelError, blaming
+from mdpkit.features.basis import Basis, Matrix
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.rows import as_floats
 from mdpkit.model.terms import checked_discount
@@ -32,7 +32,7 @@ class Samples(NamedTuple):
 
     source: Ints
     target: Ints
-    gain: Floats
+    reward: Floats
 
 
 class StoppingProblem:
@@ -42,7 +42,7 @@ class StoppingProblem:
         self.X, self._samples, self._discount = sparse.csr_array(X), samples, discount
         self._barrier, n, share = np.where(forced, -np.inf, np.zeros(X.shape[0])), X.shape[0], 1 / len(samples.source)
         self._visits = np.bincount(samples.source, minlength=n) * share
-        self._gain = np.bincount(samples.source, samples.gain, n) * share
+        self._reward = np.bincount(samples.source, samples.reward, n) * share
         self._flow = sparse.coo_array((np.full(len(samples.source), discount * share), samples[:2]), (n, n)).tocsr()
         self._XT = self.X.T.tocsr()
         gram = self._XT @ sparse.diags_array(self._visits) @ self.X
@@ -52,7 +52,7 @@ class StoppingProblem:
     def least_squares(self, r: Floats, stop: Floats) -> Floats:
         """The best fit to the targets that r gives."""
         q = self.X @ r
-        errors = self._gain + self._flow @ np.maximum(stop, q + self._barrier) - self._visits * q
+        errors = self._reward + self._flow @ np.maximum(stop, q + self._barrier) - self._visits * q
         fitted: Floats = r + self._solve(self._XT @ errors)
         return fitted
 
@@ -88,7 +88,7 @@ def _td(
     entry: Floats,
     source: Ints,
     target: Ints,
-    gain: Floats,
+    reward: Floats,
     stop: Floats,
     barrier: Floats,
     discount: float,
@@ -98,7 +98,7 @@ def _td(
     for t in range(len(source)):
         here, there, reach = source[t], target[t], 0.0
         worth = max(stop[there], _dot(first, column, entry, there, r) + barrier[there])
-        error = gain[t] + discount * worth - _dot(first, column, entry, here, r)
+        error = reward[t] + discount * worth - _dot(first, column, entry, here, r)
         for k in range(unsigned(first[here]), unsigned(first[here + 1])):
             reach += steps[unsigned(column[k])] * entry[k] ** 2
         error /= max(reach, 1.0)  # a rare, large feature must not overshoot its own target
@@ -167,13 +167,13 @@ def optimal_stopping(
     nodes = np.arange(len(states)).reshape(paths.shape[:2])
     with blaming("In stop() or running()"):
         listed = states.listed(nodes.ravel())
-        worth, gain = (np.array(list(map(f, listed)), float) for f in (stop, running or (lambda _: 0.0)))
-    if not np.isfinite(worth + gain).all():
-        raise ModelError(f"stop() or running() is not finite at {listed[np.argmin(np.isfinite(worth + gain))]!r}.")
+        worth, reward = (np.array(list(map(f, listed)), float) for f in (stop, running or (lambda _: 0.0)))
+    if not np.isfinite(worth + reward).all():
+        raise ModelError(f"stop() or running() is not finite at {listed[np.argmin(np.isfinite(worth + reward))]!r}.")
     basis = Basis(features, states)
     rotation = whitener(X := basis.at(states, nodes.ravel()))
     source = nodes[:, :-1].ravel()
-    problem = StoppingProblem(X @ rotation, Samples(source, source + 1, gain[source]), False, discount)
+    problem = StoppingProblem(X @ rotation, Samples(source, source + 1, reward[source]), False, discount)
     r = np.zeros(rotation.shape[1])
     if fit == "td":
         passes = max(_TD_PASSES, _TD_UPDATES // len(source))

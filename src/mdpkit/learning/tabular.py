@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.analysis.episodes import pick, uniform
-from mdpkit.model.exploration import Exploration
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
+from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
+from mdpkit.simulation.episodes import draw_uniform, pick
 
 _CHUNK = 4_000_000  # updates between returns to Python
 _PAIR, _OUTCOME, _ACTION = range(3)
@@ -57,10 +57,16 @@ class TabularLearner:
         if carried is not None and (known := carried >= 0).any():
             q[known] = self.tables.q[carried[known]]
         room = 1 << (self._settings.batch + self._settings.delay - 1).bit_length()
-        by_state = mdp.terminal_gain.copy(), np.zeros(mdp.n_states, np.uint64), np.zeros(mdp.n_states)
+        by_state = mdp.terminal_reward.copy(), np.zeros(mdp.n_states, np.uint64), np.zeros(mdp.n_states)
         self.tables = Tables(q, updates, *by_state, np.zeros(room, np.uint64), np.zeros(room))
         self._mdp, self._nu = mdp, Exploration.of(mdp, self._exploration)
-        self._model = as_unsigned(mdp.first_pair), mdp.state_codes().astype(np.uint32), mdp.rows, mdp.gain, mdp.discount
+        self._model = (
+            as_unsigned(mdp.first_pair),
+            mdp.state_codes().astype(np.uint32),
+            mdp.rows,
+            mdp.reward,
+            mdp.discount,
+        )
         _renew_all(self._model[0], self._settings.renew, self.tables)
         self._applied = self.done
 
@@ -126,10 +132,12 @@ def _worth(state: int, first_pair: Ints, settings: Settings, nu: Exploration, t:
         return float(worth)
     pair = tables.greedy[state]
     if nu.epsilon > 0:
-        luck = uniform(settings.seed, 0, t, _ACTION) / nu.epsilon
-        if luck < 1:
+        uniform = draw_uniform(settings.seed, 0, t, _ACTION) / nu.epsilon
+        if uniform < 1:
             pair = (
-                pick(first_pair, nu.weights, state, luck) if len(nu.weights) else own + unsigned(luck * (others - own))
+                pick(first_pair, nu.weights, state, uniform)
+                if len(nu.weights)
+                else own + unsigned(uniform * (others - own))
             )
     worth = q[pair] if q[pair] > worth else worth
     return worth
@@ -143,7 +151,7 @@ def _learn(
     first_pair: Ints,
     state_of: Ints,
     rows: Rows,
-    gain: Floats,
+    reward: Floats,
     discount: float,
     settings: Settings,
     nu: Exploration,
@@ -152,18 +160,18 @@ def _learn(
     tables: Tables,
 ) -> int:
     """Updates `begin` up to `end`. Those before `applied` have been written; returns how far that has come."""
-    n_pairs, mask = unsigned(len(gain)), len(tables.waiting_pair) - 1
+    n_pairs, mask = unsigned(len(reward)), len(tables.waiting_pair) - 1
     pair = (unsigned(begin) + n_pairs - ONE) % n_pairs
     for t in range(begin, end):
         if settings.in_turn:
             pair = pair + ONE if pair + ONE < n_pairs else unsigned(0)
         else:
-            pair = unsigned(uniform(settings.seed, 0, t, _PAIR) * n_pairs)
+            pair = unsigned(draw_uniform(settings.seed, 0, t, _PAIR) * n_pairs)
         following = unsigned(
-            rows.successor[pick(rows.first, rows.probability, pair, uniform(settings.seed, 0, t, _OUTCOME))]
+            rows.successor[pick(rows.first, rows.probability, pair, draw_uniform(settings.seed, 0, t, _OUTCOME))]
         )
         tables.waiting_pair[unsigned(t & mask)] = pair
-        tables.waiting_target[unsigned(t & mask)] = gain[pair] + discount * _worth(
+        tables.waiting_target[unsigned(t & mask)] = reward[pair] + discount * _worth(
             following, first_pair, settings, nu, t, tables
         )
         if t + 1 - applied < settings.batch + settings.delay:

@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
-from mdpkit.model.room import require_room
 from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, is_sparse, rows_of
 from mdpkit.model.terms import Sense, check_order, either_payoff, payoff_name, signed
 from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.threads import Blocks
 
 Layout = Literal["sas", "ass"]

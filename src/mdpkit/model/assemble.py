@@ -7,15 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.room import require_room
 from mdpkit.model.rows import Rows, RowSurvey, survey
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
-    SUM_SLACK,
+    SUM_TOLERANCE,
     Sense,
     checked_discount,
     payoff_name,
@@ -24,7 +23,7 @@ from mdpkit.model.terms import (
     terminal_states,
 )
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen, kernel, unsigned
-from mdpkit.runtime.memory import empty
+from mdpkit.runtime.memory import empty, require_room
 from mdpkit.runtime.threads import Blocks
 
 _BYTES_PER_STATE, _BYTES_PER_PAIR = 20, 12  # besides the rows
@@ -87,8 +86,8 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
         stuck &= np.bincount(draft.state, minlength=n_states) > 0
     _check_stuck(draft, stuck, FIRST)
     rows, found = _checked_rows(draft, rows, kept, normalize)
-    terminal_gain = np.zeros(n_states)
-    terminal_gain[ends] = signed(end_values, draft.sense)
+    terminal_reward = np.zeros(n_states)
+    terminal_reward[ends] = signed(end_values, draft.sense)
     return MDP(
         state_labels=draft.states,
         action_labels=draft.actions,
@@ -96,10 +95,10 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
         action_code=frozen(pairs.action),
         rows=rows,
         row_survey=found,
-        gain=frozen(pairs.gain),
-        largest_gain=pairs.largest_gain,
-        cancelled_gain=draft.cancelled,
-        terminal_gain=frozen(terminal_gain),
+        reward=frozen(pairs.reward),
+        largest_reward=pairs.largest_reward,
+        cancelled_reward=draft.cancelled,
+        terminal_reward=frozen(terminal_reward),
         start=None if weights is None else frozen(weights),
         discount=discount,
         sense=draft.sense,
@@ -114,7 +113,7 @@ def audit(draft: Draft, ends: Ints, normalize: bool, faults: Faults) -> Ints:
     stuck[draft.state] = True
     stuck[ends] = stuck[draft.state[kept]] = False
     _check_stuck(draft, stuck, faults)
-    _check_rows(draft, kept, math.inf if normalize else SUM_SLACK, faults)
+    _check_rows(draft, kept, math.inf if normalize else SUM_TOLERANCE, faults)
     return kept
 
 
@@ -122,8 +121,8 @@ def audit(draft: Draft, ends: Ints, normalize: bool, faults: Faults) -> Ints:
 class _Pairs:
     first: Ints
     action: Ints
-    gain: Floats
-    largest_gain: float
+    reward: Floats
+    largest_reward: float
 
 
 def _index_pairs(draft: Draft, kept: Ints | slice) -> _Pairs | None:
@@ -132,15 +131,23 @@ def _index_pairs(draft: Draft, kept: Ints | slice) -> _Pairs | None:
     payoff, n = frozen(np.ascontiguousarray(draft.payoff[kept])), len(state)
     first = empty(len(draft.states) + 1, np.int64)
     first[state[-1] + 1 if n else 0 :] = n
-    code, gain = empty(n, np.int32 if len(draft.actions) <= 2**31 else np.int64), empty(n)
+    code, reward = empty(n, np.int32 if len(draft.actions) <= 2**31 else np.int64), empty(n)
     sign = signed(1.0, draft.sense)
-    largest = max(Blocks(n, n).run(_index, state, action, payoff, sign, first, code, gain))
-    return _Pairs(first, code, gain, largest) if largest <= LARGEST_PAYOFF else None
+    largest = max(Blocks(n, n).run(_index, state, action, payoff, sign, first, code, reward))
+    return _Pairs(first, code, reward, largest) if largest <= LARGEST_PAYOFF else None
 
 
 @kernel
 def _index(
-    begin: int, end: int, state: Ints, action: Ints, payoff: Floats, sign: float, first: Ints, code: Ints, gain: Floats
+    begin: int,
+    end: int,
+    state: Ints,
+    action: Ints,
+    payoff: Floats,
+    sign: float,
+    first: Ints,
+    code: Ints,
+    reward: Floats,
 ) -> float:
     largest = 0.0
     last_state, last_action = (state[begin - 1], action[begin - 1]) if begin else (-1, -1)
@@ -152,7 +159,7 @@ def _index(
             last_state += 1
             first[unsigned(last_state)] = pair
         code[pair] = last_action = action[pair]
-        gain[pair] = sign * payoff[pair]
+        reward[pair] = sign * payoff[pair]
         largest = max(largest, abs(payoff[pair]))
     return largest
 
@@ -193,17 +200,17 @@ def _check_stuck(draft: Draft, stuck: Array, faults: Faults) -> None:
 
 
 def _checked_rows(draft: Draft, rows: Rows, kept: Ints | None, normalize: bool) -> tuple[Rows, RowSurvey]:
-    slack = math.inf if normalize else SUM_SLACK
-    found = draft.surveyed or survey(rows, len(draft.states), slack)
+    tolerance = math.inf if normalize else SUM_TOLERANCE
+    found = draft.surveyed or survey(rows, len(draft.states), tolerance)
     if found.bad_row >= 0:
         _check_rows(draft, np.array([found.bad_row if kept is None else kept[found.bad_row]]), 0, FIRST)
     if found.needs_rescaling:
         rows = rows.normalized()
-        found = survey(rows, len(draft.states), slack)
+        found = survey(rows, len(draft.states), tolerance)
     return rows, found
 
 
-def _check_rows(draft: Draft, pairs: Ints, slack: float, faults: Faults) -> None:
+def _check_rows(draft: Draft, pairs: Ints, tolerance: float, faults: Faults) -> None:
     """Report the bad entries in these pairs' rows, and the other rows whose sum is off by `slack`."""
     first, successor, probability = rows = draft.rows.take(pairs)
     owner, n_states = np.repeat(np.arange(len(pairs)), rows.lengths()), len(draft.states)
@@ -232,7 +239,7 @@ def _check_rows(draft: Draft, pairs: Ints, slack: float, faults: Faults) -> None
     bad = np.flatnonzero(~((probability >= 0) & (probability <= LARGEST_PAYOFF)))
     faults.add("bad probabilities", bad, improper)
     total = np.bincount(owner, probability, len(pairs))
-    off = (total == 0) | (np.abs(total - 1) >= slack)
+    off = (total == 0) | (np.abs(total - 1) >= tolerance)
     off[owner[bad]] = False
     if draft.incomplete is not None:
         off &= ~np.isin(pairs, draft.incomplete)

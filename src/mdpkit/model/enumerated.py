@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Enumerated(abc.ABC):
     state_labels: Labels
-    terminal_gain: Floats
+    terminal_reward: Floats
     """By state, and 0 where the state is not terminal."""
     start: Floats | None
     discount: float

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.runtime.jit import Ints
 
 

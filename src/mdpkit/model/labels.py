@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError, UnknownLabelError
+from mdpkit.errors import ModelError, UnknownLabelError
 from mdpkit.runtime.jit import Array, Ints, frozen
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.model.display import ROWS_SHOWN, Tabular
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels, frame_of
 from mdpkit.model.rows import Rows, RowSurvey, as_floats
 from mdpkit.model.terms import (
@@ -43,17 +43,17 @@ class MDP(Enumerated, Tabular):
     """Each pair's position in `action_labels`."""
     rows: Rows
     row_survey: RowSurvey
-    gain: Floats
+    reward: Floats
     """What the solvers maximise: each pair's expected reward, or minus its cost."""
-    largest_gain: float
-    cancelled_gain: float
+    largest_reward: float
+    cancelled_reward: float
     """The most that cancelled out when a pair's gain was averaged over its successors; its rounding stays behind."""
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
 
     @property
     def n_pairs(self) -> int:
-        return len(self.gain)
+        return len(self.reward)
 
     @property
     def n_transitions(self) -> int:
@@ -76,7 +76,7 @@ class MDP(Enumerated, Tabular):
     @property
     def payoffs(self) -> Floats:
         """The expected reward, or cost, of each pair."""
-        return frozen(signed(self.gain, self.sense))
+        return frozen(signed(self.reward, self.sense))
 
     @property
     def P(self) -> "csr_array[np.float64]":
@@ -103,19 +103,21 @@ class MDP(Enumerated, Tabular):
             "action": self.action_labels.flat(self.action_code[pair]),
             "next_state": self.state_labels.flat(self.rows.successor[:count].astype(np.int64)),
             "probability": self.rows.probability[:count],
-            payoff_name(self.sense): signed(self.gain[pair], self.sense),
+            payoff_name(self.sense): signed(self.reward[pair], self.sense),
         }
 
     def q(self, value: Floats) -> Floats:
         q: Floats = self.payoffs + self.discount * (self.P @ value)
         return q
 
-    def best_pairs(self, gains: Floats) -> Ints:
+    def best_pairs(self, rewards: Floats) -> Ints:
         """For each state that is not terminal, its first pair with the highest of these."""
         first = self.first_pair[:-1][~self.terminal]
         if not len(first):
             return first
-        best = np.flatnonzero(gains == np.repeat(np.maximum.reduceat(gains, first), np.diff(first, append=len(gains))))
+        best = np.flatnonzero(
+            rewards == np.repeat(np.maximum.reduceat(rewards, first), np.diff(first, append=len(rewards)))
+        )
         return best[best.searchsorted(first)]
 
     def state_at(self, transitions: Ints) -> Ints:
@@ -149,7 +151,7 @@ class MDP(Enumerated, Tabular):
             changes["start"] = frozen(weights)
         if rewards is not None or costs is not None:
             payoffs, sense = either_payoff(rewards, costs)
-            if sense != self.sense and self.terminal_gain.any():
+            if sense != self.sense and self.terminal_reward.any():
                 raise ModelError("The terminal states' worth has the sign of the old payoffs. Build the model anew.")
             check_order(payoffs, self.state_labels, f"{payoff_name(sense)}s=")
             payoffs = self._per_pair(as_floats(payoffs, f"{payoff_name(sense)}s="))
@@ -158,8 +160,8 @@ class MDP(Enumerated, Tabular):
                     f"The {payoff_name(sense)} of {self.describe_pair(bad[0])} is {payoffs[bad[0]]}. Give a number "
                     f"within ±{LARGEST_PAYOFF:g}; to forbid an action, build the model anew."
                 )
-            changes.update(gain=frozen(signed(payoffs, sense)), sense=sense, cancelled_gain=0.0)
-            changes.update(largest_gain=float(np.abs(payoffs).max(initial=0)))
+            changes.update(reward=frozen(signed(payoffs, sense)), sense=sense, cancelled_reward=0.0)
+            changes.update(largest_reward=float(np.abs(payoffs).max(initial=0)))
         return dataclasses.replace(self, **changes)
 
     def _per_pair(self, payoffs: Floats) -> Floats:

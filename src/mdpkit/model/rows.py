@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mdpkit.model.errors import ModelError, TooLargeError
-from mdpkit.model.room import require_room
+from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, signed_int, unsigned
+from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.rounding import UNIT, add_product
 from mdpkit.runtime.threads import Blocks
 
@@ -162,9 +162,9 @@ def rows_of(matrix: Any, name: str) -> tuple[Rows, int]:
     return Rows.of(first, matrix.indices[: first[-1]], as_floats(matrix.data[: first[-1]], name)), matrix.shape[1]
 
 
-def survey(rows: Rows, n_states: int, slack: float) -> RowSurvey:
+def survey(rows: Rows, n_states: int, tolerance: float) -> RowSurvey:
     """Check that each row is a distribution over the states, with a sum within `slack` of 1."""
-    parts = rows.blocks().run(_survey, *rows, unsigned(n_states), slack)
+    parts = rows.blocks().run(_survey, *rows, unsigned(n_states), tolerance)
     bad_rows, longest, mass_error, needs_rescaling, ascending = zip(*parts, strict=True)
     bad_row = next((i for i in bad_rows if i >= 0), -1)
     return RowSurvey(bad_row, max(longest), max(mass_error), any(needs_rescaling), all(ascending))
@@ -178,7 +178,7 @@ def expected_payoffs(rows: Rows, payoff: Floats) -> tuple[Floats, float]:
 
 @kernel
 def _survey(
-    begin: int, end: int, first: Ints, successor: Ints, probability: Floats, n_states: int, slack: float
+    begin: int, end: int, first: Ints, successor: Ints, probability: Floats, n_states: int, tolerance: float
 ) -> tuple[int, int, float, bool, bool]:
     """A batch of rows at a time: their sums, and then their entries in one flat loop, which vectorises."""
     longest, mass_error, needs_rescaling, ascending = unsigned(0), 0.0, False, True
@@ -189,7 +189,7 @@ def _survey(
         while row < stop and low - bottom < _BATCH:
             high = unsigned(first[row + ONE])
             mass = _sum(low, high, successor, probability)
-            if not (mass > 0 and abs(mass - 1) < slack):
+            if not (mass > 0 and abs(mass - 1) < tolerance):
                 break
             longest, mass_error = max(longest, high - low), max(mass_error, abs(mass - 1))
             needs_rescaling |= abs(mass - 1) > (high - low + 2) * UNIT

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.rows import as_floats
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 Sense = Literal["max", "min"]
 
-SUM_SLACK = 1e-5
+SUM_TOLERANCE = 1e-5
 """Probabilities that sum to within this of 1 count as rounded, and are rescaled."""
 
 LARGEST_DISCOUNT = 1 - 1e-10
@@ -117,7 +117,7 @@ def start_distribution(start: Any, states: Labels, normalize: bool) -> Floats | 
     if (bad := np.flatnonzero(~(weights >= 0))).size:
         raise ModelError(f"start= gives state {states[bad[0]]!r} the probability {weights[bad[0]]}. Give 0 or more.")
     total = float(weights.sum())
-    if not (0 < total < math.inf and (normalize or abs(total - 1) < SUM_SLACK)):
+    if not (0 < total < math.inf and (normalize or abs(total - 1) < SUM_TOLERANCE)):
         raise ModelError(f"The probabilities of start= sum to {total:.10g}. Make them sum to 1.")
     return weights / total
 

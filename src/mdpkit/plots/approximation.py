@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdpkit.approximate.fit import FunctionalFit, StoredFit
-from mdpkit.exact.solution import Evaluation
+from mdpkit.approximation.fit import FunctionalFit, StoredFit
+from mdpkit.errors import ModelError
 from mdpkit.exact.solve import solve
-from mdpkit.model.errors import ModelError
 from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
 from mdpkit.plots.section import Section, section
+from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats
 
 if TYPE_CHECKING:

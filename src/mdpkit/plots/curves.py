@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdpkit.approximate.fit import Round
-from mdpkit.exact.solution import Evaluation, Solution
+from mdpkit.approximation.fit import Round
+from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
-from mdpkit.model.errors import ModelError
 from mdpkit.plots.approximation import check_comparable
 from mdpkit.plots.section import text
+from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Floats
 
 if TYPE_CHECKING:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mdpkit.approximate.fit import Fit, StoredFit
-from mdpkit.approximate.saved import SavedFit
-from mdpkit.exact.solution import Evaluation, Solution
+from mdpkit.approximation.fit import Fit, StoredFit
+from mdpkit.approximation.saved import SavedFit
+from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
-from mdpkit.model.archive import check_writable, replacing
-from mdpkit.model.errors import ModelError
+from mdpkit.native.archive import check_writable, replacing
 from mdpkit.plots import approximation, curves, policy
+from mdpkit.results.solution import Evaluation, Solution
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdpkit.exact.horizon import HorizonSolution
-from mdpkit.exact.solution import Evaluation
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
 from mdpkit.plots.section import Field, Section, section
+from mdpkit.results.horizon import HorizonSolution
+from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats, Ints
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.runtime.jit import Array, Floats, Ints
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mdpkit.errors import TooLargeError
 from mdpkit.runtime.jit import Array
 
 _NEVER_ASKED = 200_000_000  # asking takes longer than a small solve
@@ -31,6 +32,12 @@ def available_memory() -> int:
 def fits(size: float) -> bool:
     """Whether this many more bytes do."""
     return size < _NEVER_ASKED or size <= available_memory()
+
+
+def require_room(size: float, what: str, remedy: str = "Make the model smaller, or write it as a Model.") -> None:
+    """Refuse a job that memory cannot hold, before it is allocated."""
+    if not fits(size):
+        raise TooLargeError(f"{what} takes {size / 1e9:.3g} GB, more memory than is available. {remedy}")
 
 
 def empty(shape: int | tuple[int, int], dtype: DTypeLike = np.float64) -> Array:

@@ -29,7 +29,7 @@ class Team:
         self.rank: int = comm.Get_rank() if comm else 0
         self.size: int = comm.Get_size() if comm else 1
 
-    def everyones(self, item: T) -> list[T]:
+    def allgather(self, item: T) -> list[T]:
         return self.comm.allgather(item) if self.comm else [item]
 
     def figures(self, *own: float) -> Floats:
@@ -37,7 +37,7 @@ class Team:
         self.comm.Allgather(np.array(own, np.float64), figures := np.empty((self.size, len(own))))
         return figures
 
-    def agreed(self, item: T) -> T:
+    def broadcast(self, item: T) -> T:
         """The first rank's."""
         return self.comm.bcast(item) if self.comm else item
 
@@ -52,9 +52,9 @@ class Team:
         try:
             result = job()
         except Exception as error:
-            first = next(filter(None, self.everyones(_portable(error))))
+            first = next(filter(None, self.allgather(_portable(error))))
             raise first from error
-        others: list[Exception | None] = self.everyones(None)
+        others: list[Exception | None] = self.allgather(None)
         for first in filter(None, others):
             raise first
         return result
@@ -101,9 +101,9 @@ def _fair_threads(comm: Any) -> int:
 
     own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(available_threads()))
     node = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    everyones = node.allgather(own)
+    allgather = node.allgather(own)
     node.Free()
-    return max(1, int(sum(1 / sum(core in cores for cores in everyones) for core in own) + 1e-9))
+    return max(1, int(sum(1 / sum(core in cores for cores in allgather) for core in own) + 1e-9))
 
 
 def _portable(error: Exception) -> Exception:

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.errors import ModelError
 from mdpkit.io.checking.report import Findings, Report
 from mdpkit.io.checking.search import search
 from mdpkit.io.loading import applicable, load, table_in
 from mdpkit.io.tables.cells import as_in_file
 from mdpkit.io.tables.formats import TABLES
-from mdpkit.model.archive import Archive
 from mdpkit.model.assemble import audit
-from mdpkit.model.errors import ModelError
-from mdpkit.model.functions.model import Model
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.table import Table, drafted, table_of
 from mdpkit.model.terms import checked_discount, start_distribution, terminal_states
+from mdpkit.native.archive import Archive
+from mdpkit.tables.table import Table, drafted, table_of
 
 _ANY_DISCOUNT = 0.5  # for a reader that needs one: nothing in the report depends on it
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
+from mdpkit.compiler.tabulate import start_of
+from mdpkit.errors import ModelError
 from mdpkit.io.checking.report import Findings
-from mdpkit.model.errors import ModelError
-from mdpkit.model.functions.diagnose import actions_at, check_state, outcomes_of
-from mdpkit.model.functions.model import Model
-from mdpkit.model.functions.tabulate import start_of
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, plain
 from mdpkit.model.terms import signed, start_distribution
 

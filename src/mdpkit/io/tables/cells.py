@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from mdpkit.model.encoding import factorized
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.table import rows_where
+from mdpkit.tables.encoding import factorized
+from mdpkit.tables.table import rows_where
 
 _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?$"  # 7 and 7.0, but not 007, which is a name
 _TUPLE = re.compile(r"\((-?[0-9]{1,18}(?:, -?[0-9]{1,18})+|-?[0-9]{1,18}(?=,)),?\)")

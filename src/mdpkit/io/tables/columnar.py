@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables import headers
 from mdpkit.io.tables.headers import Cells, Header
-from mdpkit.model.columns import Wanted
-from mdpkit.model.encoding import as_series
-from mdpkit.model.errors import ModelError
+from mdpkit.tables.columns import Wanted
+from mdpkit.tables.encoding import as_series
 
 
 def read_names(path: Path, wanted: Wanted) -> list[str]:

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables import columnar, text
 from mdpkit.io.tables.cells import read_numbers
 from mdpkit.io.tables.headers import NUMERIC, Cells
-from mdpkit.model.columns import Wanted
-from mdpkit.model.errors import ModelError
 from mdpkit.model.faults import FIRST, Faults
+from mdpkit.tables.columns import Wanted
 
 TEXT = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

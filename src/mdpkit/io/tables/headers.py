@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from mdpkit.model.columns import Wanted
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
+from mdpkit.tables.columns import Wanted
 
 HEADER_ROWS = 100
 """How far down the header may stand."""

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables.cells import as_typed
 from mdpkit.io.tables.formats import TABLES, read_cells
 from mdpkit.io.tables.headers import Cells
 from mdpkit.io.tables.transitions import encoded, labelled
 from mdpkit.model.assemble import Draft
-from mdpkit.model.columns import wanted
-from mdpkit.model.errors import ModelError
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.table import Table, checked_payoffs
 from mdpkit.model.terms import either_payoff, payoff_name, signed
 from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.tables.columns import wanted
+from mdpkit.tables.table import Table, checked_payoffs
 
 _TRANSITIONS = ("state", "action", "next_state", "probability")
 

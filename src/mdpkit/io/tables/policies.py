@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables.cells import as_typed, unpadded
 from mdpkit.io.tables.formats import read_cells
-from mdpkit.model.columns import Wanted, role_of
-from mdpkit.model.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.jit import Ints
+from mdpkit.tables.columns import Wanted, role_of
 
 
 def read_policy(path: Path, mdp: MDP, sheet: str | None = None) -> dict[Any, dict[Any, float]]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.table import Table
-from mdpkit.model.terms import SUM_SLACK
+from mdpkit.model.terms import SUM_TOLERANCE
 from mdpkit.runtime.jit import Array
+from mdpkit.tables.table import Table
 
 
 def check_spelling(table: Table, faults: Faults) -> None:
@@ -28,7 +28,7 @@ def check_spelling(table: Table, faults: Faults) -> None:
             own = table.action == stray
             mass = np.bincount(table.state[own], table.probability[own], len(table.states))
             has_twin = np.isin(table.state, table.state[np.isin(table.action, twins) & ~own])
-            split = own & has_twin & (mass < 1 - SUM_SLACK)[table.state]
+            split = own & has_twin & (mass < 1 - SUM_TOLERANCE)[table.state]
             if split.any():
                 _report(table, table.actions, twins, stray, split, "its probabilities sum to less than 1", faults)
                 break

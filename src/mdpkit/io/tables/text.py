@@ -9,12 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables import headers
 from mdpkit.io.tables.headers import HEADER_ROWS, NUMERIC, Cells, Header
-from mdpkit.model.columns import Wanted
-from mdpkit.model.errors import ModelError
 from mdpkit.model.faults import Faults
-from mdpkit.model.table import rows_where
+from mdpkit.tables.columns import Wanted
+from mdpkit.tables.table import rows_where
 
 _SEPARATORS = ",;\t| "
 _LONGEST_HEADER = 100_000

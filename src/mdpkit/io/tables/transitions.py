@@ -8,9 +8,9 @@ from mdpkit.io.tables.cells import read_labels, with_tuples
 from mdpkit.io.tables.formats import read_cells, read_names
 from mdpkit.io.tables.headers import Cells
 from mdpkit.io.tables.spelling import check_log_spelling, check_spelling
-from mdpkit.model.columns import logged_columns, model_columns
 from mdpkit.model.faults import FIRST, Faults
-from mdpkit.model.table import Table, check_filled, checked_log, encode_table
+from mdpkit.tables.columns import logged_columns, model_columns
+from mdpkit.tables.table import Table, check_filled, checked_log, encode_table
 
 
 def read_table(path: Path, columns: Any = None, sheet: str | None = None, faults: Faults = FIRST) -> Table:

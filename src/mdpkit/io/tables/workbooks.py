@@ -9,13 +9,13 @@ from typing import Any
 import fastexcel
 import polars as pl
 
+from mdpkit.errors import ModelError
 from mdpkit.io.tables import headers
 from mdpkit.io.tables.cells import read_numbers
 from mdpkit.io.tables.headers import HEADER_ROWS, NUMERIC, Cells, Header
-from mdpkit.model.columns import Wanted
-from mdpkit.model.errors import ModelError
 from mdpkit.model.faults import Faults
-from mdpkit.model.table import rows_where
+from mdpkit.tables.columns import Wanted
+from mdpkit.tables.table import rows_where
 
 _DATE = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d"  # as fastexcel spells one
 _GAP = "missing, an error value such as #DIV/0! or #N/A, or a formula that was never calculated"  # all read as null

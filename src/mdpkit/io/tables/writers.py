@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from mdpkit.model.errors import ModelError
+from mdpkit.errors import ModelError
 
 _SHEET_ROWS, _CELL_LENGTH, _CELL_DIGITS = 1_048_575, 32_767, 15  # Excel's limits, below a header
 

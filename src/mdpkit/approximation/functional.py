@@ -1,0 +1,264 @@
+"""A `Model` with features. Nothing here depends on the number of its states."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mdpkit.approximation.program import Branch, PairRows, Problem, distinct_states
+from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
+from mdpkit.compiler.primitives import (
+    conform,
+    count_of,
+    has_any,
+    hashed,
+    locate,
+    nth,
+    read,
+    shared_with_users,
+    write,
+)
+from mdpkit.compiler.runner import Dynamics, Runner, run
+from mdpkit.compiler.tabulate import Size
+from mdpkit.errors import ModelError
+from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fits
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.rows import offsets
+from mdpkit.model.terms import LARGEST_PAYOFF, SUM_TOLERANCE, signed
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.threads import Blocks
+
+T = TypeVar("T")
+
+_NUMBER_BITS = 8
+
+
+class Setting(NamedTuple):
+    """All that a row needs besides the rules."""
+
+    sign: float
+    discount: float
+    slack: float
+    features: Inline
+    ends: Any
+    worth: Floats
+
+
+class FunctionalProblem(Problem):
+    model: Model
+
+    def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
+        self.model, self._threads = model, threads
+        self.basis = Basis(
+            features, sample, model, next((i for i in range(len(sample)) if actions_at(model, sample[i])), 0)
+        )
+        size = Size.of(model, sample)
+        self.outcomes_per_state = 1 + size.outcomes / len(sample)
+        self.work_per_state = int(self.outcomes_per_state * (4 + len(self.basis)))
+        """Of its rows, or of a greedy decision, in transitions of a stored backup."""
+
+    def setting(self, runner: Runner) -> Setting:
+        model, ends = self.model, self.model.ends()
+        index = runner.growing_index(runner.column_of("state", list(ends)), len(ends))
+        worth = signed(np.array([*ends.values(), 0.0], float), model.sense)  # the last is for position -1
+        slack = math.inf if model.normalize else SUM_TOLERANCE
+        return Setting(signed(1.0, model.sense), model.discount, slack, self.basis.inline(runner), index, worth)
+
+    def rows(self, states: Labels) -> PairRows:
+        def job(runner: Runner) -> PairRows:
+            column, counts = self._counts(runner, states)
+            first, k = offsets(counts).astype(np.int64), len(self.basis)
+            check_fits(m := int(first[-1]), k)
+            A, constant, b, actions = np.zeros((m, k)), np.empty(m), np.empty(m), runner.empty("action", m)
+            self._over(runner, states, _rows, column, self.setting(runner), first, A, constant, b, actions)
+            labels, action = runner.encode("action", actions, exact=False)
+            rows = [A, constant, b, np.repeat(np.arange(len(states)), counts), action]
+            if not (feasible := b > -np.inf).all():
+                rows = [array[feasible] for array in rows]
+            return PairRows(rows[0], rows[1], rows[2], states, rows[3], labels, rows[4])
+
+        return self._run(job, states)
+
+    def features(self, states: Labels) -> tuple[Matrix, Floats, Floats]:
+        def job(runner: Runner) -> tuple[Matrix, Floats, Floats]:
+            column, counts = self._counts(runner, states)
+            check_fits(len(states), len(self.basis))
+            features, worth = np.zeros((len(states), len(self.basis))), np.zeros(len(states))
+            self._over(runner, states, _features, column, self.setting(runner), counts, features, worth)
+            return features, (counts > 0) * 1.0, worth
+
+        return self._run(job, states)
+
+    def branches(self, state: Any) -> list[Branch]:
+        check_state(self.model, state)
+        branches = []
+        for action in actions_at(self.model, state):
+            chances, successors, payoffs = zip(
+                *(o for o in outcomes_of(self.model, state, action) if o[0]), strict=True
+            )
+            probabilities = np.array(chances, float) / math.fsum(map(float, chances))
+            if (reward := signed(float(probabilities @ np.array(payoffs, float)), self.model.sense)) > -math.inf:
+                branches.append(Branch(action, reward, probabilities.tolist(), list(successors)))
+        return branches
+
+    def check(self, state: Any) -> None:
+        """Raise `ModelError` if the model, or a feature, is at fault in or next to this state."""
+        near = [state, *(successor for branch in self.branches(state) for successor in branch.successors)]
+        acting = [other for other in near if actions_at(self.model, other)]
+        if acting:
+            labels = distinct_states(self.model, acting, "states")[0]
+            self.basis.at(labels, np.arange(len(labels)))
+
+    def _run(self, job: Callable[[Runner], T], states: Labels) -> T:
+        def announced(runner: Runner) -> T:
+            runner.spend(4 * self.outcomes_per_state * len(states))
+            return job(runner)
+
+        return run(self.model, announced, "rows", self._threads, [self.basis.add_own])
+
+    def _counts(self, runner: Runner, states: Labels) -> tuple[Array, Ints]:
+        column, counts = runner.column("state", states, np.arange(len(states))), np.empty(len(states), np.int64)
+        self._over(runner, states, _count, column, counts)
+        return column, counts
+
+    def _over(self, runner: Runner, states: Labels, loop: Callable[..., None], *arguments: Any) -> None:
+        def block(begin: int, end: int) -> None:
+            runner.call(loop, lambda i: self.check(states[i]), runner.dynamics, begin, end, *arguments)
+
+        Blocks(len(states), len(states) * self.work_per_state, runner.threads).run(block)
+
+
+def check_on_grid(model: Model, states: Labels, name: str) -> None:
+    if model.grid is not None:
+        for outside in np.flatnonzero(model.grid_labels().positions(states.array) < 0):
+            raise ModelError(f"{name} has the state {states[outside]!r}, which is off the model's grid. Leave it out.")
+
+
+@shared_with_users
+def _expect(
+    dynamics: Dynamics, setting: Setting, state: Any, action: Any, out: Floats, work: Floats
+) -> tuple[float, float]:
+    """Set `out`, all zeros, to E[φ(next)]. Returns the expected gain, with any terminal worth, and P(not terminal)."""
+    mass = reward = going_on = 0.0
+    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
+        probability = float(chance)
+        if probability != 0:
+            own = setting.sign * payoff
+            if not (probability > 0 and (abs(own) <= LARGEST_PAYOFF or own == -np.inf)):
+                raise ValueError("a bad outcome")
+            mass, reward = mass + probability, reward + probability * own
+            if own > -np.inf:
+                following = conform(successor, dynamics.like)
+                if has_any(dynamics.actions(following, *dynamics.action_args)):
+                    add_features(setting.features, following, probability, out, work)
+                    going_on += probability
+                else:
+                    reward += probability * setting.discount * setting.worth[locate(setting.ends, following)]
+    if reward == -np.inf:
+        return reward, 0.0
+    if not (mass > 0 and abs(mass - 1) < setting.slack):
+        raise ValueError("bad probabilities")
+    check, scale = 0.0, 1 / mass
+    for j in range(len(out)):
+        out[j] *= scale
+        check += 0.0 * out[j]
+    if check != 0:
+        raise ValueError("a feature is not finite")
+    return reward * scale, going_on * scale
+
+
+def _count(at: Ints, dynamics: Dynamics, begin: int, end: int, states: Array, counts: Ints) -> None:
+    for i in range(begin, end):
+        at[0] = i
+        counts[i] = count_of(dynamics.actions(read(states, i, dynamics.like), *dynamics.action_args))
+
+
+def _features(
+    at: Ints,
+    dynamics: Dynamics,
+    begin: int,
+    end: int,
+    states: Array,
+    setting: Setting,
+    counts: Ints,
+    out: Floats,
+    worth: Floats,
+) -> None:
+    work = np.empty(out.shape[1] + setting.features.width)
+    for i in range(begin, end):
+        at[0], state = i, read(states, i, dynamics.like)
+        if counts[i]:
+            add_features(setting.features, state, 1.0, out[i], work)
+            if not np.isfinite(out[i].sum()):
+                raise ValueError("a feature is not finite")
+        else:
+            worth[i] = setting.worth[locate(setting.ends, state)]
+
+
+def _rows(
+    at: Ints,
+    dynamics: Dynamics,
+    begin: int,
+    end: int,
+    states: Array,
+    setting: Setting,
+    first: Ints,
+    A: Floats,
+    constant: Floats,
+    b: Floats,
+    actions: Array,
+) -> None:
+    own, work = np.empty(A.shape[1]), np.empty(A.shape[1] + setting.features.width)
+    for i in range(begin, end):
+        at[0], state, row = i, read(states, i, dynamics.like), first[i]
+        for action in dynamics.actions(state, *dynamics.action_args):
+            if row == first[i + 1]:
+                raise ValueError("the actions differ between calls")
+            if row == first[i]:
+                own[:] = 0
+                add_features(setting.features, state, 1.0, own, work)
+            out = A[row]
+            b[row], going_on = _expect(dynamics, setting, state, action, out, work)
+            constant[row] = 1 - setting.discount * going_on
+            for j in range(len(own)):
+                out[j] = own[j] - setting.discount * out[j]
+            write(actions, row, conform(action, dynamics.like_action))
+            row += 1
+
+
+def greedy(
+    state: Any, luck: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Ints
+) -> Any:
+    """The action with the best gain plus discounted approximate value, as a policy for simulations.
+
+    A word of `memo` holds the top of a state's hash and the number of its best action. Threads share it without a lock,
+    since a word is written whole.
+    """
+    key = hashed(state) if len(memo) else 0
+    slot, tag = (key >> _NUMBER_BITS) & (len(memo) - 1), key >> _NUMBER_BITS << _NUMBER_BITS
+    word = memo[slot] if len(memo) else 0
+    best = (word ^ tag) - 1
+    if not 0 <= best < 2**_NUMBER_BITS - 1:
+        best = _best_action(state, dynamics, setting, weights, offset)
+        if len(memo) and best < 2**_NUMBER_BITS - 1:
+            memo[slot] = tag | (best + 1)
+    return nth(dynamics.actions(state, *dynamics.action_args), best, dynamics.like_action)
+
+
+@shared_with_users
+def _best_action(state: Any, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float) -> int:
+    room = np.empty(2 * len(weights) + setting.features.width)
+    out, work = room[: len(weights)], room[len(weights) :]
+    best, choice, number = -np.inf, 0, -1
+    for action in dynamics.actions(state, *dynamics.action_args):
+        number += 1
+        out[:] = 0
+        reward, going_on = _expect(dynamics, setting, state, action, out, work)
+        future = going_on * offset
+        for j in range(len(weights)):
+            future += out[j] * weights[j]
+        if reward + setting.discount * future > best:
+            best, choice = reward + setting.discount * future, number
+    return choice

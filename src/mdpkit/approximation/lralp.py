@@ -1,0 +1,149 @@
+"""`lralp`: min c'Φr subject to W'(EΦr - HΦr) ≥ 0."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mdpkit.approximation.constraints import Chosen, Constraints, Context, combined
+from mdpkit.approximation.fit import Fit, FunctionalFit, StoredFit
+from mdpkit.approximation.functional import FunctionalProblem, check_on_grid
+from mdpkit.approximation.program import Problem, distinct_states, shared_rows
+from mdpkit.approximation.relaxation import Inequalities, Slack, solve_relaxed
+from mdpkit.approximation.stored import StoredProblem
+from mdpkit.compiler.tabulate import tabulate
+from mdpkit.errors import ModelError, TooLargeError
+from mdpkit.features.basis import needs_stored_model
+from mdpkit.model.arguments import check_count, check_model, checked_seed
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import Form
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import as_floats
+from mdpkit.model.terms import check_order
+from mdpkit.runtime.jit import Floats
+from mdpkit.runtime.team import team_of
+
+_MOST_TABULATED = 1_000_000  # states, where no relevance is given
+
+
+def lralp(
+    model: Model | MDP,
+    features: Any,
+    relevance: Any = None,
+    constraints: Any = None,
+    seed: int | None = None,
+    *,
+    slack: float = 0.0,
+    threads: int | None = None,
+    comm: Any = None,
+) -> Fit:
+    """Approximate the optimal values by a weighted sum of features, with a linearly relaxed approximate LP.
+
+    `features` is a builder from `mk.features`, a function of the state, or a matrix with a row per state.
+    `relevance` says where accuracy matters: a weight for each state of a stored model, uniform by default, or a sample
+    of a `Model`'s states. `constraints` is a builder from `mk.constraints` or a non-negative (n_pairs, m) matrix; by
+    default, all those of a stored model and those of a `Model`'s relevant states. With `slack`, it is the smoothed
+    program: each state may violate its constraints, by that much on average over the states. The ranks of an mpi4py
+    communicator `comm` share the building of the rows, and each then solves the program.
+    """
+    model = check_model(model)
+    check_count("threads", threads)
+    seed, slack = checked_seed(seed), check_slack(slack)
+    if not isinstance(constraints, Constraints):
+        constraints = Constraints(own=False) if constraints is None else combined(constraints)
+    if slack and constraints.weights:
+        raise ModelError("A slack belongs to one state, and these constraints combine states. Leave one of them out.")
+
+    def prepared() -> tuple[Problem, Labels, Floats, Chosen]:
+        problem, relevant, c = _posed(model, features, relevance, constraints.needs_stored_model, threads)
+        chosen = constraints.choose(Context(problem, relevant, c, np.random.default_rng(seed)))
+        if isinstance(problem.model, Model):
+            check_on_grid(problem.model, chosen.states, "constraints")
+        return problem, relevant, c, chosen
+
+    with team_of(comm) as team:
+        seed = team.broadcast(seed)
+        problem, relevant, c, chosen = team.together(prepared)
+        rows = shared_rows(problem, chosen.states, team)
+    W = None if constraints.weights is None else constraints.weights(rows)
+    smoothing = Slack(slack, rows.state, chosen.shares) if slack else None
+    relaxed = solve_relaxed(problem, relevant, c, Inequalities.of(rows, W), smoothing, own_constraints=constraints.own)
+    if isinstance(problem, FunctionalProblem):
+        return FunctionalFit(problem, relevant, c, rows.states, W, relaxed, seed)
+    fit = StoredFit(problem, relevant, c, rows.states, W, relaxed, seed)
+    if len(rows.b) == fit.mdp.n_pairs and not slack and (W is None or _keeps_each_row(W)):
+        fit.make_bound()
+    return fit
+
+
+def check_slack(slack: Any) -> float:
+    if not (isinstance(slack, numbers.Real) and 0 <= float(slack) < math.inf):
+        raise ValueError(f"slack must be a number from 0 up, in the payoffs' units; got {slack!r}.")
+    return float(slack)
+
+
+def _posed(
+    model: Model | MDP, features: Any, relevance: Any, stored: bool, threads: int | None
+) -> tuple[Problem, Labels, Floats]:
+    """The problem, the states that matter, and their weights."""
+    if isinstance(model, MDP):
+        return StoredProblem(model, features), *_weighted(model, relevance)
+    if relevance is None:
+        try:
+            mdp = tabulate(model, max_states=_MOST_TABULATED, threads=threads)
+        except TooLargeError:
+            raise ModelError(
+                "This model is too large to weigh all its states alike. Give relevance=, a sample of the states that "
+                "matter, such as those that a reasonable policy visits."
+            ) from None
+        return StoredProblem(mdp, features, model), *_weighted(mdp, None)
+    if (
+        isinstance(relevance, np.ndarray)
+        and relevance.ndim == 1
+        and relevance.dtype.kind == "f"
+        and Form.of(model.some_state())
+    ):
+        raise ModelError("relevance holds floats, but a Model takes a sample of its states, or a dict of weights.")
+    relevant, c = _counted(model, relevance)
+    check_on_grid(model, relevant, "relevance")
+    if stored or needs_stored_model(features):
+        return StoredProblem(tabulate(model, threads=threads), features, model), relevant, c
+    return FunctionalProblem(model, features, relevant, threads), relevant, c
+
+
+def _weighted(mdp: MDP, relevance: Any) -> tuple[Labels, Floats]:
+    if relevance is None:
+        return mdp.state_labels, np.full(mdp.n_states, 1 / mdp.n_states)
+    if isinstance(relevance, Mapping) or (np.ndim(relevance) == 2 and isinstance(mdp.state_labels[0], tuple)):
+        return _counted(mdp, relevance)
+    check_order(relevance, mdp.state_labels, "relevance")
+    if (c := _weights(relevance)).shape != (mdp.n_states,):
+        raise ModelError(
+            f"relevance has shape {c.shape}. Give a weight for each of the {mdp.n_states:,} states, or a dict."
+        )
+    return mdp.state_labels, c
+
+
+def _counted(model: Model | MDP, relevance: Any) -> tuple[Labels, Floats]:
+    """From {state: weight}, or from a sample."""
+    weighted = isinstance(relevance, Mapping)
+    states, positions = distinct_states(model, list(relevance) if weighted else relevance, "relevance")
+    return states, np.bincount(positions, _weights(list(relevance.values()))) if weighted else np.bincount(
+        positions
+    ) / len(positions)
+
+
+def _weights(values: Any) -> Floats:
+    c = as_floats(values, "relevance")
+    if not ((c >= 0).all() and 0 < c.sum() < np.inf):
+        raise ModelError("relevance must give each state a weight from 0 up, and not 0 to all.")
+    return c
+
+
+def _keeps_each_row(W: Any) -> bool:
+    """Whether every pair has a column of W to itself."""
+    used = W > 0
+    return bool((used @ (used.sum(axis=0) == 1) > 0).all())

@@ -1,0 +1,126 @@
+"""What the approximate methods ask of a model with features, whether it is stored or written as functions.
+
+Values are gains, to be maximised. A terminal state keeps its known worth, so its features count as 0.
+"""
+
+import abc
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.errors import ModelError
+from mdpkit.features.basis import Basis, Matrix
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.lattice import Form, encode_objects, encode_points, with_common_labels
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.team import Team
+
+
+class PairRows(NamedTuple):
+    """The ALP's constraints Ar + c·offset ≥ b at some states, a row per pair: A = φ(s) - α·E[φ(next)]."""
+
+    A: Matrix
+    constant: Floats
+    """c: the column of a feature that is 1 in every state that is not terminal."""
+    b: Floats
+    states: Labels
+    state: Ints
+    actions: Labels
+    action: Ints
+    pairs: Ints | None = None
+    """Their numbers, in a stored model."""
+
+    def advantages(self, weights: Floats, offset: float) -> Floats:
+        """Q - V of each pair: positive where its constraint is violated."""
+        advantages: Floats = self.b - self.A @ weights - self.constant * offset
+        return advantages
+
+
+class Branch(NamedTuple):
+    action: Any
+    reward: float
+    probabilities: list[float]
+    successors: list[Any]
+
+
+class Problem(abc.ABC):
+    model: Model | MDP
+    basis: Basis
+
+    @abc.abstractmethod
+    def rows(self, states: Labels) -> PairRows: ...
+
+    @abc.abstractmethod
+    def features(self, states: Labels) -> tuple[Matrix, Floats, Floats]:
+        """Φ, whether each state is not terminal, and the terminal states' worth."""
+
+    @abc.abstractmethod
+    def branches(self, state: Any) -> list[Branch]: ...
+
+    def values(self, states: Labels, weights: Floats, offset: float) -> Floats:
+        features, acting, worth = self.features(states)
+        values: Floats = features @ weights + acting * offset + worth
+        return values
+
+
+def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tuple[Labels, Ints]:
+    """The distinct ones among some states, and each one's position among those."""
+    if not isinstance(states, Iterable) or isinstance(states, str):
+        raise ModelError(f"{name} must be a list or an array of states; got {states!r}.")
+    example = model.state_labels[0] if isinstance(model, MDP) else model.some_state()
+    form = (
+        getattr(model.state_labels, "form", Form.of(example))
+        if isinstance(model, MDP)
+        else Form.of(example, model.fields)
+    )
+    array = states if isinstance(states, np.ndarray) else label_array(states)
+    if not len(array):
+        raise ModelError(f"{name} has no states. Give at least one.")
+    if array.dtype == bool and len(array) > 2:
+        raise ModelError(f"{name} is a mask. Give the states themselves, as in mdp.states[mask].")
+    if form and array.dtype.kind in "iuf":
+        if array.size != len(array) * form.width or (array.dtype.kind == "f" and (array % 1 != 0).any()):
+            raise ModelError(
+                f"{name} has shape {array.shape} and type {array.dtype}. "
+                f"Give whole numbers, with a row for each state, like {example!r}."
+            )
+        return encode_points("state", form, array.reshape(len(array), -1).astype(np.int64, copy=False), exact=True)
+    items = label_array(array).tolist()
+    if form and all(map(form.fits, items)):
+        return encode_points("state", form, np.array(items, np.int64).reshape(len(items), -1), exact=True)
+    return encode_objects("state", items, exact=True)
+
+
+def shared_rows(problem: Problem, states: Labels, team: Team) -> PairRows:
+    """`problem.rows`, with a share built by each rank."""
+    if team.size == 1:
+        return problem.rows(states)
+    if any(team.allgather(not np.array_equal(states.array, team.broadcast(states.array)))):
+        raise ModelError("The ranks were given different states. Draw them with the same seed on every rank.")
+    own = np.arange(*team.share(len(states)))
+
+    def share() -> tuple[Any, ...]:
+        labels, positions = distinct_states(problem.model, states.take(own), "states")
+        rows = problem.rows(labels)
+        state = own[np.argsort(positions)][rows.state]
+        order, used = np.argsort(state, kind="stable"), np.unique(rows.action).astype(np.int64)
+        by_pair = rows.A, rows.constant, rows.b, state, rows.action, rows.pairs
+        return rows.actions.flat(used), used, *(None if part is None else part[order] for part in by_pair)
+
+    shares = filter(None, team.allgather(team.together(lambda: share() if len(own) else None)))
+    actions, used, A, constant, b, state, action, pairs = zip(*shares, strict=True)
+    labels, tables = with_common_labels(actions, used)
+    codes = np.concatenate([table[code] for table, code in zip(tables, action, strict=True)])
+    numbers = None if pairs[0] is None else np.concatenate(pairs)
+    matrix, owners = stacked(*A, axis=0), np.concatenate(state)
+    return PairRows(matrix, np.concatenate(constant), np.concatenate(b), states, owners, labels, codes, numbers)
+
+
+def stacked(*matrices: Matrix, axis: int) -> Matrix:
+    if not any(map(sparse.issparse, matrices)):
+        return np.concatenate(matrices, axis=axis)
+    return (sparse.hstack if axis else sparse.vstack)(list(map(sparse.csr_array, matrices)), format="csr")

@@ -1,0 +1,166 @@
+"""Solve one relaxed ALP. Where it is unbounded, follow the ray to states whose constraints cut it off."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.approximation.generation import TOLERANCE, Generation, IllConditionedError, Infeasible, Optimum
+from mdpkit.approximation.program import PairRows, Problem, distinct_states, stacked
+from mdpkit.approximation.smoothing import Smoothed, solve_smoothed
+from mdpkit.errors import ModelError, UnboundedError
+from mdpkit.features.basis import Matrix
+from mdpkit.model.labels import Labels
+from mdpkit.runtime.jit import Floats, Ints
+
+# The first state that cuts a ray barely does so. Where that leaves the program ill-conditioned, walk this much further.
+_DEPTHS = (1, 20, 400)
+_LONGEST_WALK = 20_000  # states, on all walks together
+
+
+class Inequalities(NamedTuple):
+    """Ar + constant·offset ≥ b"""
+
+    A: Matrix
+    constant: Floats
+    b: Floats
+
+    @classmethod
+    def of(cls, rows: PairRows, W: Matrix | None = None) -> "Inequalities":
+        return cls(*(part if W is None else W.T @ part for part in (rows.A, rows.constant, rows.b)))
+
+    def joined(self, other: "Inequalities") -> "Inequalities":
+        return Inequalities(*(stacked(own, more, axis=0) for own, more in zip(self, other, strict=True)))
+
+
+class Relaxed(NamedTuple):
+    weights: Floats
+    offset: float
+    """The weight of a constant feature, which is added only if the program is infeasible without it."""
+    objective: float
+    duals: Floats
+    added_states: list[Any]
+    active_rows: int
+    slack: float
+
+
+class Slack(NamedTuple):
+    budget: float
+    state: Ints
+    """Of each row, in order."""
+    shares: Floats
+    """In proportion to each state's weight in the mean."""
+
+    def program(self, A: Matrix, b: Floats, duals: Floats) -> Smoothed:
+        """Rows beyond those of its states, which were added to bound the program, get no slack."""
+        added, first = len(b) - len(self.state), np.diff(self.state, prepend=-1) > 0
+        state = np.r_[first, np.ones(added, bool)].cumsum() - 1
+        shares = np.r_[self.shares[self.state[first]] / (self.shares.sum() or 1), np.zeros(added)]
+        return Smoothed(A, b, state, shares, self.budget, np.bincount(state, duals) > 0)
+
+
+class _Bounded(NamedTuple):
+    """The rows, with any that were added, and their solution."""
+
+    A: Matrix
+    b: Floats
+    optimum: Optimum
+    generation: Generation
+    added: list[Any]
+
+
+def solve_relaxed(
+    problem: Problem,
+    states: Labels,
+    c: Floats,
+    rows: Inequalities,
+    slack: Slack | None = None,
+    *,
+    own_constraints: bool,
+) -> Relaxed:
+    """min Σ c(s)·value(s) over the given states. The user's own constraints are never added to."""
+    features, acting, worth = problem.features(states)
+    g = np.r_[_weighted_sum(c, features), (c * acting).sum()]
+
+    def lowest(ray: Floats) -> Any:
+        return states[int(np.argmin(c * (features @ ray[:-1] + acting * ray[-1])))]
+
+    def solved() -> _Bounded:
+        for depth in _DEPTHS[:-1]:
+            with contextlib.suppress(IllConditionedError):
+                return _bounded(problem, g, lowest, rows, own_constraints, depth)
+        return _bounded(problem, g, lowest, rows, own_constraints, _DEPTHS[-1])
+
+    A, b, optimum, generation, added = solved()
+    if slack and (smoothed := slack.program(A, b, optimum.duals)).shares.any():
+        optimum = solve_smoothed(smoothed, g[: A.shape[1]], optimum.weights, generation.scales)
+    point, budget = np.r_[optimum.weights, 0.0][: len(g)], slack.budget if slack else 0.0
+    objective = float(g @ point + (c * worth).sum())
+    return Relaxed(point[:-1], float(point[-1]), objective, optimum.duals, added, len(generation.active), budget)
+
+
+def _bounded(
+    problem: Problem, g: Floats, lowest: Callable[[Floats], Any], rows: Inequalities, own_constraints: bool, depth: int
+) -> _Bounded:
+    added, with_constant, steps = list[Any](), False, iter(range(_LONGEST_WALK))
+    while True:
+        A = stacked(rows.A, rows.constant[:, None], axis=1) if with_constant else rows.A
+        generation = Generation(A, rows.b, g[: A.shape[1]])
+        outcome = generation.minimise(g[: A.shape[1]])
+        if isinstance(outcome, Infeasible):
+            if with_constant or (own_constraints and not added):
+                raise ModelError(
+                    "No weights satisfy these constraints. Add a constant feature, such as mk.features.polynomial(0)."
+                )
+            with_constant = True
+            continue
+        if isinstance(outcome, Optimum):
+            break
+        ray = np.r_[outcome.direction, 0.0][: len(g)]
+        state, cut = _walk_down(problem, lowest(ray), ray, steps, added, depth)
+        added.append(state)
+        rows = rows.joined(cut)
+    if own_constraints and added:
+        named = ", ".join(map(repr, added[:10])) + f" and {len(added) - 10} more" * (len(added) > 10)
+        raise UnboundedError(
+            f"These constraints leave the linear program unbounded. Those of the states {named} would bound it: "
+            "add them, or leave constraints= out.",
+            added,
+        )
+    return _Bounded(A, rows.b, outcome, generation, added)
+
+
+def _weighted_sum(c: Floats, features: Matrix) -> Any:
+    return np.einsum("i,ij->j", c, features) if isinstance(features, np.ndarray) else c @ features  # no BLAS threads
+
+
+def _walk_down(
+    problem: Problem, state: Any, ray: Floats, steps: Any, added: list[Any], depth: int
+) -> tuple[Any, Inequalities]:
+    """From a state whose value falls along the ray, to one whose constraints the ray violates.
+
+    Where they hold, some successor's value falls faster by a factor of 1/α at least, which cannot go on for ever.
+    """
+    weights, offset, found, further = ray[:-1], ray[-1], None, depth
+    for _ in steps:
+        rows = problem.rows(distinct_states(problem.model, [state], "state")[0])
+        slack = rows.A @ weights + rows.constant * offset
+        if state not in added and (slack < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
+            found = state, Inequalities.of(rows)
+        further -= found is not None
+        successors = [successor for branch in problem.branches(state) for successor in branch.successors]
+        if not (further and successors):
+            break
+        labels = distinct_states(problem.model, successors, "successors")[0]
+        features, acting, _ = problem.features(labels)
+        state, before = labels[int(np.argmin(features @ weights + acting * offset))], state
+        if state == before:
+            break
+    if found:
+        return found
+    raise UnboundedError(
+        f"The linear program is unbounded, and no state on the way to {state!r} has constraints that bound it. "
+        "A feature may grow faster than the discount shrinks it, or nearly repeat others: leave it out.",
+        added,
+    )

@@ -1,0 +1,159 @@
+"""`resample`: rounds of `lralp`, in which each greedy policy supplies the states of the next program's constraints."""
+
+import math
+import numbers
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mdpkit.approximation.constraints import at_sample
+from mdpkit.approximation.fit import Fit, Round
+from mdpkit.approximation.generation import IllConditionedError
+from mdpkit.approximation.lralp import check_slack, lralp
+from mdpkit.approximation.sampling import as_relevance
+from mdpkit.errors import ConvergenceWarning, ModelError, UnboundedError
+from mdpkit.model.arguments import check_count, check_model, check_required, check_setting, checked_seed
+from mdpkit.model.functions import Model
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import Sense, signed
+from mdpkit.results.solution import Interrupted
+from mdpkit.runtime.progress import Progress
+from mdpkit.runtime.team import team_of
+from mdpkit.simulation.simulate import checked_steps
+from mdpkit.simulation.state_sampling import spaced_visits
+
+_Attempt = Callable[[list[Any] | None, float], tuple[Fit, float, float]]
+
+
+def resample(
+    model: Model | MDP,
+    features: Any,
+    relevance: Any = None,
+    rounds: int = 10,
+    samples: int = 10_000,
+    seed: int | None = None,
+    *,
+    slack: float | Iterable[float] = 0.0,
+    criterion: str | None = None,
+    spacing: int = 20,
+    steps: int | None = None,
+    runs: int = 1000,
+    warmup: int = 0,
+    time_limit: float | None = None,
+    progress: bool = False,
+    threads: int | None = None,
+    comm: Any = None,
+) -> Fit:
+    """Fit the features in rounds, each with constraints where the last round's policy goes, and keep the best policy.
+
+    `relevance` is as for `lralp`, and is by default the visits of random actions. It stays the same in all rounds, and
+    gives the first its constraints. Each round tries each `slack`. A policy is judged by `simulate` with the
+    `criterion`, `steps`, `runs` and `warmup`, on luck that neither the samples nor a later simulation with `seed`
+    share. States are drawn `spacing` steps apart from runs that begin anew when they end; and, unless the criterion is
+    the total or the average, when the discount ends them. No round begins after `time_limit` seconds.
+    """
+    model = check_model(model)
+    for name, count in (("rounds", rounds), ("samples", samples), ("spacing", spacing)):
+        check_required(name, count)
+    check_count("threads", threads)
+    check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds from 0 up")
+    checked_steps(model, criterion, steps, runs, warmup)
+    budgets, survival = _budgets(slack), 1.0 if criterion in ("total", "average") else model.discount
+    if relevance is None and model.start is None:
+        raise ModelError("The model has no start from which to draw states. Give it one, or give relevance=.")
+
+    with team_of(comm) as team, Progress(wanted=progress and team.rank == 0) as line:
+        seed, ledger = team.broadcast(checked_seed(seed)), _Ledger(model.sense)
+        luck = np.random.default_rng([seed, 2])
+        trial_seed, first_seed = luck.integers(2**63, size=2).tolist()
+
+        def draw(source: Model | MDP, policy: Any, rng: np.random.Generator) -> list[Any]:
+            own = team.together(lambda: spaced_visits(source, policy, samples, spacing, rng, threads, survival))
+            return team.broadcast(own)
+
+        def attempt(sample: list[Any] | None, budget: float) -> tuple[Fit, float, float]:
+            line.show(ledger.seconds, lambda: ledger.summary(number, rounds))
+            fit = lralp(model, features, relevance, at_sample(sample), seed, slack=budget, threads=threads, comm=team)
+            options = {"criterion": criterion, "warmup": warmup, "threads": threads, "comm": team}
+            result = fit.simulate(steps, runs, trial_seed, **options)
+            if criterion == "average":
+                return fit, result.average, result.average_interval.high - result.average
+            return fit, result.mean, result.mean_interval.high - result.mean
+
+        if relevance is None:
+            relevance = as_relevance(model, draw(model, "uniform", np.random.default_rng(first_seed)))
+        relevance = list(relevance) if isinstance(relevance, Iterator) else relevance
+        try:
+            for number in range(1, int(rounds) + 1):
+                sample = draw(ledger.leader.started, ledger.leader, luck) if number > 1 else None
+                ledger.play(number, sample, budgets, attempt)
+                if time_limit is not None and team.broadcast(ledger.seconds >= time_limit):
+                    break
+        except KeyboardInterrupt:
+            if not ledger.rounds or team.size > 1:
+                raise
+            raise Interrupted(ledger.best()) from None
+        except Exception as error:
+            if ledger.rounds:
+                error.solution = ledger.best()  # type: ignore[attr-defined]
+                error.add_note("The best fit of the earlier programs is this exception's .solution.")
+            raise
+    if all(math.isnan(entry.score) for entry in ledger.rounds):
+        message = "Every trial's runs ended within the warm-up, so the first fit is kept unjudged. Lower warmup=."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return ledger.best()
+
+
+def _budgets(slack: Any) -> list[float]:
+    budgets = list(map(check_slack, slack if np.iterable(slack) and not isinstance(slack, str) else [slack]))
+    if not budgets:
+        raise ValueError("slack is empty. Give a number, or several to try in each round.")
+    return budgets
+
+
+class _Ledger:
+    """The score of each program so far, and the fit with the best."""
+
+    def __init__(self, sense: Sense) -> None:
+        self._sense, self._began = sense, time.perf_counter()
+        self.rounds: list[Round] = []
+        self._kept: tuple[Round, Fit]
+        self.leader: Fit
+        """The best of the latest round."""
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def play(self, number: int, sample: list[Any] | None, budgets: list[float], attempt: _Attempt) -> None:
+        """Once there is a fit to lose, a program that cannot be solved is passed over."""
+        winner = None
+        for budget in budgets:
+            try:
+                fit, score, margin = attempt(sample, budget)
+            except (IllConditionedError, UnboundedError) as error:
+                if not self.rounds:
+                    raise
+                warnings.warn(f"Round {number} is passed over at slack {budget:g}. {error}", ConvergenceWarning, 3)
+                continue
+            entry = Round(number, budget, score, margin, self.seconds, kept=False)
+            _, self.leader = winner = self._better(winner, (entry, fit))
+            self._kept = self._better(self._kept if self.rounds else None, (entry, fit))
+            self.rounds.append(entry)
+
+    def best(self) -> Fit:
+        kept, fit = self._kept
+        fit.rounds = [entry._replace(kept=entry is kept) for entry in self.rounds]
+        return fit
+
+    def summary(self, number: int, rounds: int) -> str:
+        scores = f"; last score {self.rounds[-1].score:.5g}, best {self._kept[0].score:.5g}" if self.rounds else ""
+        return f"round {number} of {rounds}{scores}"
+
+    def _better(self, holder: tuple[Round, Fit] | None, rival: tuple[Round, Fit]) -> tuple[Round, Fit]:
+        if holder is None or (math.isnan(holder[0].score) and not math.isnan(rival[0].score)):
+            return rival
+        return rival if signed(rival[0].score - holder[0].score, self._sense) > 0 else holder

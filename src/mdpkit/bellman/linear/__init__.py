@@ -1,0 +1,1 @@
+"""Solving the linear system of one policy."""

@@ -1,0 +1,57 @@
+"""One policy's rows over all ranks. Each rank preconditions with the incomplete factors of its own block."""
+
+from mdpkit.bellman.operator import Range
+from mdpkit.bellman.storage.distributed.halo import Halo
+from mdpkit.bellman.storage.distributed.parts import Part
+from mdpkit.bellman.storage.distributed.space import DistributedSpace
+from mdpkit.bellman.storage.stored.chain import StoredChain
+from mdpkit.bellman.storage.stored.ilu import IncompleteLU
+from mdpkit.runtime.jit import Floats, Ints
+
+
+class DistributedChain:
+    def __init__(self, local: StoredChain, space: DistributedSpace, halo: Halo, part: Part) -> None:
+        self._local, self.space, self._halo, self._n = local, space, halo, part.n_states
+        self.cost = float(halo.team.figures(local.cost).max())
+        self.set_discount, self.reorder = local.set_discount, local.reorder
+
+    @property
+    def discount(self) -> float:
+        return self._local.discount
+
+    @property
+    def scattered(self) -> bool:
+        return any(self._halo.team.allgather(self._local.scattered))
+
+    def follow(self, policy: Ints) -> float:
+        return float(self._halo.team.figures(round(self._local.follow(policy) * len(policy))).sum()) / self._n
+
+    def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
+        out = self._local.sweep(rhs, self._halo.exchange(x), 1)[0]
+        return out, self.space.range_of_difference(out, x), 1
+
+    def solve_directly(self, rhs: Floats) -> None:
+        return None
+
+    def precondition(self, v: Floats) -> "CoupledLU":
+        return CoupledLU(self._local.precondition(self._halo.exchange(v)), self._halo)
+
+
+class CoupledLU:
+    """Ghosts are empty rows that come first in the order, so that all the entries which lead to them are in L.
+
+    Set between the two triangular solves, their values then make Eisenstat's product that of the whole matrix.
+    """
+
+    exact = False
+
+    def __init__(self, local: IncompleteLU, halo: Halo) -> None:
+        self._local, self._halo, self._sent, self.recover = local, halo, local.place[halo.sent], local.recover
+        self.patience = int(halo.team.figures(local.patience).max())
+
+    def transform(self, residual: Floats) -> Floats:
+        residual[: self._halo.own.start] = 0
+        return self._local.transform(residual)
+
+    def apply(self, y: Floats, out: Floats) -> None:
+        self._local.apply_around(y, out, lambda: self._halo.exchange(out, self._sent))

@@ -1,0 +1,202 @@
+"""One policy's rows of a stored model."""
+
+import numpy as np
+
+from mdpkit.bellman.operator import Range
+from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead, sum_mode_of
+from mdpkit.bellman.storage.stored.ilu import IncompleteLU
+from mdpkit.bellman.storage.stored.ordering import Orderings
+from mdpkit.bellman.vectors import NOTHING_YET, HostSpace, Tally, range_of, tallied
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.hardware import prefetch, short_loop
+from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
+from mdpkit.runtime.memory import empty
+from mdpkit.runtime.threads import Blocks
+
+_MOST_DIRECT = 120  # states up to which dense elimination is quicker than iterating
+_LONG_ROW = 100  # rows this long stream from memory well enough where they are
+_SAMPLE = 100  # states
+_CACHED = 400_000  # entries that stay in the cache between sweeps
+_LARGEST_COPY = 50_000_000  # entries; past that, the time goes on fetching values and a copy would only cost memory
+
+
+class StoredChain:
+    """Short rows are copied side by side, a fixed stride apart, so that a new policy rewrites only what changed.
+
+    Rows of nearly equal length are also padded to one length, with self-loops of probability 0, for the branch
+    predictor's sake.
+    """
+
+    def __init__(self, mdp: MDP, space: HostSpace, threads: int | None, orderings: Orderings, backup_work: int) -> None:
+        n, rows, longest = mdp.n_states, mdp.rows, mdp.row_survey.longest
+        mean = mdp.n_transitions / max(mdp.n_pairs, 1)
+        compact = mean < _LONG_ROW and longest <= 2 * mean + 2 and n * longest < min(mdp.n_transitions, _LARGEST_COPY)
+        self.space, self._orderings, self._mdp = space, orderings, mdp
+        self._stride, self._padded = (longest, longest <= 1.25 * mean + 1) if compact else (0, False)
+        self._copies = empty(n * self._stride, rows.successor.dtype), empty(n * self._stride)
+        self._bounds = np.zeros(n, rows.first.dtype), np.zeros(n, rows.first.dtype)
+        successor, probability = map(frozen, self._copies) if compact else rows[1:]
+        self._rows = (*self._bounds, successor, probability)
+        self._reading = None if compact else sum_mode_of(mdp), None if n * mean < _CACHED else rows_ahead(mdp)
+        self._held, self.changed = np.full(n, -1, np.int32), np.zeros(n, bool)
+        self._blocks = Blocks(n, int(n * (mean + 1)), threads)
+        self._spare, self._zeros = empty(n), np.zeros(n)
+        self._factors: IncompleteLU | None = None
+        self._policy: Ints | None = None
+        self._stale, self.discount = True, mdp.discount
+        self.cost = (self._blocks.work + 5000) / (backup_work + 5000)
+
+    @property
+    def scattered(self) -> bool:
+        (low, high, successor, _), n = self._rows, len(self._held)
+        sample = np.arange(0, n, 1 + n // _SAMPLE)
+        sample = sample[high[sample] > low[sample]]
+        targets = successor[np.array([low[sample], (low[sample] + high[sample]) // 2, high[sample] - 1])]
+        return len(np.unique(targets[(targets < n // 2) != (sample < n // 2)])) > len(sample) / 4
+
+    def set_discount(self, discount: float) -> None:
+        self._stale, self.discount = True, discount
+
+    def follow(self, policy: Ints) -> float:
+        if policy is self._policy:
+            return 0.0
+        self._policy, model = policy, (as_unsigned(self._mdp.first_pair), *self._mdp.rows)
+        own = self._held, self.changed, *self._bounds, self._stride, self._padded, *self._copies
+        changed = sum(self._blocks.run(_follow, *model, policy, *own))
+        self._stale |= changed > 0
+        return changed / len(policy)
+
+    def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
+        times = self._blocks.repeats(times)
+        out, self._spare = self._spare, x
+        change = self._blocks.run(_sweep, *self._rows, *self._reading, self.discount, times, rhs, x, out)
+        return out, range_of(change), times
+
+    def expect(self, sum_mode: SumMode, v: Floats, out: Floats) -> None:
+        """out ← Pv"""
+        sum_mode = sum_mode and (sum_mode[0], sum_mode[1] and not self._stride)
+        self._blocks.run(_sweep, *self._rows, sum_mode, self._reading[1], 1.0, 1, self._zeros, v, out)
+
+    def solve_directly(self, rhs: Floats) -> Floats | None:
+        if len(rhs) > _MOST_DIRECT:
+            return None
+        _eliminate(*self._rows, self.discount, np.zeros((len(rhs), len(rhs))), x := rhs.copy())
+        return x
+
+    def precondition(self, v: Floats) -> IncompleteLU:
+        self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)
+        if self._stale:
+            self._factors.factor(self._rows, self.discount, self._orderings.current(v, self._rows), self._stride)
+            self._stale = False
+        return self._factors
+
+    def reorder(self) -> None:
+        self._orderings.advance()
+        self._stale = True
+
+
+@kernel
+def _follow(
+    begin: int,
+    end: int,
+    first_pair: Ints,
+    first: Ints,
+    successor: Ints,
+    probability: Floats,
+    policy: Ints,
+    held: Ints,
+    changed: Array,
+    low: Ints,
+    high: Ints,
+    stride: int,
+    padded: bool,
+    own_successor: Ints,
+    own_probability: Floats,
+) -> int:
+    """Set `low` and `high` to a new policy's rows, copied `stride` apart unless that is 0. Counts the changes."""
+    count, width = 0, unsigned(stride)
+    for state in range(unsigned(begin), unsigned(end)):
+        coming = min(state + unsigned(16), unsigned(end - 1))
+        if width >= 8 and policy[coming] != held[coming]:
+            source = unsigned(first[first_pair[coming] + unsigned(policy[coming])])
+            for k in range(unsigned(0), width + unsigned(7), unsigned(8)):
+                short_loop()
+                prefetch(successor, source + k)
+                prefetch(probability, source + k)
+                prefetch(own_successor, coming * width + k)
+                prefetch(own_probability, coming * width + k)
+        changed[state] = policy[state] != held[state]
+        if not changed[state]:
+            continue
+        count += 1
+        held[state] = policy[state]
+        pair = first_pair[state] + unsigned(policy[state])
+        source = target = unsigned(first[pair])
+        length = first[pair + ONE] - source
+        if width:
+            target, own, length = state * width, length, width if padded else length
+            for k in range(length):
+                own_successor[target + k] = successor[source + k] if k < own else state
+                own_probability[target + k] = probability[source + k] if k < own else 0.0
+        low[state], high[state] = target, target + length
+    return count
+
+
+@kernel
+def _sweep(
+    begin: int,
+    end: int,
+    low: Ints,
+    high: Ints,
+    successor: Ints,
+    probability: Floats,
+    sum_mode: SumMode,
+    ahead: int | None,
+    discount: float,
+    times: int,
+    rhs: Floats,
+    x: Floats,
+    out: Floats,
+) -> Tally:
+    """out ← rhs + αPx. With all states in one block, `times` may be any odd number: x and out then swap roles."""
+    change = NOTHING_YET
+    for _ in range(times):
+        change = NOTHING_YET
+        for state in range(unsigned(begin), unsigned(end)):
+            k, stop = unsigned(low[state]), unsigned(high[state])
+            if ahead is None:
+                future = expect(k, stop, None, successor, probability, x, sum_mode)
+            else:
+                later = unsigned(low[min(state + unsigned(ahead), unsigned(end - 1))])
+                future = expect(k, stop, later, successor, probability, x, sum_mode)
+            out[state] = new = rhs[state] + discount * future
+            change = tallied(change, new - x[state])
+        x, out = out, x
+    return change
+
+
+@kernel
+def _eliminate(
+    low: Ints, high: Ints, successor: Ints, probability: Floats, discount: float, matrix: Floats, x: Floats
+) -> None:
+    """x ← (I - αP)⁻¹x, in a matrix of zeros. The dominant diagonal needs no pivoting, so zeros can be skipped."""
+    n = unsigned(len(x))
+    for i in range(n):
+        row = matrix[i]
+        row[i] = 1
+        for k in range(low[i], high[i]):
+            short_loop()
+            row[successor[k]] -= discount * probability[k]
+        for j in range(i):
+            if row[j] != 0:
+                factor, above = row[j], matrix[j]
+                x[i] -= factor * x[j]
+                for k in range(j + ONE, n):
+                    row[k] -= factor * above[k]
+        inverse = 1 / row[i]
+        x[i] *= inverse
+        for k in range(i, n):
+            row[k] *= inverse
+    for i in range(len(x) - 1, 0, -1):
+        for j in range(unsigned(i)):
+            x[j] -= matrix[j, unsigned(i)] * x[i]

@@ -1,0 +1,148 @@
+"""Optimising Gauss-Seidel sweeps."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mdpkit.bellman.storage.stored.ordering import Ordering
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import offsets
+from mdpkit.runtime.hardware import prefetch, short_loop
+from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
+from mdpkit.runtime.memory import empty, fits
+from mdpkit.runtime.threads import Blocks
+
+_REACH = 200  # states past the last news
+
+
+def gauss_seidel(
+    mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, bonus: float, inertia: float, threshold: float
+) -> Floats:
+    """Through the states in order and back, from each seed on for as long as values move by `news`. Overwrites v."""
+    size, order = 12 * mdp.n_transitions + 12 * mdp.n_pairs, ordering.order
+    if ordering.scattered and ordering.gathered is None and fits(4 * size):
+        ordering.gathered = _gathered(mdp, ordering)
+    if ordering.gathered is None:
+        model = order, as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
+        _there_and_back(ordering, *model, mdp.discount, bonus, inertia, threshold, seeds.copy(), v)
+        return v
+    _there_and_back(
+        ordering,
+        *ordering.gathered,
+        mdp.discount,
+        bonus,
+        inertia,
+        threshold,
+        seeds.take(order),
+        by_place := v.take(order),
+    )
+    return by_place.take(ordering.place, out=v, mode="clip")  # the default mode would buffer
+
+
+def _gathered(mdp: MDP, ordering: Ordering) -> tuple[Array, ...]:
+    """The model with its states renumbered by place."""
+    order = ordering.order
+    pairs = offsets(np.diff(mdp.first_pair).take(order)).astype(np.int64)
+    entries = offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(order))
+    copies = [empty(len(array), array.dtype) for array in (*mdp.rows, mdp.reward)]
+    copies[0][-1] = mdp.n_transitions
+    own = as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
+    Blocks(len(order), mdp.n_transitions, 2 if ordering.threaded else 1).run(
+        _gather, order, ordering.place, *own, as_unsigned(pairs), as_unsigned(entries), *copies
+    )
+    return np.arange(len(order), dtype=order.dtype), as_unsigned(pairs), *map(frozen, copies)
+
+
+def _there_and_back(ordering: Ordering, *arguments: Any) -> None:
+    def sweep(part: int, step: int) -> None:
+        places = range(*ordering.cuts[part : part + 2])[::step]
+        _sweep(places.start, places.stop, step, *arguments)
+
+    ordering.on_halves(sweep, 1)
+    sweep(2, 1)
+    sweep(2, -1)
+    ordering.on_halves(sweep, -1)
+
+
+@kernel
+def _gather(
+    begin: int,
+    end: int,
+    order: Ints,
+    place: Ints,
+    first_pair: Ints,
+    first: Ints,
+    successor: Ints,
+    probability: Floats,
+    reward: Floats,
+    pairs_before: Ints,
+    entries_before: Ints,
+    new_first: Ints,
+    new_successor: Ints,
+    new_probability: Floats,
+    new_reward: Floats,
+) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        if i + unsigned(16) < end:  # in two stages, since one address is read from the other
+            prefetch(first, first_pair[order[i + unsigned(16)]])
+            prefetch(reward, first_pair[order[i + unsigned(16)]])
+            coming = order[i + unsigned(8)]
+            for k in range(first[first_pair[coming]], first[first_pair[coming + ONE]], unsigned(8)):
+                short_loop()
+                prefetch(successor, k)
+                prefetch(probability, k)
+        own, others = first_pair[order[i]], first_pair[order[i] + ONE]
+        pair_shift, shift = pairs_before[i] - own, unsigned(entries_before[i]) - first[own]
+        for pair in range(own, others):
+            short_loop()
+            new_first[pair + pair_shift], new_reward[pair + pair_shift] = first[pair] + shift, reward[pair]
+        for k in range(first[own], first[others]):
+            short_loop()
+            new_successor[k + shift], new_probability[k + shift] = place[successor[k]], probability[k]
+
+
+@kernel
+def _sweep(
+    begin: int,
+    end: int,
+    step: int,
+    order: Ints,
+    first_pair: Ints,
+    first: Ints,
+    successor: Ints,
+    probability: Floats,
+    reward: Floats,
+    discount: float,
+    bonus: float,
+    inertia: float,
+    threshold: float,
+    seeds: Array,
+    v: Floats,
+) -> None:
+    """Optimise the states one after another, with each action's self-loop divided out.
+
+    `inertia` is the weight of a state's old value, which keeps an undiscounted self-loop finite.
+    """
+    reach = _REACH
+    for place in range(begin, end, step):
+        state = unsigned(order[unsigned(place)])
+        reach = _REACH if seeds[state] else reach - 1
+        if reach < 0 or first_pair[state] == first_pair[state + ONE]:
+            continue
+        best, old, v[state] = -math.inf, v[state], 0.0
+        extra = bonus + inertia * old
+        for pair in range(first_pair[state], first_pair[state + ONE]):
+            stay = move = 0.0
+            k, stop = unsigned(first[pair]), unsigned(first[pair + ONE])
+            while True:
+                short_loop()
+                move += probability[k] * v[successor[k]]
+                stay += probability[k] * (successor[k] == state)
+                k += ONE
+                if k >= stop:
+                    break
+            q = (reward[pair] + extra + discount * move) * (1 / (1 + inertia - discount * stay))
+            best = q if q > best else best
+        v[state], seeds[state] = best, seeds[state] | (abs(best - old) > threshold)
+        reach = _REACH if seeds[state] else reach

@@ -1,0 +1,192 @@
+"""Take each distinct row's expectation once.
+
+Rows repeat wherever an action settles part of the next state and chance does the rest, as in saving, ordering stock
+or replacing a machine.
+"""
+
+import math
+from typing import cast
+
+import numpy as np
+
+from mdpkit.bellman.storage.stored.backups import PlainBackups, Tallies
+from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead
+from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows
+from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
+from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
+from mdpkit.runtime.memory import empty
+from mdpkit.runtime.threads import Blocks
+
+_LEAST_WORK, _SHORTEST_ROW = 200_000, 4
+_LEAST_REPEATS = 4  # of the average row
+_PROBES, _GROUP = 3, cast(int, np.uint64(4))
+_ODD, _HALF = (cast(int, np.uint64(n)) for n in (0x9E3779B97F4A7C15, 32))
+
+
+class SharedBackups(PlainBackups):
+    def __init__(self, mdp: MDP, threads: int | None, originals: Ints, original: Ints) -> None:
+        """`originals` lists the pairs whose rows are read, and `original` has each pair's position among them."""
+        super().__init__(mdp, threads)
+        self._originals, self._original, self._ahead = originals, original, rows_ahead(mdp)
+        self._futures = empty(len(originals))
+        self._row_blocks = Blocks(len(originals), len(originals) * mdp.n_transitions // mdp.n_pairs, threads)
+        self.work = self._row_blocks.work + 2 * mdp.n_pairs
+        """Of a backup, in transitions."""
+
+    def run(self, sum_mode: SumMode, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
+        self._row_blocks.run(_expect_rows, *self._rows, sum_mode, self._originals, self._ahead, v, self._futures)
+        return self.blocks.run(_backup, *self._pairs, self._original, self._futures, v, out, policy)
+
+
+def shared_backups(mdp: MDP, threads: int | None) -> SharedBackups | None:
+    """If enough rows repeat for it to pay."""
+    if not _pays(mdp):
+        return None
+    rows, n = mdp.rows._replace(probability=mdp.rows.probability.view(np.uint64)), mdp.n_pairs
+    if (distinct := _estimate_distinct(rows)) > n / _LEAST_REPEATS:
+        return None
+    original, slots = empty(n, np.uint32), 1 << math.ceil(math.log2(8 * min(distinct, n) + 8))
+
+    def match(begin: int, end: int) -> Ints:
+        found = empty(end - begin, np.uint32)
+        return found[: _match(begin, end, *rows, np.full(slots, n, np.uint32), found, original)]
+
+    blocks = Blocks(n, mdp.n_transitions, threads, rows.row_at)
+    found = blocks.run(match)
+    if sum(map(len, found)) > 2 * n / _LEAST_REPEATS:
+        return None
+    for (begin, end), before in zip(blocks.ranges[1:], np.cumsum([len(part) for part in found]), strict=False):
+        original[begin:end] += np.uint32(before)
+    return SharedBackups(mdp, threads, np.concatenate(found), original)
+
+
+def _pays(mdp: MDP) -> bool:
+    return mdp.n_transitions >= max(_LEAST_WORK, _SHORTEST_ROW * mdp.n_pairs) and mdp.n_pairs < 2**32
+
+
+def _estimate_distinct(rows: Rows) -> float:
+    """From how many of a small sample of rows look like an earlier one, as in the birthday problem."""
+    marks = empty(min(rows.count, 2 * math.isqrt(rows.count)), np.uint64)
+    _mark_sample(*rows, marks)
+    marks.sort()
+    seen = 1 + int(np.count_nonzero(marks[1:] != marks[:-1]))
+    return max(seen, seen * seen / (2 * (len(marks) - seen) + 1e-9))
+
+
+@inlined
+def _mark(low: int, high: int, successor: Ints, bits: Ints) -> int:
+    """A hash of a row's ends and middle."""
+    middle, last = (low + high) >> ONE, high - ONE
+    where = ((successor[low] * _ODD + successor[middle]) * _ODD + successor[last]) * _ODD + high - low
+    mark: int = where + bits[low] + (bits[middle] >> ONE) - (bits[last] >> unsigned(2))
+    return (mark ^ (mark >> _HALF)) * _ODD
+
+
+@kernel
+def _mark_sample(first: Ints, successor: Ints, bits: Ints, marks: Ints) -> None:
+    """A row at random from each of equal stretches."""
+    stretch, luck = unsigned((len(first) - 1) // len(marks)), _ODD
+    for i in range(unsigned(len(marks))):
+        luck = (luck ^ (luck >> _HALF)) * _ODD
+        row = i * stretch + (luck >> _HALF) % stretch
+        marks[i] = _mark(unsigned(first[row]), unsigned(first[row + ONE]), successor, bits)
+
+
+@kernel
+def _match(
+    begin: int, end: int, first: Ints, successor: Ints, bits: Ints, table: Ints, found: Ints, original: Ints
+) -> int:
+    """Compare each row, bit for bit, with earlier ones. A repeat that is missed only costs time.
+
+    Repeats come in stretches, so the row after the last match is tried first, and only then the latest of like hash.
+    """
+    count, twin, mask = 0, unsigned(begin), unsigned(len(table) - 1)
+    for pair in range(unsigned(begin), unsigned(end)):
+        low, high, twin = unsigned(first[pair]), unsigned(first[pair + ONE]), twin + ONE
+        prefetch(bits, low + AHEAD)
+        prefetch(bits, high + AHEAD - ONE)
+        prefetch(successor, low + AHEAD)
+        if twin >= pair or not _same(low, high, twin, first, successor, bits):
+            slot = _mark(low, high, successor, bits) >> _HALF & mask
+            for _ in range(_PROBES):
+                slot = (slot + ONE) & mask
+                twin = min(unsigned(table[slot]), pair)
+                if twin == pair or _same(low, high, twin, first, successor, bits):
+                    break
+                twin = pair
+            table[slot] = pair
+            if twin == pair:
+                found[count], original[pair], count = pair, count, count + 1
+        original[pair] = original[twin]
+    return count
+
+
+@inlined
+def _same(low: int, high: int, row: int, first: Ints, successor: Ints, bits: Ints) -> bool:
+    other, difference = unsigned(first[row]), unsigned(0)
+    if unsigned(first[row + ONE]) - other != high - low:
+        return False
+    for k in range(high - low):
+        short_loop()
+        difference |= bits[low + k] ^ bits[other + k] | unsigned(successor[low + k] ^ successor[other + k])
+    return difference == 0
+
+
+@kernel
+def _expect_rows(
+    begin: int,
+    end: int,
+    first: Ints,
+    successor: Ints,
+    probability: Floats,
+    sum_mode: SumMode,
+    pairs: Ints,
+    ahead: int,
+    v: Floats,
+    out: Floats,
+) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        low, high = unsigned(first[pairs[i]]), unsigned(first[pairs[i] + ONE])
+        later = unsigned(first[pairs[min(i + unsigned(ahead), unsigned(end - 1))]])
+        out[i] = expect(low, high, later, successor, probability, v, sum_mode)
+
+
+@kernel
+def _backup(
+    begin: int,
+    end: int,
+    first_pair: Ints,
+    reward: Floats,
+    terminal_reward: Floats,
+    discount: float,
+    original: Ints,
+    futures: Floats,
+    v: Floats,
+    out: Floats,
+    policy: Ints,
+) -> tuple[Tally, Tally]:
+    change = extent = NOTHING_YET
+    for state in range(unsigned(begin), unsigned(end)):
+        own, others = first_pair[state], first_pair[state + ONE]
+        best, choice = (-math.inf, own) if own < others else (terminal_reward[state], own - ONE)
+        group = own
+        for pair in range(own, others - (others - own) % _GROUP, _GROUP):  # one comparison in four waits on the last
+            short_loop()
+            top = -math.inf
+            for k in range(_GROUP):
+                q = reward[pair + k] + discount * futures[original[pair + k]]
+                top = q if k == 0 or q > top else top
+            if top > best:
+                best, group = top, pair
+        best = -math.inf if own < others else best
+        for k in range(min(others - own, _GROUP + _GROUP)):  # the best group, and the pairs at the end
+            short_loop()
+            pair = group + k if k < _GROUP else others - (min(others - own, _GROUP + _GROUP) - k)
+            q = reward[pair] + discount * futures[original[pair]]
+            if q > best:
+                best, choice = q, pair
+        out[state], policy[state] = best, choice - own
+        change, extent = tallied(change, best - v[state]), tallied(extent, best)
+    return change, extent

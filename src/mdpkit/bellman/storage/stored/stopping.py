@@ -1,0 +1,135 @@
+"""The sweeps of enhanced policy iteration (Bertsekas and Yu, 2012) on a stored model, in gains.
+
+The paper's mapping is F(Q) = g + αPW, where W(j) = Σ ν(v|j)·max(J(j), Q(j, v)) is the worth of reaching j with the
+option to stop for J(j). The kernels keep W, an entry per state, and never need a table of Q.
+"""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from mdpkit.bellman.operator import Range
+from mdpkit.bellman.storage.stored.expectation import expect
+from mdpkit.bellman.vectors import NOTHING_YET, Tally, range_of, tallied
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows
+from mdpkit.policy.exploration import Exploration
+from mdpkit.runtime.hardware import AHEAD
+from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
+from mdpkit.runtime.threads import Blocks
+
+
+class Referee(Protocol):
+    def goes_on(self, change: float, target: float, *, late: bool) -> bool:
+        """Asked after each round, with the largest change in it."""
+
+
+class _Alone:
+    def goes_on(self, change: float, target: float, *, late: bool) -> bool:
+        return change > target and not late
+
+
+class StoppingSweeps:
+    def __init__(self, mdp: MDP, threads: int | None) -> None:
+        self._model: Any = as_unsigned(mdp.first_pair), mdp.rows, mdp.reward, mdp.discount
+        self.blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
+        self.mdp, self.actions_per_state = mdp, mdp.n_pairs / mdp.n_states
+
+    def sweep(self, stop: Floats, policy: Ints, nu: Exploration, W: Floats, times: int) -> tuple[Floats, Range, int]:
+        """W ← Σ ν·max(stop, g + αPW), up to `times` times. Returns W, its last change, and the sweeps made."""
+        times, out = self.blocks.repeats(times), np.empty_like(W)
+        change = self.blocks.run(_sweep, *self._model, stop, policy, *nu, times, W if times == 1 else W.copy(), out)
+        return out, range_of(change), times
+
+    def referee(self, W: Floats) -> "Referee":
+        """For one stretch of asynchronous work on W."""
+        return _Alone()
+
+    def improve_and_evaluate(
+        self, block: tuple[int, int], rounds: int, sweeps: int, stop: Floats, policy: Ints, W: Floats
+    ) -> float:
+        """The reduced-space form on one block, in place, while other threads may be writing theirs.
+
+        Returns the largest change of the last improvement.
+        """
+        arguments: Any = *block, *self._model, rounds, sweeps, stop, policy, W
+        return _improve_and_evaluate(*arguments)
+
+
+@inlined
+def _q(pair: int, rows: Rows, reward: Floats, discount: float, W: Floats) -> float:
+    low, high = unsigned(rows.first[pair]), unsigned(rows.first[pair + ONE])
+    q: float = reward[pair] + discount * expect(low, high, low + AHEAD, rows.successor, rows.probability, W, None)
+    return q
+
+
+@kernel
+def _sweep(
+    begin: int,
+    end: int,
+    first_pair: Ints,
+    rows: Rows,
+    reward: Floats,
+    discount: float,
+    stop: Floats,
+    policy: Ints,
+    epsilon: float,
+    weights: Floats,
+    times: int,
+    W: Floats,
+    out: Floats,
+) -> Tally:
+    change = NOTHING_YET
+    for _ in range(times):
+        change = NOTHING_YET
+        for state in range(unsigned(begin), unsigned(end)):
+            own, others, excess = first_pair[state], first_pair[state + ONE], 0.0
+            if own < others and epsilon < 1:
+                excess = (1 - epsilon) * max(
+                    _q(own + unsigned(policy[state]), rows, reward, discount, W) - stop[state], 0.0
+                )
+            for pair in range(own, others if epsilon > 0 else own):
+                weight = weights[pair] if len(weights) else 1 / (others - own)
+                if weight > 0:
+                    excess += epsilon * weight * max(_q(pair, rows, reward, discount, W) - stop[state], 0.0)
+            out[state] = stop[state] + excess
+            change = tallied(change, out[state] - W[state])
+        W, out = out, W
+    return change
+
+
+@kernel
+def _improve_and_evaluate(
+    begin: int,
+    end: int,
+    first_pair: Ints,
+    rows: Rows,
+    reward: Floats,
+    discount: float,
+    rounds: int,
+    sweeps: int,
+    stop: Floats,
+    policy: Ints,
+    W: Floats,
+) -> float:
+    largest = 0.0
+    for _ in range(rounds):
+        largest = 0.0
+        for state in range(unsigned(begin), unsigned(end)):
+            best = -math.inf
+            for pair in range(first_pair[state], first_pair[state + ONE]):
+                q = _q(pair, rows, reward, discount, W)
+                if q > best:
+                    best, policy[state] = q, pair - first_pair[state]
+            if best > -math.inf:
+                largest = max(largest, abs(best - W[state]))
+                stop[state] = W[state] = best
+        for sweep in range(sweeps):
+            for step in range(end - begin):
+                state = unsigned(begin + step if sweep % 2 else end - 1 - step)
+                if policy[state] >= 0:
+                    W[state] = max(
+                        stop[state], _q(first_pair[state] + unsigned(policy[state]), rows, reward, discount, W)
+                    )
+    return largest

@@ -1,0 +1,1 @@
+"""How each criterion turns a method's backups into proven bounds."""

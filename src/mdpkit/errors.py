@@ -1,0 +1,76 @@
+"""The package's errors and warnings."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+_GALLERY = str(Path(__file__).parent / "gallery")
+
+
+class ModelError(ValueError):
+    """A model, a policy or a file is not valid. The message names the place and the remedy."""
+
+
+class UnknownLabelError(ModelError, KeyError):
+    """The model has no such state or action."""
+
+    __str__ = ValueError.__str__  # KeyError would put the message in quotes
+
+
+class TooLargeError(ModelError):
+    """A model has too many states, or does not fit in memory."""
+
+
+class UnboundedError(ValueError):
+    """A linear program is unbounded. The constraints of `states` would help."""
+
+    def __init__(self, message: str, states: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.states = list(states)
+
+
+class ToleranceError(ValueError):
+    """float64 cannot certify the tolerance asked for; it can certify `reachable`."""
+
+    def __init__(self, tol: float, reachable: float) -> None:
+        super().__init__(tol, reachable)
+        self.tol, self.reachable = tol, reachable
+
+    def __str__(self) -> str:
+        return (
+            f"The smallest reachable tolerance is {self.reachable:g}: with this model's values and discount, "
+            "float64 can certify no less. Ask for that, or leave the tolerance out."
+        )
+
+
+class SlowModelWarning(RuntimeWarning):
+    """A large model cannot be compiled. The message names the line that stands in the way."""
+
+
+class UnseenWarning(RuntimeWarning):
+    """The samples reach a state in which no action was ever tried."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A solve stopped short of its tolerance. Its bounds still hold."""
+
+
+def is_users_file(path: str) -> bool:
+    """Whether a message may point at a line of it. The gallery's models count as a user's."""
+    return not path.startswith(_PACKAGE + os.sep) or path.startswith(_GALLERY)
+
+
+@contextlib.contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Report whatever the user's code raises as an error of the model at `place`."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users_file(frame.filename)]
+        line = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        raise ModelError(f"{place}: {type(error).__name__}: {error}{line}.") from error

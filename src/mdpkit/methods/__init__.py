@@ -1,0 +1,1 @@
+"""Exact methods. Each is a generator of backups; the driver certifies them and decides when to stop."""

@@ -1,0 +1,48 @@
+"""Checks of the arguments that many entry points share."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from mdpkit.model.functions import Model
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import checked_discount
+
+
+def check_model(model: Any, *, undiscounted: bool = False) -> MDP | Model:
+    """The model; for a solution's `mdp` that is not stored, the `Model` behind it."""
+    model = getattr(model, "source", model)
+    if not isinstance(model, MDP | Model):
+        raise TypeError(
+            f"Expected a model, not a {type(model).__name__}. "
+            "Build one with Model, from_pairs, from_arrays, from_table or load."
+        )
+    checked_discount(model.discount, undiscounted=undiscounted)
+    return model
+
+
+def check_setting(name: str, value: Any, kind: type, least: float, wanted: str) -> None:
+    if value is not None and not (isinstance(value, kind) and value >= least):  # type: ignore[operator]
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def check_criterion(criterion: Any) -> None:
+    if criterion not in (None, "discounted", "total", "average"):
+        raise ValueError(f'criterion must be "discounted", "total" or "average"; got {criterion!r}.')
+
+
+def checked_seed(seed: Any) -> int:
+    """A new one if none is given."""
+    check_setting("seed", seed, numbers.Integral, 0, "a whole number from 0 up")
+    return int(np.random.default_rng().integers(2**32) if seed is None else seed)
+
+
+def check_count(name: str, value: Any) -> None:
+    check_setting(name, value, numbers.Integral, 1, "a whole number from 1 up")
+
+
+def check_required(name: str, count: Any) -> None:
+    if count is None:
+        raise ValueError(f"{name} must be a whole number from 1 up; got None.")
+    check_count(name, count)

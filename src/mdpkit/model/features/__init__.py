@@ -1,1 +1,0 @@
-"""Features of states, for approximating values by their weighted sum."""

@@ -1,0 +1,42 @@
+"""A model without its payoffs and transitions."""
+
+import dataclasses
+
+from mdpkit.errors import ModelError
+from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.runtime.jit import Array, Floats, Ints
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Outline(Enumerated):
+    """What a saved result knows of its model: all but the payoffs and the transitions."""
+
+    idle: Array
+    counts: tuple[int, int]
+    action_labels: Labels
+
+    @property
+    def n_pairs(self) -> int:
+        return self.counts[0]
+
+    @property
+    def n_transitions(self) -> int:
+        return self.counts[1]
+
+    @property
+    def terminal(self) -> Array:
+        return self.idle
+
+    def chosen_in(self, states: Ints | slice, choices: Array) -> tuple[Labels, Ints]:
+        return self.action_labels, choices
+
+    def stored(self) -> MDP:
+        raise ModelError("A loaded result does not hold its model's transitions. Use the model: mdp.q(result.value).")
+
+    def q(self, value: Floats) -> Floats:
+        return self.stored().q(value)
+
+    def __repr__(self) -> str:
+        return f"<The outline of a model: {self.n_states:,} states, {self.n_pairs:,} pairs>"

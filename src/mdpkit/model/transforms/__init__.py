@@ -1,0 +1,1 @@
+"""Functions that turn one model into another."""

@@ -1,0 +1,1 @@
+"""mdpkit's own .npz file."""

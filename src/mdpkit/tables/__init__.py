@@ -1,0 +1,1 @@
+"""Models from tables in memory: transitions with their probabilities, and logs."""

@@ -1,0 +1,310 @@
+"""Stored models from a table with one row per transition."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sized
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from mdpkit.errors import ModelError
+from mdpkit.model.assemble import Draft, assemble
+from mdpkit.model.faults import FIRST, Faults
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows, expected_payoffs, survey
+from mdpkit.model.terms import (
+    LARGEST_PAYOFF,
+    SUM_TOLERANCE,
+    Sense,
+    checked_discount,
+    payoff_name,
+    signed,
+    terminal_states,
+)
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.threads import Blocks
+from mdpkit.tables.columns import check_extra, logged_columns, model_columns
+from mdpkit.tables.encoding import as_series, encode
+
+_TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+
+
+@dataclasses.dataclass
+class Table:
+    """Transitions with their labels encoded. `locate` says where a row stands in the user's file or frame."""
+
+    states: Labels
+    actions: Labels
+    state: Ints
+    action: Ints
+    next_state: Ints
+    probability: Floats
+    payoff: Floats
+    sense: Sense
+    locate: Callable[[int], str]
+    extras: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The columns without a role, by name."""
+    unread: Ints | None = None
+    """Rows whose probability was reported as a fault, and stands as 0."""
+    pair_payoffs: Callable[[Draft], Floats] | None = None
+    """In place of `payoff`, where they come by pair."""
+
+    def word(self, row: int, problem: str) -> str:
+        state, action = self.states[self.state[row]], self.actions[self.action[row]]
+        return f"{self.locate(row)}: state {state!r}, action {action!r}: {problem}"
+
+
+def from_table(
+    table: Any,
+    *,
+    discount: float,
+    terminal: Any = None,
+    start: Any = None,
+    normalize: bool = False,
+    columns: Mapping[str, Any] | None = None,
+) -> MDP:
+    """A model from a pandas or Polars frame, or a dict of columns, with one row per transition.
+
+    The columns are state, action, next_state, probability, and reward or cost; `columns` gives other names for them,
+    as {role: name}. Rows with the same state, action and next state add up. Numeric labels are sorted; others keep the
+    order of their first appearance.
+    """
+    return tabulated(table_of(table, columns), discount=discount, terminal=terminal, start=start, normalize=normalize)
+
+
+def table_of(frame: Any, columns: Any, faults: Faults = FIRST) -> Table:
+    frame = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
+    by_role, role = columns_by_role(frame, log=False, columns=columns), model_columns(columns).role
+    others = {str(name): frame[name] for name in _names(frame) if role(name) is None}
+    n_rows = len(by_role["state"])
+    extras = {name: cells for name, cells in others.items() if isinstance(cells, Sized) and len(cells) == n_rows}
+    return encode_table(by_role, lambda row: f"Row {row}", extras, faults)
+
+
+def log_columns(table: Any, columns: Any = None) -> dict[str, list[Any]]:
+    """The columns of a table of logged transitions, by role."""
+    return checked_log(columns_by_role(table, log=True, columns=columns), lambda row: f"Row {row}")
+
+
+def checked_log(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> dict[str, list[Any]]:
+    check_filled(columns, locate, FIRST)
+    lists = {role: column.to_list() for role, column in columns.items() if role != "outcome"}
+    for role in columns.keys() & {"reward", "cost"}:
+        lists[role] = _numbers(columns[role], role, locate, FIRST).to_list()
+    if "terminated" in lists:
+        meaning = {cell: _TRUTHS.get(str(cell).strip().lower()) for cell in set(lists["terminated"])}
+        for row, cell in enumerate(lists["terminated"] if None in meaning.values() else ()):
+            if meaning[cell] is None:
+                raise ModelError(f"{locate(row)}: terminated is {cell!r}. Give true or false.")
+        lists["terminated"] = list(map(meaning.get, lists["terminated"]))
+    return lists
+
+
+def columns_by_role(table: Any, *, log: bool, columns: Any = None) -> dict[str, pl.Series]:
+    """Those with a role."""
+    if isinstance(table, pl.LazyFrame):
+        table = table.collect()
+    if not (isinstance(table, Mapping) or hasattr(table, "columns")):
+        raise ModelError(
+            f"from_table takes a data frame or a dict of columns, not a {type(table).__name__}. For a file, use load."
+        )
+    names = _names(table)
+    positions = (logged_columns if log else model_columns)(columns).positions(names, "The table")
+    by_role = {role: as_series(table[names[i]], role) for role, i in positions.items()}
+    if len(lengths := {len(column) for column in by_role.values()}) > 1:
+        raise ModelError(f"The table's columns have different lengths, {sorted(lengths)}. Give one entry per row.")
+    return by_role
+
+
+def _names(table: Any) -> list[Any]:
+    return list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
+
+
+def check_filled(
+    columns: dict[str, pl.Series], locate: Callable[[int], str], faults: Faults, gap: str = "missing"
+) -> None:
+    def word(role: str, row: int) -> str:
+        return f"{locate(row)}: the {role} is {gap}. Fill it in, or remove the row if it is a total or a note."
+
+    if columns["state"].is_empty():
+        raise ModelError("The table has no rows. Give one per transition.")
+    for role, column in columns.items():
+        if column.has_nulls():
+            faults.add("missing cells", rows_where(column.is_null()), functools.partial(word, role), (locate, role))
+
+
+def rows_where(mask: pl.Series) -> Ints:
+    return mask.arg_true().to_numpy()
+
+
+def encode_table(
+    columns: dict[str, pl.Series],
+    locate: Callable[[int], str],
+    extras: Mapping[str, Any] | None = None,
+    faults: Faults = FIRST,
+) -> Table:
+    """Encode the columns, which come by their roles. Past a cell that is reported, the rest stays fit to be checked."""
+    check_filled(columns, locate, faults)
+    if "outcome" in columns:
+        problem = "a second outcome begins, so the table holds several versions of the transitions"
+        second = rows_where(columns["outcome"] != columns["outcome"].backward_fill().head(1))[:1]
+        faults.add("extra columns", second, lambda row: f"{locate(row)}: {problem}. Keep the rows of one outcome.")
+    sense: Sense = "min" if "cost" in columns else "max"
+    numeric = [role for role in ("probability", payoff_name(sense)) if role in columns]
+    columns, extras = columns | {role: _numbers(columns[role], role, locate, faults) for role in numeric}, extras or {}
+    if any(columns[role].has_nulls() for role in ("state", "action", "next_state")):
+        columns, extras, locate = _with_labels(columns, extras, locate)
+    states, (state, next_state) = encode("state", columns["state"], columns["next_state"])
+    actions, (action,) = encode("action", columns["action"])
+    probability, *payoff = (columns[role].fill_null(0.0).to_numpy(writable=True) for role in numeric)
+    unread = rows_where(columns["probability"].is_null()) if columns["probability"].has_nulls() else None
+    payoffs = payoff[0] if payoff else np.zeros(len(state))
+    return Table(states, actions, state, action, next_state, probability, payoffs, sense, locate, extras, unread)
+
+
+def _with_labels(
+    columns: dict[str, pl.Series], extras: Mapping[str, Any], locate: Callable[[int], str]
+) -> tuple[dict[str, pl.Series], dict[str, pl.Series], Callable[[int], str]]:
+    """The rows that belong to a pair. One without a next state stays where it is, and so counts in its pair's sum."""
+    keep = columns["state"].is_not_null() & columns["action"].is_not_null()
+    if not keep.any():
+        raise ModelError("The table has no row with both a state and an action. Fill them in.")
+    state, following = columns["state"], columns["next_state"]
+    if state.dtype == following.dtype != pl.Object:
+        following = following.fill_null(state)
+    else:
+        following = as_series([s if to is None else to for s, to in zip(state, following, strict=True)], "next_state")
+    rows = rows_where(keep)
+    kept = {role: column.filter(keep) for role, column in (columns | {"next_state": following}).items()}
+    return kept, {name: _text(cells).filter(keep) for name, cells in extras.items()}, lambda row: locate(int(rows[row]))
+
+
+def tabulated(table: Table, *, discount: float, terminal: Any, start: Any, normalize: bool) -> MDP:
+    """Group a table's rows into pairs, and build the model."""
+    discount = checked_discount(discount, undiscounted=True)
+    draft = drafted(table, discount, terminal_states(terminal, table.states)[0], FIRST)
+    return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
+
+
+def drafted(table: Table, discount: float | None, ends: Ints, faults: Faults) -> Draft:
+    """The rows grouped into pairs, with all that can be said of single rows reported."""
+    n_actions, n_keys = len(table.actions), len(table.states) * len(table.actions)
+    key: Ints = np.multiply(table.state, n_actions, dtype=np.int32 if n_keys < 2**31 else np.int64, casting="unsafe")
+    np.add(key, table.action, out=key, casting="unsafe")
+    key, order = _sorted(key, n_keys)
+    first: Ints = np.flatnonzero(np.r_[True, key[1:] != key[:-1], True]).astype(
+        np.int32 if len(key) < 2**31 else np.int64
+    )
+    state, action = np.divmod(key[first[:-1]].astype(np.int64), n_actions)
+    rows = Rows.of(
+        first, _taken(table.next_state.astype(np.int32, copy=False), order), _taken(table.probability, order)
+    )
+
+    def locate(pair: int, entry: int) -> str:
+        return table.locate(int(first[pair] + entry if order is None else order[first[pair] + entry]))
+
+    _check_next_states(table, state, ends, faults)
+    draft = Draft(table.states, table.actions, state, action, rows, np.empty(0), table.sense, locate=locate)
+    if table.pair_payoffs:
+        draft.payoff = table.pair_payoffs(draft)
+    else:
+        payoff, forbids = checked_payoffs(table.payoff, table.sense, table.word, faults)
+        draft.payoff, draft.cancelled = expected_payoffs(rows, _taken(payoff, order))
+        draft.payoff[_pairs_of(table, draft, forbids[table.probability[forbids] != 0])] = signed(-np.inf, table.sense)
+    if table.unread is not None:
+        draft.incomplete = _pairs_of(table, draft, table.unread)
+    if table.extras:
+        _check_extras(table, discount, survey(rows, len(table.states), SUM_TOLERANCE).bad_row >= 0, faults)
+    return draft
+
+
+def checked_payoffs(
+    payoff: Floats, sense: Sense, word: Callable[[int, str], str], faults: Faults
+) -> tuple[Floats, Ints]:
+    """The payoffs, with 0 for those that are out of range; and the rows among these that forbid their action."""
+    if payoff.min() >= -LARGEST_PAYOFF and payoff.max() <= LARGEST_PAYOFF:
+        return payoff, np.empty(0, np.int64)
+    ordinary, forbids = np.abs(payoff) <= LARGEST_PAYOFF, signed(payoff, sense) == -np.inf
+    faults.add(
+        "bad payoffs",
+        np.flatnonzero(~ordinary & ~forbids),
+        lambda row: word(row, f"the {payoff_name(sense)} is {payoff[row]}. Give a finite number."),
+    )
+    return np.where(ordinary, payoff, 0), np.flatnonzero(forbids)
+
+
+def _sorted(key: Ints, n_keys: int) -> tuple[Ints, Ints | None]:
+    """The keys, and their stable order unless they had it."""
+    if (key[1:] >= key[:-1]).all():
+        return key, None
+    if n_keys << (bits := len(key).bit_length()) >= 2**63:
+        order = np.argsort(key, kind="stable")
+        return key[order], order
+    packed = np.left_shift(key, bits, dtype=np.int64)  # with its row in the low bits, a key sorts far faster
+    packed |= np.arange(len(key), dtype=np.uint32 if bits <= 32 else np.int64)
+    packed.sort()
+    np.right_shift(packed, bits, out=key, casting="unsafe")
+    packed &= (1 << bits) - 1
+    return key, packed
+
+
+def _taken(values: Array, order: Ints | None) -> Array:
+    if order is None:
+        return values
+    out = np.empty_like(values)
+    Blocks(len(order), len(order)).run(lambda i, j: values.take(order[i:j], out=out[i:j], mode="clip"))
+    return out
+
+
+def _pairs_of(table: Table, draft: Draft, rows: Ints) -> Ints:
+    if not len(rows):
+        return rows
+    n = len(table.actions)
+    return np.searchsorted(draft.state * n + draft.action, table.state[rows].astype(np.int64) * n + table.action[rows])
+
+
+def _check_next_states(table: Table, with_rows: Ints, ends: Ints, faults: Faults) -> None:
+    def word(row: int) -> str:
+        label = table.states[table.next_state[row]]
+        close = table.states.closest(label, among=np.flatnonzero(known).tolist())
+        hint = "Add them" if close is None else f"Did you mean {close!r}? Correct it"
+        problem = f"the next state {label!r} has no rows of its own. {hint} or, if the process ends there, name it in"
+        return table.word(row, f"{problem} terminal=.")
+
+    known = np.zeros(len(table.states), bool)
+    known[with_rows] = known[ends] = True
+    if not known.all():
+        rows = np.flatnonzero(~known[table.next_state])
+        first_mentions = np.sort(np.unique(table.next_state[rows], return_index=True)[1])
+        faults.add("next states without rows", rows[first_mentions], word)
+
+
+def _check_extras(table: Table, discount: float | None, sums_are_off: bool, faults: Faults) -> None:
+    def rows() -> pl.DataFrame:
+        return pl.DataFrame({name: getattr(table, name) for name in ("state", "action", "next_state", "probability")})
+
+    for name, cells in table.extras.items():
+        text = functools.partial(_text, cells)
+        check_extra(name, text, rows, table.locate, discount=discount, sums_are_off=sums_are_off, faults=faults)
+
+
+def _text(column: Any) -> pl.Series:
+    cells = as_series(list(column) if isinstance(column, str) else column, "extra")
+    if cells.dtype == pl.String or cells.dtype.is_numeric():
+        return cells.cast(pl.String)
+    return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
+
+
+def _numbers(column: pl.Series, role: str, locate: Callable[[int], str], faults: Faults) -> pl.Series:
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return column.cast(pl.Float64)
+    cells, numbers, unread = column.to_list(), np.empty(len(column)), []
+    for row, cell in enumerate(cells):
+        try:
+            numbers[row] = cell
+        except (TypeError, ValueError):
+            unread.append(row)
+    faults.add("unreadable cells", unread, lambda row: f"{locate(row)}: the {role} is {cells[row]!r}. Give a number.")
+    return pl.Series(numbers).scatter([*unread, *rows_where(column.is_null()).tolist()], None)
