@@ -263,10 +263,8 @@ def test_pandas_objects_are_read_by_label():
     frames = pd.get_dummies(by_name) * 1.0, by_name.rename_axis("state").reset_index(name="action")
     for policy in (by_name, *frames, mk.solve(mdp).to_frame().sort("state")):
         assert mk.evaluate(mdp, policy).start_value == pytest.approx(V[1])
-    with pytest.raises(mk.ModelError, match="another order"):
-        mdp.replace(rewards=by_name)
-    with pytest.raises(mk.ModelError, match="another order"):
-        mk.solve(mdp, initial=by_name)
+    shuffled = pd.DataFrame(R, index=names).sort_index()
+    assert mk.from_arrays(P, rewards=shuffled, discount=0.9, states=names).payoffs.tolist() == mdp.payoffs.tolist()
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,9 @@ from mdpkit.model.arguments import check_count, check_model, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form
+from mdpkit.model.matching import in_order
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import as_floats
-from mdpkit.model.terms import check_order
 from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.team import team_of
 
@@ -119,8 +119,7 @@ def _weighted(mdp: MDP, relevance: Any) -> tuple[Labels, Floats]:
         return mdp.state_labels, np.full(mdp.n_states, 1 / mdp.n_states)
     if isinstance(relevance, Mapping) or (np.ndim(relevance) == 2 and isinstance(mdp.state_labels[0], tuple)):
         return _counted(mdp, relevance)
-    check_order(relevance, mdp.state_labels, "relevance")
-    if (c := _weights(relevance)).shape != (mdp.n_states,):
+    if (c := _weights(in_order(relevance, mdp.state_labels, "relevance"))).shape != (mdp.n_states,):
         raise ModelError(
             f"relevance has shape {c.shape}. Give a weight for each of the {mdp.n_states:,} states, or a dict."
         )

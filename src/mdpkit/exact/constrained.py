@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mdpkit.compiler.tabulate import stored_with
-from mdpkit.errors import ModelError, blaming
+from mdpkit.errors import ModelError
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.exact.solve import solve
 from mdpkit.methods.lp import OccupancyProgram, cost_unit
@@ -80,7 +80,7 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
     if not (isinstance(budgets, Mapping) and all(map(_is_budget, budgets.values()))):
         raise ModelError("Give budgets as {name: (costs, limit)}, with a finite number for each limit.")
     plain = dataclasses.replace(mdp, terminal_reward=frozen(np.zeros(mdp.n_states)))
-    accounts = {name: plain.replace(costs=_costs(mdp, costs)) for name, (costs, _) in budgets.items()}
+    accounts = {name: plain.replace(costs=costs) for name, (costs, _) in budgets.items()}
     costs = np.array([account.payoffs for account in accounts.values()]).reshape(len(budgets), mdp.n_pairs)
     limits = np.array([limit for _, limit in budgets.values()], float)
 
@@ -117,13 +117,6 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Any, tuple[Any, float
 def _is_budget(budget: Any) -> bool:
     pair = isinstance(budget, tuple | list) and len(budget) == 2
     return pair and isinstance(budget[1], numbers.Real) and math.isfinite(budget[1])
-
-
-def _costs(mdp: MDP, costs: Any) -> Any:
-    if not callable(costs):
-        return costs
-    with blaming("In a budget's costs, a function of (state, action)"):
-        return list(map(costs, mdp.state_labels.listed(mdp.state_codes()), mdp.action_labels.listed(mdp.action_code)))
 
 
 def _mix(mdp: MDP, probabilities: Floats, state: Any) -> dict[Any, float] | None:

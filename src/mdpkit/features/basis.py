@@ -13,6 +13,7 @@ from mdpkit.features.builders import Builtin, concatenate
 from mdpkit.features.builtin import HATS, TILES, Block, Table, add_builtin, add_builtin_to_rows
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.matching import in_order
 from mdpkit.model.rows import as_floats, dense, is_sparse
 from mdpkit.runtime.jit import Floats, Ints
 from mdpkit.runtime.memory import available_memory
@@ -119,7 +120,11 @@ class Basis:
         self._name(values.size)
 
     def _append_matrix(self, matrix: Any, states: Labels) -> None:
-        matrix = sparse.csr_array(matrix, dtype=float) if is_sparse(matrix) else as_floats(matrix, "features")
+        matrix = (
+            sparse.csr_array(matrix, dtype=float)
+            if is_sparse(matrix)
+            else as_floats(in_order(matrix, states, "features"), "features")
+        )
         matrix = matrix[:, None] if matrix.ndim == 1 else matrix
         if matrix.ndim != 2 or matrix.shape[0] != len(states):
             raise ModelError(f"features has shape {matrix.shape}. Give a row for each of the {len(states):,} states.")

@@ -125,7 +125,9 @@ class EnvironmentSource(Source):
             return {}
         mdp, _, pairs = seen.replay()
         bonus = np.array(seen.counts)[pairs] ** -0.5
-        plan = solve(dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0)).replace(rewards=bonus))
+        plan = solve(
+            dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0)).replace(rewards=bonus, by="pair")
+        )
         return {seen.pairs[pair][0]: pair for pair in pairs[mdp.best_pairs(plan.q())].tolist()}
 
 

@@ -19,7 +19,7 @@ def check_model(model: Any, *, undiscounted: bool = False) -> MDP | Model:
             "Build one with Model, from_pairs, from_arrays, from_table or load."
         )
     checked_discount(model.discount, undiscounted=undiscounted)
-    return model
+    return model.stored() if isinstance(model, MDP) else model
 
 
 def check_setting(name: str, value: Any, kind: type, least: float, wanted: str) -> None:

@@ -1,108 +1,166 @@
 """Stored models from NumPy and SciPy arrays."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.matching import in_order, is_pandas
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, is_sparse, rows_of
-from mdpkit.model.terms import Sense, check_order, either_payoff, payoff_name, signed
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.model.terms import (
+    Sense,
+    Start,
+    Terminal,
+    check_terminal_payoffs,
+    either_payoff,
+    payoff_name,
+    signed,
+    terminal_states,
+    without_rounding_below_zero,
+)
+from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.threads import Blocks
 
-Layout = Literal["sas", "ass"]
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+
+Matrix: TypeAlias = "ArrayLike | sparray | spmatrix"
+Layout = Literal["sas", "ass", "ssa"]
+
+_LAYOUTS: dict[Layout, tuple[str, str]] = {
+    "sas": ("(S, A, S)", "P[state, action, next]"),
+    "ass": ("(A, S, S)", "P[action, state, next]"),
+    "ssa": ("(S, S, A)", "P[state, next, action]"),
+}
 
 
 def from_pairs(
-    state: Any,
-    action: Any,
-    P: Any,
+    state: ArrayLike,
+    action: Iterable[Hashable],
+    P: Matrix,
     *,
-    rewards: Any = None,
-    costs: Any = None,
+    rewards: ArrayLike | None = None,
+    costs: ArrayLike | None = None,
     discount: float,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     normalize: bool = False,
-    states: Iterable[Any] | None = None,
+    states: Iterable[Hashable] | None = None,
 ) -> MDP:
-    """A model from one row per feasible (state, action) pair, in any order.
+    """A checked model from one row per feasible (state, action) pair, in any order.
 
-    `state` holds each pair's column in `P`, and `action` its action, a number or any other label. `P` is sparse or
-    dense, with a row per pair. `states` names the columns. A float64 CSR matrix whose pairs are in order is shared,
-    not copied: leave it unchanged while the model is in use.
+    A float64 CSR matrix whose pairs are in order is shared, not copied. If you change it afterwards, the model refuses
+    to be used.
+
+    Args:
+        state: Each pair's state, as its column in `P`.
+        action: Each pair's action: a number, or any other label.
+        P: The transition probabilities, sparse or dense, with a row per pair and a column per state.
+        rewards: Each pair's expected payoff, to maximise. -inf forbids the action.
+        costs: The same, to minimise. +inf forbids the action.
+        discount: From 0 to 1.
+        terminal: Where the process ends: a state, a list, a mask, or {state: worth}.
+        start: A state, {state: probability}, or a probability for each state.
+        normalize: Whether to rescale each row to sum to 1.
+        states: Names for the columns of `P`.
+
+    Example:
+        >>> mk.from_pairs([0, 0, 1], [0, 1, 0], [[0.5, 0.5], [0, 1], [0, 1]], rewards=[5, 10, -1], discount=0.95)
+        <MDP: 2 states, 3 pairs, 4 transitions; maximise rewards at discount 0.95>
     """
     payoff, sense = either_payoff(rewards, costs)
     name = f"{payoff_name(sense)}s"
     rows, n_states = rows_of(P, "P")
     if not isinstance(action, Iterable):
         raise ModelError(f"action must hold the action of each of the {rows.count:,} rows of P; got {action!r}.")
-    state, action, payoff = np.asarray(state), label_array(action), as_floats(payoff, name)
-    for argument, values in (("state", state), ("action", action), (name, payoff)):
+    pair_state, pair_action, payoff = np.asarray(state), label_array(action), as_floats(payoff, name)
+    for argument, values in (("state", pair_state), ("action", pair_action), (name, payoff)):
         if values.shape != (rows.count,):
             raise ModelError(
                 f"{argument} has shape {values.shape}, but P has {rows.count:,} rows. Give one entry per row of P."
             )
-    if _largest_index(state) >= n_states:
-        state = _whole_states(state, n_states)
-    actions, action = _action_codes(action)
-    draft = Draft(Labels.given("state", states, n_states), actions, state, action, rows, payoff, sense)
+    if _largest_index(pair_state) >= n_states:
+        pair_state = _whole_states(pair_state, n_states)
+    actions, codes = _action_codes(pair_action)
+    draft = Draft(Labels.given("state", states, n_states), actions, pair_state, codes, rows, payoff, sense)
+    draft.borrowed = getattr(P, "format", None) == "csr"
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
 def from_arrays(
-    P: Any,
+    P: "ArrayLike | Iterable[Matrix]",
     *,
-    rewards: Any = None,
-    costs: Any = None,
+    rewards: "Matrix | Iterable[Matrix] | None" = None,
+    costs: "Matrix | Iterable[Matrix] | None" = None,
     discount: float,
     layout: Layout | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     normalize: bool = False,
-    states: Iterable[Any] | None = None,
-    actions: Iterable[Any] | None = None,
+    states: Iterable[Hashable] | None = None,
+    actions: Iterable[Hashable] | None = None,
 ) -> MDP:
-    """A model from an array of transition probabilities, or from a list of sparse matrices, one per action.
+    """A checked model from an array of transition probabilities, or from a list of matrices, one per action.
 
-    `layout` is "sas" for P[state, action, next] and "ass" for P[action, state, next]; it is needed only where the
-    shape cannot tell. Payoffs have shape (S,), (S, A) or that of `P`. A reward of -inf, or a cost of +inf, forbids
-    the action. `states` and `actions` give names.
+    Args:
+        P: The transition probabilities: an array with three axes, or a sparse or dense matrix for each action.
+        rewards: The payoffs to maximise, of shape (S,), (S, A) or that of `P`. -inf forbids the action.
+        costs: The same, to minimise. +inf forbids the action.
+        discount: From 0 to 1.
+        layout: "sas" for P[state, action, next], "ass" for P[action, state, next], or "ssa" for
+            P[state, next, action]. It is needed only where the shape cannot tell.
+        terminal: Where the process ends: a state, a list, a mask, or {state: worth}.
+        start: A state, {state: probability}, or a probability for each state.
+        normalize: Whether to rescale each row to sum to 1.
+        states: Names for the states.
+        actions: Names for the actions.
+
+    Example:
+        >>> mk.from_arrays([[[0.5, 0.5]], [[0, 1]]], rewards=[5, -1], discount=0.95)
+        <MDP: 2 states, 2 pairs, 3 transitions; maximise rewards at discount 0.95>
     """
     payoff, sense = either_payoff(rewards, costs)
     name = f"{payoff_name(sense)}s"
-    if layout not in (None, "sas", "ass"):
-        raise ModelError(f'layout must be "sas" or "ass"; got {layout!r}.')
-    P, shape = _stacked(P, "P")
-    if is_sparse(P) and layout == "sas":
-        raise ModelError('A list of sparse matrices has one per action. Leave out layout="sas", or use from_pairs.')
-    layout = "ass" if is_sparse(P) else _layout(shape, layout)
-    n_states, n_actions = shape[:2] if layout == "sas" else shape[1::-1]
+    if layout is not None and layout not in _LAYOUTS:
+        raise ModelError(f'layout must be "sas", "ass" or "ssa"; got {layout!r}.')
+    per_action = _is_per_action(P)
+    if per_action and layout not in (None, "ass"):
+        raise ModelError(f'A list of matrices has one per action. Leave out layout="{layout}", or use from_pairs.')
+    matrix, shape = _stacked(P, "P")
+    layout = _layout(shape, "ass" if per_action else layout)
+    n_states, n_actions = shape[layout.index("s")], shape[layout.index("a")]
     state, action = np.repeat(np.arange(n_states), n_actions), np.tile(np.arange(n_actions), n_states)
-    source_row = np.arange(len(state)) if layout == "sas" else action * n_states + state
-    rows = rows_of(P, "P")[0].take(source_row) if is_sparse(P) else Rows.from_dense(P, source_row)
+    source_row = action * n_states + state if layout == "ass" else np.arange(len(state))
+    if is_sparse(matrix):
+        rows = rows_of(matrix, "P")[0].take(source_row)
+    else:
+        rows = Rows.from_dense(_by_row(matrix, layout, "P"), source_row)
 
-    labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
-    check_order(payoff, labels[0], name)
+    state_labels, action_labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
+    if is_pandas(payoff):
+        payoff = in_order(payoff, state_labels, name, action_labels)
     payoff, payoff_shape = _stacked(payoff, name)
     cancelled = 0.0
-    if payoff_shape == (n_states,):
-        payoff = payoff[state]
-    elif payoff_shape == (n_states, n_actions):
-        payoff = dense(payoff).ravel()
+    if payoff_shape in ((n_states,), (n_states, n_actions)):
+        payoff = dense(payoff)
+        if terminal is not None:
+            check_terminal_payoffs(payoff, *terminal_states(terminal, state_labels), state_labels, name)
+        payoff = payoff[state] if payoff.ndim == 1 else payoff.ravel()
     elif payoff_shape == shape:
-        payoff, cancelled = _average(payoff, rows, source_row, sense)
+        rows = rows._replace(probability=frozen(without_rounding_below_zero(rows.probability)))
+        payoff, cancelled = _average(_by_row(payoff, layout, name), rows, source_row, sense)
     else:
         raise ModelError(
             f"{name} has shape {payoff_shape}. With {n_states:,} states and {n_actions:,} actions, give "
             f"({n_states},), ({n_states}, {n_actions}) or the shape of P, {shape}."
         )
-    draft = Draft(*labels, state, action, rows, payoff, sense, cancelled)
+    draft = Draft(state_labels, action_labels, state, action, rows, payoff, sense, cancelled)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
@@ -116,7 +174,8 @@ def _largest_index(values: Array) -> float:
 
 def _whole_states(state: Array, n_states: int) -> Ints:
     positions = Labels("state", n_states).positions(state)
-    for row in np.flatnonzero(positions < 0):
+    if (positions < 0).any():
+        row = int(np.argmax(positions < 0))
         raise ModelError(
             f"state[{row}] is {state[row : row + 1].tolist()[0]!r}, but the columns of P run from 0 to {n_states - 1}. "
             "Give each pair's state as its column, and any names in states=."
@@ -132,44 +191,54 @@ def _action_codes(action: Array) -> tuple[Labels, Ints]:
     return Labels.encode("action", action)
 
 
+def _is_per_action(values: Any) -> bool:
+    """Whether it plainly holds a matrix for each action: sparse ones, or any in an object array (pymdptoolbox's)."""
+    if isinstance(values, np.ndarray):
+        return values.dtype == object and values.ndim == 1 and any(np.ndim(item) == 2 for item in values)
+    return isinstance(values, list | tuple) and any(map(is_sparse, values))
+
+
 def _stacked(values: Any, name: str) -> tuple[Any, tuple[int, ...]]:
-    """An array and its shape, with the first two of three axes merged. Sparse matrices stay sparse."""
+    """An array and its shape. Matrices, one per action, are stacked into a sparse one."""
     if is_sparse(values):
         if values.ndim != 2 or name == "P":
             raise ModelError(
                 f"{name} is one sparse array. Give a list of sparse matrices, one per action, or use from_pairs."
             )
         return values, values.shape
-    listed = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
-    if listed and any(map(is_sparse, values)):
-        from scipy import sparse
+    if not _is_per_action(values):
+        array = as_floats(values, name)
+        return array, array.shape
+    from scipy import sparse
 
-        matrices = [rows_of(matrix, f"{name}[{a}]") for a, matrix in enumerate(values)]
-        n_states = matrices[0][0].count
-        for a, (rows, columns) in enumerate(matrices):
-            if (rows.count, columns) != (n_states, n_states):
-                raise ModelError(f"{name}[{a}] has shape {(rows.count, columns)}. Each must be {(n_states, n_states)}.")
-        stack = sparse.vstack([rows.to_scipy(n_states) for rows, _ in matrices], format="csr")
-        return stack, (len(matrices), n_states, n_states)
-    array = as_floats(values, name)
-    require_room(0 if array.flags.c_contiguous else array.nbytes, f"A contiguous copy of {name}")
-    return (array.reshape(array.shape[0] * array.shape[1], array.shape[2]) if array.ndim == 3 else array), array.shape
+    matrices = [rows_of(matrix, f"{name}[{a}]") for a, matrix in enumerate(values)]
+    n_states = matrices[0][0].count
+    for a, (rows, columns) in enumerate(matrices):
+        if (rows.count, columns) != (n_states, n_states):
+            raise ModelError(f"{name}[{a}] has shape {(rows.count, columns)}. Each must be {(n_states, n_states)}.")
+    stack = sparse.vstack([rows.to_scipy(n_states) for rows, _ in matrices], format="csr")
+    return stack, (len(matrices), n_states, n_states)
+
+
+def _by_row(values: Any, layout: Layout, name: str) -> Any:
+    """An array of three axes as a matrix with a column for each next state."""
+    if is_sparse(values):
+        return values
+    values = values.transpose(0, 2, 1) if layout == "ssa" else values
+    require_room(0 if values.flags.c_contiguous else values.nbytes, f"A contiguous copy of {name}")
+    return values.reshape(values.shape[0] * values.shape[1], values.shape[2])
 
 
 def _layout(shape: tuple[int, ...], layout: Layout | None) -> Layout:
-    fits: list[Layout] = []
-    if len(shape) == 3:
-        fits += ["sas"] * (shape[0] == shape[2])
-        fits += ["ass"] * (shape[1] == shape[2])
-    if not fits or (layout and layout not in fits):
-        wanted = {"sas": "(S, A, S)", "ass": "(A, S, S)", None: "(S, A, S) or (A, S, S)"}[layout]
+    allowed = [layout] if layout else list(_LAYOUTS)
+    fitting = [own for own in allowed if len(shape) == 3 and shape[own.index("s")] == shape[own.rindex("s")]]
+    if not fitting:
+        wanted = " or ".join(_LAYOUTS[own][0] for own in allowed)
         raise ModelError(f"P has shape {shape}. For S states and A actions it must be {wanted}.")
-    if layout is None and len(fits) == 2 and shape[0] > 1:
-        raise ModelError(
-            f"P has shape {shape}, which does not tell states from actions. "
-            'Pass layout="sas" for P[state, action, next], or layout="ass" for P[action, state, next].'
-        )
-    return layout or fits[0]
+    if len(fitting) > 1 and shape[0] > 1:
+        choices = ", or ".join(f'layout="{own}" for {_LAYOUTS[own][1]}' for own in fitting)
+        raise ModelError(f"P has shape {shape}, which does not tell states from actions. Pass {choices}.")
+    return fitting[0]
 
 
 def _average(payoff: Any, rows: Rows, source_row: Ints, sense: Sense) -> tuple[Floats, float]:

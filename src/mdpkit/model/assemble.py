@@ -10,23 +10,28 @@ import numpy as np
 from mdpkit.errors import ModelError
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.labels import Labels
-from mdpkit.model.mdp import MDP
+from mdpkit.model.mdp import MDP, Loan
 from mdpkit.model.rows import Rows, RowSurvey, survey
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
+    NEGATIVE_TOLERANCE,
     SUM_TOLERANCE,
     Sense,
     checked_discount,
     payoff_name,
     signed,
     start_distribution,
+    sum_advice,
     terminal_states,
+    without_rounding_below_zero,
 )
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty, require_room
 from mdpkit.runtime.threads import Blocks
 
-_BYTES_PER_STATE, _BYTES_PER_PAIR = 20, 12  # besides the rows
+# Besides the rows. Only the check for memory rests on these.
+_BYTES_PER_STATE = 20
+_BYTES_PER_PAIR = 12
 
 
 @dataclasses.dataclass
@@ -50,6 +55,8 @@ class Draft:
     """Where a pair's nth transition stands in the user's file."""
     incomplete: Ints | None = None
     """Pairs with a probability that could not be read, and so with no sum."""
+    borrowed: bool = False
+    """Whether the rows are views of the user's own arrays."""
 
     def refuse(self, pair: int, problem: str, entry: int = 0) -> NoReturn:
         raise ModelError(self.word(pair, problem, entry))
@@ -103,6 +110,7 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
         discount=discount,
         sense=draft.sense,
         extra_roundings=draft.extra_roundings,
+        loan=Loan(rows, found.checksum) if draft.borrowed and rows.successor is draft.rows.successor else None,
     )
 
 
@@ -202,6 +210,9 @@ def _check_stuck(draft: Draft, stuck: Array, faults: Faults) -> None:
 def _checked_rows(draft: Draft, rows: Rows, kept: Ints | None, normalize: bool) -> tuple[Rows, RowSurvey]:
     tolerance = math.inf if normalize else SUM_TOLERANCE
     found = draft.surveyed or survey(rows, len(draft.states), tolerance)
+    if found.bad_row >= 0 and rows.probability.min(initial=0) < 0:
+        rows = rows._replace(probability=frozen(without_rounding_below_zero(rows.probability)))
+        found = survey(rows, len(draft.states), tolerance)
     if found.bad_row >= 0:
         _check_rows(draft, np.array([found.bad_row if kept is None else kept[found.bad_row]]), 0, FIRST)
     if found.needs_rescaling:
@@ -229,14 +240,14 @@ def _check_rows(draft: Draft, pairs: Ints, tolerance: float, faults: Faults) -> 
     def bad_sum(row: int) -> str:
         return draft.word(
             pairs[row],
-            f"the probabilities sum to {total[row]:.10g}, not 1. Correct them, or rescale with normalize=True."
+            f"the probabilities sum to {total[row]:.10g}, not 1. {sum_advice(total[row])}"
             if total[row]
             else f"all its probabilities are 0. To forbid the action, leave it out or give it {draft.how_to_forbid}; "
             "if the process ends in this state, name it in terminal=.",
         )
 
     faults.add("next states out of range", np.flatnonzero(successor >= n_states), out_of_range)
-    bad = np.flatnonzero(~((probability >= 0) & (probability <= LARGEST_PAYOFF)))
+    bad = np.flatnonzero(~((probability >= -NEGATIVE_TOLERANCE) & (probability <= LARGEST_PAYOFF)))
     faults.add("bad probabilities", bad, improper)
     total = np.bincount(owner, probability, len(pairs))
     off = (total == 0) | (np.abs(total - 1) >= tolerance)

@@ -1,7 +1,7 @@
 """Models and results as a line of summary over the first rows of a table, in a terminal or a notebook."""
 
 import html
-from typing import Any
+from typing import Any, ClassVar
 
 from mdpkit.runtime.jit import Array
 
@@ -13,7 +13,19 @@ def printable(label: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
-class Tabular:
+class Public:
+    """Tab completion offers only the names that a class and its bases list in `_public`."""
+
+    _public: ClassVar[tuple[str, ...]] = ()
+
+    def __dir__(self) -> list[str]:
+        names = {name for base in type(self).__mro__ for name in vars(base).get("_public", ())}
+        if type(self).__module__.partition(".")[0] != "mdpkit":  # a user's subclass has names of its own
+            names |= {*vars(self), *vars(type(self))}
+        return sorted(names)
+
+
+class Tabular(Public):
     def head(self) -> tuple[dict[str, Array], int]:
         """The columns of the first rows, and how many rows there are."""
         raise NotImplementedError
@@ -36,14 +48,12 @@ class Tabular:
         return f"<div><p>{html.escape(repr(self)[1:-1])}</p>{table}<p>{more}</p></div>"
 
     def _cells(self) -> tuple[list[list[str]], list[bool], str]:
+        """The text of each column, whether each is numeric, and a note of the rows left out."""
         columns, count = self.head()
         cells = [[printable(name), *map(_cell, column.tolist())] for name, column in columns.items()]
         hidden = count - (len(cells[0]) - 1)
-        return (
-            cells,
-            [column.dtype.kind in "iuf" for column in columns.values()],
-            f"... and {hidden:,} more" * (hidden > 0),
-        )
+        numeric = [column.dtype.kind in "iuf" for column in columns.values()]
+        return cells, numeric, f"... and {hidden:,} more" if hidden > 0 else ""
 
 
 def _cell(value: Any) -> str:

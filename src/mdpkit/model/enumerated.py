@@ -2,10 +2,11 @@
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import Sense
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -15,7 +16,18 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Enumerated(abc.ABC):
+class Enumerated(Public, abc.ABC):
+    _public: ClassVar[tuple[str, ...]] = (
+        "discount",
+        "n_pairs",
+        "n_states",
+        "n_transitions",
+        "sense",
+        "start",
+        "states",
+        "terminal",
+    )
+
     state_labels: Labels
     terminal_reward: Floats
     """By state, and 0 where the state is not terminal."""

@@ -2,7 +2,7 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +17,19 @@ if TYPE_CHECKING:
 RESERVED_COLUMNS = {"action", "value", "lower", "upper", "run", "step", "reward", "cost"}
 """Of results, and so no name for a part of a state."""
 
-_MOST_COMPARED = 20_000  # labels searched for a likely misspelling
+_MOST_COMPARED = 20_000  # labels searched for a likely misspelling; only the speed of an error rests on it
 
 
 def plain(label: Any) -> Any:
     """A NumPy scalar as a Python one, and a list or an array as a tuple."""
     label = label.tolist() if isinstance(label, np.generic | np.ndarray) else label
     return tuple(map(plain, label)) if isinstance(label, list) else label
+
+
+def listing(labels: Sequence[Any], most: int = 10) -> str:
+    """The first few, for a message."""
+    shown = ", ".join(map(repr, labels[:most]))
+    return shown if len(labels) <= most else f"{shown}, ..."
 
 
 def label_array(labels: Iterable[Any]) -> Array:
@@ -154,11 +160,14 @@ class Labels:
 
     def position(self, label: object) -> int:
         if (position := self._find(label)) < 0:
-            close = self.closest(label)
-            examples = ", ".join(repr(self[i]) for i in range(min(len(self), 5))) + ", ..." * (len(self) > 5)
-            hint = f"Did you mean {close!r}?" if close is not None else f"Its {self.kind}s are {examples}."
-            raise UnknownLabelError(f"The model has no {self.kind} {label!r}. {hint}")
+            raise UnknownLabelError(self.describe_unknown(label))
         return position
+
+    def describe_unknown(self, label: object) -> str:
+        close = self.closest(label)
+        examples = listing(self.listed(np.arange(min(len(self), 6))), most=5)
+        hint = f"Its {self.kind}s are {examples}." if close is None else f"Did you mean {close!r}?"
+        return f"The model has no {self.kind} {label!r}. {hint}"
 
     def positions(self, labels: Array) -> Ints:
         """The position of each label, and -1 for an unknown one."""

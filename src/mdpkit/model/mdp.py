@@ -1,20 +1,24 @@
 """The stored model."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mdpkit.errors import ModelError
+from mdpkit.errors import ModelError, blaming
 from mdpkit.model.display import ROWS_SHOWN, Tabular
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.labels import Labels, frame_of
+from mdpkit.model.labels import Labels, frame_of, label_array
+from mdpkit.model.matching import ByState, by_state, in_order, is_pandas
 from mdpkit.model.rows import Rows, RowSurvey, as_floats
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
+    Start,
     aim,
-    check_order,
+    check_terminal_payoffs,
     checked_discount,
     either_payoff,
     payoff_name,
@@ -28,6 +32,17 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
+Payoffs: TypeAlias = ArrayLike | Mapping[Any, float] | Callable[[Any, Any], float]
+"""An array by pair, by state, or by state and action; a dict by state; or a function of (state, action)."""
+
+
+class Loan(NamedTuple):
+    """Rows that are views of the user's own matrix, with their checksum when the model was built."""
+
+    rows: Rows
+    checksum: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MDP(Enumerated, Tabular):
     """A finite Markov decision process, with one sparse row per feasible (state, action) pair.
@@ -35,6 +50,8 @@ class MDP(Enumerated, Tabular):
     Immutable. Build one with `from_pairs`, `from_arrays`, `from_table` or `load`, which check it.
     Pairs are numbered by state, then by action. A terminal state has no pairs.
     """
+
+    _public: ClassVar[tuple[str, ...]] = ("P", "pair_actions", "pair_states", "payoffs", "q", "replace", "to_frame")
 
     action_labels: Labels
     first_pair: Ints
@@ -50,6 +67,7 @@ class MDP(Enumerated, Tabular):
     """The most that cancelled out when a pair's gain was averaged over its successors; its rounding stays behind."""
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
+    loan: Loan | None = None
 
     @property
     def n_pairs(self) -> int:
@@ -81,17 +99,23 @@ class MDP(Enumerated, Tabular):
     @property
     def P(self) -> "csr_array[np.float64]":
         """The transition probabilities: a read-only row per pair."""
-        return self.rows.to_scipy(self.n_states)
+        return self.stored().rows.to_scipy(self.n_states)
 
     def chosen_in(self, states: Ints | slice, choices: Array) -> tuple[Labels, Ints]:
         return self.action_labels, self.action_code[self.first_pair[:-1][states] + choices]
 
-    def stored(self) -> "MDP":
+    def stored(self) -> Self:
+        """Every use of the rows begins here, since the owner of borrowed ones could have changed them."""
+        if self.loan and self.loan.rows.checksum() != self.loan.checksum:
+            raise ModelError(
+                "The matrix given to from_pairs has changed since this model was built, and the model shares its "
+                "memory. Build the model anew; or, to keep both, build it from P.copy()."
+            )
         return self
 
     def to_frame(self) -> "pl.DataFrame":
         """A Polars frame with a row per transition, as `from_table` takes. A row's payoff is that of its pair."""
-        return frame_of(self._columns(self.n_transitions))
+        return frame_of(self.stored()._columns(self.n_transitions))
 
     def head(self) -> tuple[dict[str, Array], int]:
         return self._columns(min(ROWS_SHOWN, self.n_transitions)), self.n_transitions
@@ -106,8 +130,9 @@ class MDP(Enumerated, Tabular):
             payoff_name(self.sense): signed(self.reward[pair], self.sense),
         }
 
-    def q(self, value: Floats) -> Floats:
-        q: Floats = self.payoffs + self.discount * (self.P @ value)
+    def q(self, value: ByState) -> Floats:
+        """Each pair's payoff plus the discounted `value` of what follows it, in the order of `pair_states`."""
+        q: Floats = self.payoffs + self.discount * (self.P @ by_state(value, self.state_labels, "value"))
         return q
 
     def best_pairs(self, rewards: Floats) -> Ints:
@@ -138,11 +163,29 @@ class MDP(Enumerated, Tabular):
         state = int(self.first_pair.searchsorted(pair, side="right")) - 1
         return f"state {self.state_labels[state]!r}, action {self.action_labels[self.action_code[pair]]!r}"
 
-    def replace(self, *, rewards: Any = None, costs: Any = None, discount: Any = None, start: Any = None) -> "MDP":
-        """A model with the same transitions, shared, and other payoffs, discount or start.
+    def replace(
+        self,
+        *,
+        rewards: Payoffs | None = None,
+        costs: Payoffs | None = None,
+        by: Literal["state", "pair"] | None = None,
+        discount: float | None = None,
+        start: Start | None = None,
+    ) -> Self:
+        """A model that shares these transitions, and has other payoffs, discount or start.
 
-        Payoffs come one per pair, in the order of `pair_states` and `pair_actions`; or as (S, A); or, where that is
-        another length than the pairs', one per state.
+        Args:
+            rewards: New payoffs, to maximise: one per pair, in the order of `pair_states` and `pair_actions`; one per
+                state; an (S, A) array; a dict by state that leaves out the zeros; or a function of (state, action).
+            costs: The same, to minimise.
+            by: Whether a flat array of payoffs is by "state" or by "pair". It is needed only where both would fit.
+            discount: From 0 to 1.
+            start: A state, {state: probability}, or a probability for each state.
+
+        Example:
+            >>> mdp = mk.load("examples/machine.csv", discount=0.95)
+            >>> mdp.replace(costs={"Broken": 1}).payoffs.tolist()
+            [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]
         """
         changes: dict[str, Any] = {}
         if discount is not None:
@@ -150,11 +193,10 @@ class MDP(Enumerated, Tabular):
         if (weights := start_distribution(start, self.state_labels, normalize=False)) is not None:
             changes["start"] = frozen(weights)
         if rewards is not None or costs is not None:
-            payoffs, sense = either_payoff(rewards, costs)
+            given, sense = either_payoff(rewards, costs)
             if sense != self.sense and self.terminal_reward.any():
                 raise ModelError("The terminal states' worth has the sign of the old payoffs. Build the model anew.")
-            check_order(payoffs, self.state_labels, f"{payoff_name(sense)}s=")
-            payoffs = self._per_pair(as_floats(payoffs, f"{payoff_name(sense)}s="))
+            payoffs = self._per_pair(given, by, f"{payoff_name(sense)}s=")
             if (bad := np.flatnonzero(~(np.abs(payoffs) <= LARGEST_PAYOFF))).size:
                 raise ModelError(
                     f"The {payoff_name(sense)} of {self.describe_pair(bad[0])} is {payoffs[bad[0]]}. Give a number "
@@ -164,17 +206,45 @@ class MDP(Enumerated, Tabular):
             changes.update(largest_reward=float(np.abs(payoffs).max(initial=0)))
         return dataclasses.replace(self, **changes)
 
-    def _per_pair(self, payoffs: Floats) -> Floats:
-        if payoffs.shape == (self.n_pairs,):
+    def _per_pair(self, given: Any, by: str | None, name: str) -> Floats:
+        states = self.state_labels
+        if by not in (None, "state", "pair"):
+            raise ModelError(f'by= must be "state" or "pair"; got {by!r}.')
+        if callable(given):
+            with blaming(f"In {name}, a function of (state, action)"):
+                given = list(map(given, states.listed(self.state_codes()), self.action_labels.listed(self.action_code)))
+            by = "pair"
+        elif isinstance(given, Mapping):
+            given, by = by_state(given, states, name), "state"
+        elif is_pandas(given) and by != "pair" and len(given) == self.n_states:
+            by = by or (None if given.index.tolist() == list(range(len(given))) else "state")
+            columns = self.action_labels if given.shape[1:] == (len(self.action_labels),) else None
+            given = in_order(given, states, name, columns)
+        elif is_pandas(given) and given.index.nlevels == 2 and given.ndim == 1:
+            pairs = zip(states.listed(self.state_codes()), self.action_labels.listed(self.action_code), strict=True)
+            given, by = in_order(given, Labels("pair", label_array(pairs)), name), "pair"
+        payoffs = as_floats(given, name)
+
+        fits_pairs = payoffs.shape == (self.n_pairs,) and by != "state"
+        fits_states = payoffs.shape == (self.n_states,) and by != "pair"
+        if fits_pairs and fits_states and not np.array_equal(payoffs, payoffs[self.state_codes()]):
+            raise ModelError(
+                f"{name} is ambiguous, since the model has {self.n_pairs:,} states and as many pairs. "
+                'Say which it is with by="state" or by="pair", or give a function of (state, action).'
+            )
+        if fits_pairs:
             return payoffs.copy()
-        if payoffs.shape == (self.n_states,):
+        codes = self.action_columns(payoffs.shape)
+        if not fits_states and codes is None:
+            raise ModelError(
+                f"The new payoffs have shape {payoffs.shape}. Give one per pair ({self.n_pairs},), one per state "
+                f"({self.n_states},), or one per state and action {self.n_states, len(np.unique(self.action_code))}."
+            )
+        if len(ends := np.flatnonzero(self.terminal)):
+            check_terminal_payoffs(payoffs, ends, signed(self.terminal_reward[ends], self.sense), states, name)
+        if codes is None:
             return payoffs[self.state_codes()]
-        if (codes := self.action_columns(payoffs.shape)) is not None:
-            return payoffs[self.state_codes(), codes.searchsorted(self.action_code)]
-        raise ModelError(
-            f"The new payoffs have shape {payoffs.shape}. Give one per pair ({self.n_pairs},), one per state "
-            f"({self.n_states},), or one per state and action ({self.n_states}, {len(np.unique(self.action_code))})."
-        )
+        return payoffs[self.state_codes(), codes.searchsorted(self.action_code)]
 
     def __repr__(self) -> str:
         return (

@@ -1,6 +1,6 @@
 """Transition rows in compressed sparse form, and the compiled passes that build and check them."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +15,8 @@ from mdpkit.runtime.threads import Blocks
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_BATCH = 1500  # entries that stay in the nearest cache
+_BATCH = 1500  # entries that stay in the nearest cache; only speed rests on it
+_ODD, _HALF, _LOW_HALF = (cast(int, np.uint64(n)) for n in (0x9E3779B97F4A7C15, 32, 2**32 - 1))  # for checksums
 
 
 class Rows(NamedTuple):
@@ -89,6 +90,10 @@ class Rows(NamedTuple):
         """The most that the exact sum of a row differs from 1."""
         return max(self.blocks().run(_mass_error, self.first, self.probability))
 
+    def checksum(self) -> int:
+        """Of all three arrays. It changes with any entry, and with the entries' order."""
+        return sum(self.blocks().run(_checksum, self.first, self.successor, self.probability.view(np.uint64))) % 2**64
+
     def to_scipy(self, n_states: int) -> "csr_array[np.float64]":
         from scipy.sparse import csr_array
 
@@ -107,6 +112,8 @@ class RowSurvey(NamedTuple):
     needs_rescaling: bool
     ascending: bool = False
     """Whether the successors in every row are known to rise."""
+    checksum: int = 0
+    """That of `Rows.checksum`, which costs little while the rows are in the cache."""
 
 
 def offsets(lengths: Ints) -> Ints:
@@ -163,11 +170,12 @@ def rows_of(matrix: Any, name: str) -> tuple[Rows, int]:
 
 
 def survey(rows: Rows, n_states: int, tolerance: float) -> RowSurvey:
-    """Check that each row is a distribution over the states, with a sum within `slack` of 1."""
-    parts = rows.blocks().run(_survey, *rows, unsigned(n_states), tolerance)
-    bad_rows, longest, mass_error, needs_rescaling, ascending = zip(*parts, strict=True)
+    """Check that each row is a distribution over the states, with a sum within `tolerance` of 1."""
+    blocks = rows.blocks().run(_survey, *rows, rows.probability.view(np.uint64), unsigned(n_states), tolerance)
+    bad_rows, longest, mass_error, needs_rescaling, ascending, checksums = zip(*blocks, strict=True)
     bad_row = next((i for i in bad_rows if i >= 0), -1)
-    return RowSurvey(bad_row, max(longest), max(mass_error), any(needs_rescaling), all(ascending))
+    checksum = sum(checksums) % 2**64
+    return RowSurvey(bad_row, max(longest), max(mass_error), any(needs_rescaling), all(ascending), checksum)
 
 
 def expected_payoffs(rows: Rows, payoff: Floats) -> tuple[Floats, float]:
@@ -178,14 +186,17 @@ def expected_payoffs(rows: Rows, payoff: Floats) -> tuple[Floats, float]:
 
 @kernel
 def _survey(
-    begin: int, end: int, first: Ints, successor: Ints, probability: Floats, n_states: int, tolerance: float
-) -> tuple[int, int, float, bool, bool]:
+    begin: int, end: int, first: Ints, successor: Ints, probability: Floats, bits: Ints, n_states: int, tolerance: float
+) -> tuple[int, int, float, bool, bool, int]:
     """A batch of rows at a time: their sums, and then their entries in one flat loop, which vectorises."""
-    longest, mass_error, needs_rescaling, ascending = unsigned(0), 0.0, False, True
+    longest = checksum = unsigned(0)
+    mass_error = 0.0
+    needs_rescaling, ascending = False, True
     row, stop = unsigned(begin), unsigned(end)
     while row < stop:
-        batch, low, falls = row, unsigned(first[row]), 0
-        bottom = low
+        batch = row
+        bottom = low = unsigned(first[row])
+        falls = 0  # places where the successors do not rise
         while row < stop and low - bottom < _BATCH:
             high = unsigned(first[row + ONE])
             mass = _sum(low, high, successor, probability)
@@ -206,8 +217,44 @@ def _survey(
                     while first[row] > k:
                         row -= ONE
                     break
-            return signed_int(row), 0, 0.0, False, False
-    return -1, signed_int(longest), mass_error, needs_rescaling, ascending
+            return signed_int(row), 0, 0.0, False, False, checksum
+        checksum += _hash_offsets(batch, row, first) + _hash_entries(bottom, low, successor, bits)
+    return -1, signed_int(longest), mass_error, needs_rescaling, ascending, checksum
+
+
+@kernel
+def _checksum(begin: int, end: int, first: Ints, successor: Ints, bits: Ints) -> int:
+    low, high = min(unsigned(first[begin]), unsigned(len(bits))), min(unsigned(first[end]), unsigned(len(bits)))
+    checksum = _hash_offsets(unsigned(begin), unsigned(end), first)
+    for batch in range(low, high, unsigned(128)):
+        for k in range(batch + AHEAD, batch + AHEAD + unsigned(128), unsigned(16)):
+            prefetch(bits, k)
+            prefetch(bits, k + unsigned(8))
+            prefetch(successor, k)
+        checksum += _hash_entries(batch, min(batch + unsigned(128), high), successor, bits)
+    return checksum
+
+
+@inlined
+def _hash_offsets(begin: int, end: int, first: Ints) -> int:
+    total = unsigned(0)
+    for row in range(begin, end):
+        total += _mixed(unsigned(first[row + ONE]) ^ row * _ODD) + unsigned(first[row])
+    return total
+
+
+@inlined
+def _hash_entries(low: int, high: int, successor: Ints, bits: Ints) -> int:
+    total = unsigned(0)
+    for k in range(low, high):
+        total += _mixed(bits[k] ^ (k * _ODD + unsigned(successor[k]))) + bits[k]
+    return total
+
+
+@inlined
+def _mixed(word: int) -> int:
+    """The product of a word's halves, which vectorises where a 64-bit product would not."""
+    return (word & _LOW_HALF) * (word >> _HALF)
 
 
 @inlined

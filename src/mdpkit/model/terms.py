@@ -2,23 +2,39 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.matching import by_state, in_order, is_pandas, positions_of
 from mdpkit.model.rows import as_floats
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.jit import Floats, Ints
 
 Sense = Literal["max", "min"]
+
+Start: TypeAlias = Hashable | Mapping[Any, float] | ArrayLike
+"""A state, {state: probability}, or a probability for each state."""
+
+Terminal: TypeAlias = Hashable | Iterable[Any] | Mapping[Any, float]
+"""A state, a list of states, a mask over the states, or {state: worth}."""
 
 SUM_TOLERANCE = 1e-5
 """Probabilities that sum to within this of 1 count as rounded, and are rescaled."""
 
+NEGATIVE_TOLERANCE = 1e-14
+"""A probability this little below 0, as 1 - a - b - c may be, counts as 0."""
+
 LARGEST_DISCOUNT = 1 - 1e-10
+"""Of those below 1. Nearer to 1, rounding the discount itself would move the values by over a millionth."""
+
 LARGEST_PAYOFF = 1e100
+"""Soundness rests on it: no value, nor its square in a linear solve, can then overflow."""
+
+_ROUNDED_SUM = 0.25  # how far from 1 a sum of probabilities that were rounded by hand may lie; only advice rests on it
 
 
 def signed(values: Any, sense: Sense) -> Any:
@@ -32,6 +48,42 @@ def payoff_name(sense: Sense) -> str:
 
 def aim(sense: Sense) -> str:
     return "maximise rewards" if sense == "max" else "minimise costs"
+
+
+def without_rounding_below_zero(probability: Floats) -> Floats:
+    return np.where((probability < 0) & (probability >= -NEGATIVE_TOLERANCE), 0.0, probability)
+
+
+def sum_advice(total: float) -> str:
+    """What to do about probabilities with this sum. Rescaling rates would silently pose another problem."""
+    if abs(total - 1) <= _ROUNDED_SUM:
+        return "Correct them or, if they are rounded probabilities and not rates, rescale with normalize=True."
+    return (
+        "Correct them. If they are rates, divide the whole model's by one common bound, and add a self-loop for the "
+        "rest (uniformisation)."
+    )
+
+
+def check_terminal_payoffs(payoffs: Floats, ends: Ints, worth: Floats, states: Labels, name: str) -> None:
+    """Refuse payoffs, by state or by state and action, that seem meant for reaching one of the terminal states `ends`.
+
+    Such a state takes no action, so its payoff would never be paid. One that is 0, or the state's `worth`, or the same
+    as all the others, is a mere filler. So is any row of an (S, A) array, unless nothing else in the array varies.
+    """
+    acting = np.delete(payoffs, ends, axis=0)
+    acting = acting[np.isfinite(acting)]
+    varies = len(acting) > 0 and acting.min() < acting.max()
+    if not len(acting) or (payoffs.ndim == 2 and varies):
+        return
+    own = payoffs[ends].reshape(len(ends), -1)
+    filler = (own == 0) | (own == worth[:, None]) | ~np.isfinite(own) | (own == (0 if varies else acting[0]))
+    if not filler.all():
+        row, column = np.argwhere(~filler)[0]
+        state, payoff = states[ends[row]], own[row, column]
+        raise ModelError(
+            f"{name} gives {payoff:g} to the terminal state {state!r}, where no action is taken and nothing is paid. "
+            f"Make it 0. To pay for getting there, build the model with terminal={{{state!r}: {payoff:g}}}."
+        )
 
 
 def either_payoff(rewards: Any, costs: Any) -> tuple[Any, Sense]:
@@ -59,19 +111,6 @@ def checked_discount(discount: Any, *, undiscounted: bool = False) -> float:
     return float(discount)
 
 
-def is_pandas(values: Any) -> bool:
-    """Whether its entries carry labels of their own."""
-    return hasattr(values, "iloc")
-
-
-def check_order(values: Any, states: Labels, name: str) -> None:
-    """Refuse a pandas object that is indexed by the states, but in another order."""
-    if is_pandas(values) and len(values) == len(states):
-        positions = states.positions(label_array(values.index))
-        if (positions >= 0).all() and (positions != np.arange(len(states))).any():
-            raise ModelError(f"{name} is indexed by the states in another order than the model's. Reindex it.")
-
-
 def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:
     """The positions and values of `terminal`: a state, several, a mask over the states, or {state: value}."""
     if terminal is None:
@@ -79,14 +118,15 @@ def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:
     if is_pandas(terminal):
         if terminal.dtypes is not np.dtype(bool):
             raise ModelError("terminal= could mean this Series' values or its index. Give a list, or {state: worth}.")
-        terminal = list(terminal.index[terminal])
+        whole = len(terminal) == len(states)
+        terminal = in_order(terminal, states, "terminal=") if whole else list(terminal.index[terminal])
     if isinstance(terminal, np.ndarray) and terminal.ndim == 0:
         terminal = terminal.item()
     if isinstance(terminal, Mapping):
         for state, value in terminal.items():
             if not (isinstance(value, numbers.Real) and abs(float(value)) <= LARGEST_PAYOFF):
                 raise ModelError(f"terminal= gives state {state!r} the value {value!r}. Give a finite number.")
-        return _positions("terminal", label_array(terminal), states), np.array(list(terminal.values()), float)
+        return positions_of(label_array(terminal), states, "terminal="), np.array(list(terminal.values()), float)
     labels = label_array([terminal] if _is_one_state(terminal, states) else terminal)
     if labels.dtype == bool and not isinstance(states[0], bool):
         if len(labels) != len(states):
@@ -95,7 +135,7 @@ def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:
     elif len(labels) == len(states) > 2 and labels.dtype != object and np.isin(labels, (0, 1)).all():
         raise ModelError("terminal= looks like a mask of 0s and 1s. Give booleans, or a list of states.")
     else:
-        positions = _positions("terminal", labels, states)
+        positions = positions_of(labels, states, "terminal=")
     return positions, np.zeros(len(positions))
 
 
@@ -103,17 +143,16 @@ def start_distribution(start: Any, states: Labels, normalize: bool) -> Floats | 
     """A probability per state, from a state, {state: probability} or an array."""
     if start is None:
         return None
-    start = start.to_dict() if is_pandas(start) else start
+    if is_pandas(start) and len(start) < len(states):
+        start = start.to_dict()
     if _is_one_state(start, states):
         start = {start: 1.0}
-    if isinstance(start, Mapping):
-        weights = np.zeros(len(states))
-        weights[_positions("start", label_array(start), states)] = as_floats(list(start.values()), "start=")
-    elif (weights := as_floats(start, "start=")).shape != (len(states),):
+    if not isinstance(start, Mapping) and (shape := as_floats(start, "start=").shape) != (len(states),):
         raise ModelError(
-            f"start= has shape {weights.shape}. Give a state, a dict of probabilities, "
+            f"start= has shape {shape}. Give a state, a dict of probabilities, "
             f"or a probability for each of the {len(states):,} states."
         )
+    weights = without_rounding_below_zero(by_state(start, states, "start="))
     if (bad := np.flatnonzero(~(weights >= 0))).size:
         raise ModelError(f"start= gives state {states[bad[0]]!r} the probability {weights[bad[0]]}. Give 0 or more.")
     total = float(weights.sum())
@@ -123,14 +162,6 @@ def start_distribution(start: Any, states: Labels, normalize: bool) -> Floats | 
 
 
 def _is_one_state(argument: Any, states: Labels) -> bool:
+    if is_pandas(argument):
+        return False
     return isinstance(argument, str) or not isinstance(argument, Iterable) or argument in states
-
-
-def _positions(argument: str, labels: Array, states: Labels) -> Ints:
-    positions = states.positions(labels)
-    for unknown in labels[positions < 0][:1].tolist():
-        try:
-            states.position(unknown)
-        except ModelError as error:
-            raise ModelError(f"{argument}= names an unknown state. {error}") from None
-    return positions

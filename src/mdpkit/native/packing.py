@@ -105,7 +105,7 @@ def unpack_outline(archive: Archive) -> Outline:
 
 
 def pack_model(mdp: MDP) -> Fields:
-    first, successor = (indices.view(f"i{indices.itemsize}") for indices in mdp.rows[:2])
+    first, successor = (indices.view(f"i{indices.itemsize}") for indices in mdp.stored().rows[:2])
     return pack_outline(mdp, mdp.action_labels) | {
         "first_pair": mdp.first_pair,
         "action": mdp.action_code,

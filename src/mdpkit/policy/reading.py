@@ -9,9 +9,10 @@ import numpy as np
 from mdpkit.errors import ModelError, blaming
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels, label_array, plain
+from mdpkit.model.matching import is_pandas
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, offsets, survey
-from mdpkit.model.terms import SUM_TOLERANCE, is_pandas
+from mdpkit.model.terms import SUM_TOLERANCE
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from mdpkit.errors import ModelError, blaming
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.matching import in_order
 from mdpkit.model.rows import as_floats
-from mdpkit.model.terms import LARGEST_PAYOFF, check_order, signed
+from mdpkit.model.terms import LARGEST_PAYOFF, signed
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats
 
@@ -24,7 +25,7 @@ def values_by_state(mdp: Enumerated, given: Any, name: str) -> Floats | None:
     if given is None:
         return None
     labels = mdp.state_labels
-    check_order(given, labels, name)
+    given = in_order(given, labels, name)
     if isinstance(given, Mapping):
         values = np.zeros(mdp.n_states)
         values[list(map(labels.position, given))] = as_floats(list(given.values()), name)

@@ -1,0 +1,104 @@
+"""Put what users give by state into a model's own order. This is the one place where their labels are matched."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mdpkit.errors import ModelError, blaming
+from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.rows import as_floats
+from mdpkit.runtime.jit import Array, Floats, Ints
+
+
+class StateValues(abc.ABC):
+    """Something with a value for each of its own states, such as an earlier result."""
+
+    @abc.abstractmethod
+    def values_for(self, states: Labels, name: str) -> Floats:
+        """The values of these states. `name` is the argument to blame for a state that has none."""
+
+
+ByState: TypeAlias = ArrayLike | Mapping[Any, float] | Callable[[Any], float] | StateValues
+"""A number for all states, an array in the model's order, a pandas Series, a dict that leaves out the zeros, a function
+of the state, or an earlier result."""
+
+
+def by_state(given: ByState, states: Labels, name: str) -> Floats:
+    """A number for each state. `name` is the argument that it was given as."""
+    if isinstance(given, StateValues):
+        return given.values_for(states, name)
+    if isinstance(given, Mapping):
+        values = np.zeros(len(states))
+        values[positions_of(label_array(given), states, name)] = as_floats(list(given.values()), name)
+        return values
+    if callable(given):
+        with blaming(f"In {name}"):
+            given = list(map(given, states.listed(np.arange(len(states)))))
+    values = as_floats(in_order(given, states, name), name)
+    if values.shape not in ((), (len(states),)):
+        raise ModelError(f"{name} has shape {values.shape}. Give a value for each of the {len(states):,} states.")
+    return np.broadcast_to(values, len(states))
+
+
+def is_pandas(values: Any) -> bool:
+    """Whether its entries carry labels of their own."""
+    return hasattr(values, "iloc")
+
+
+def in_order(values: Any, states: Labels, name: str, actions: Labels | None = None) -> Any:
+    """A pandas object as an array whose rows follow `states`, and whose columns follow `actions`. Else unchanged."""
+    if not is_pandas(values):
+        return values
+    array = values.to_numpy()[_order(values.index, states, name)]
+    return array if actions is None or array.ndim == 1 else array[:, _order(values.columns, actions, name)]
+
+
+def _order(index: Any, labels: Labels, name: str) -> Ints | slice:
+    """Where each label stands in a pandas index. The index 0, 1, 2, ... is pandas' default, and may mean positions."""
+    given = label_array(index)
+    positions = labels.positions(given)
+    known, counting = positions >= 0, np.arange(len(given))
+    is_default = given.dtype.kind in "iu" and np.array_equal(given, counting)
+    if is_default and known.all() and not np.array_equal(positions, counting):
+        raise ModelError(
+            f"{name} is indexed by 0, 1, 2, ..., which could be positions or {labels.kind}s, since the model has its "
+            f"{labels.kind}s in another order. Give a dict for {labels.kind}s, or a NumPy array for positions."
+        )
+    if is_default or (labels.numbered and not known.any()):  # one side has no names, so only the order can be meant
+        return slice(None)
+    counts = np.bincount(positions_of(given, labels, name), minlength=len(labels))
+    if (counts != 1).any():
+        wrong = int(np.argmax(counts != 1))
+        raise ModelError(f"{name} has {counts[wrong]} entries for the {labels.kind} {labels[wrong]!r}. Give it one.")
+    return np.argsort(positions)
+
+
+def positions_of(given: Array, labels: Labels, name: str) -> Ints:
+    """Where some labels stand among the model's. One that the model lacks is refused."""
+    positions = labels.positions(given)
+    if (positions < 0).any():
+        unknown = label_array(given[positions < 0][:1]).tolist()[0]
+        raise ModelError(f"{name} names an unknown {labels.kind}. {labels.describe_unknown(unknown)}")
+    return positions
+
+
+def positions_in(own: Labels, states: Labels, name: str) -> Ints:
+    """Where each of a model's `states` stands among a result's `own`. One that the result lacks is refused."""
+    if same_labels(own, states):
+        return np.arange(len(states))
+    positions = own.positions(states.array)
+    if (positions < 0).any():
+        missing = states[np.argmax(positions < 0)]
+        raise ModelError(
+            f"{name} is a result without the state {missing!r}. Give one of a model with the same states, or an array "
+            "in this model's order."
+        )
+    return positions
+
+
+def same_labels(one: Labels, other: Labels) -> bool:
+    """Whether they are equal, and in the same order."""
+    return one is other or (len(one) == len(other) and np.array_equal(one.array, other.array))
