@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mdpkit.tables import forks as _forks  # noqa: F401  (it must see every fork from now on)
+
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from mdpkit.exact.solve import solve as solve
     from mdpkit.exact.stepper import Stepper as Stepper
     from mdpkit.io.checking.check import check as check
+    from mdpkit.io.checking.report import Report as Report
     from mdpkit.io.environments import from_gymnasium as from_gymnasium
     from mdpkit.io.loading import load as load
     from mdpkit.io.saving import save as save
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
     from mdpkit.simulation.simulation import Simulation as Simulation
     from mdpkit.simulation.visits import occupancy as occupancy
     from mdpkit.simulation.visits import stationary_distribution as stationary_distribution
+    from mdpkit.tables.estimate import Estimate as Estimate
     from mdpkit.tables.estimate import from_log as from_log
     from mdpkit.tables.table import from_table as from_table
 
@@ -66,6 +70,7 @@ _EXPORTS = {
     "exact.evaluate": ["evaluate"],
     "exact.solve": ["solve"],
     "io.checking.check": ["check"],
+    "io.checking.report": ["Report"],
     "io.environments": ["from_gymnasium"],
     "io.loading": ["load"],
     "io.saving": ["save"],
@@ -83,7 +88,7 @@ _EXPORTS = {
         "UnboundedError",
         "UnseenWarning",
     ],
-    "tables.estimate": ["from_log"],
+    "tables.estimate": ["Estimate", "from_log"],
     "model.functions": ["Model"],
     "compiler.tabulate": ["tabulate"],
     "model.mdp": ["MDP"],

@@ -2,12 +2,19 @@
 
 import contextlib
 import os
+import re
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
 _GALLERY = str(Path(__file__).parent / "gallery")
+
+# How a message names an argument. Users' own text is quoted, as by !r, and so is never taken for a name.
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_KEYWORD = r'(?<!\S)(?P<keyword>\w+)=(?:True|"(?P<value>\w+)")?(?=[ .,;]|$)'  # terminal=, or layout="sas"
+_SUBJECT = r"(?:^|(?<=^Stopped by ))(?P<subject>\w+)(?= must | is | does | after )"  # max_iter must be ...
+_MENTION = re.compile(f"{_QUOTED}|{_KEYWORD}|{_SUBJECT}")
 
 
 class ModelError(ValueError):
@@ -25,7 +32,12 @@ class TooLargeError(ModelError):
 
 
 class UnboundedError(ValueError):
-    """A linear program is unbounded. The constraints of `states` would help."""
+    """A linear program is unbounded. The constraints of `states` would help.
+
+    Args:
+        message: What was found, and the remedy.
+        states: The states whose constraints would bound the program.
+    """
 
     def __init__(self, message: str, states: Sequence[object] = ()) -> None:
         super().__init__(message)
@@ -33,11 +45,17 @@ class UnboundedError(ValueError):
 
 
 class ToleranceError(ValueError):
-    """float64 cannot certify the tolerance asked for; it can certify `reachable`."""
+    """float64 cannot certify the tolerance asked for; it can certify `reachable`.
+
+    Args:
+        tol: The tolerance that was asked for.
+        reachable: The smallest tolerance that can be certified.
+    """
 
     def __init__(self, tol: float, reachable: float) -> None:
         super().__init__(tol, reachable)
-        self.tol, self.reachable = tol, reachable
+        self.tol = tol
+        self.reachable = reachable
 
     def __str__(self) -> str:
         return (
@@ -56,6 +74,18 @@ class UnseenWarning(RuntimeWarning):
 
 class ConvergenceWarning(RuntimeWarning):
     """A solve stopped short of its tolerance. Its bounds still hold."""
+
+
+def with_arguments_spelt(message: str, spelling: Mapping[str, str]) -> str:
+    """The message for another interface, such as the command line. `spelling` gives its name for each argument."""
+
+    def spelt(mention: re.Match[str]) -> str:
+        name = mention["keyword"] or mention["subject"]
+        if name not in spelling:
+            return mention[0]
+        return f"{spelling[name]} {mention['value']}" if mention["value"] else spelling[name]
+
+    return _MENTION.sub(spelt, message)
 
 
 def is_users_file(path: str) -> bool:

@@ -7,6 +7,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from mdpkit.cli.app import _as_options
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "machine.csv"
 NEW = 13300 / 73  # the example's first value at discount 0.95
 
@@ -39,6 +41,26 @@ def test_terminal_values_and_labels_that_look_like_markup(tmp_path):
         ["1", r"[bold]\x1b[2J", "9.000000"],
         ["2", "(terminal)", "10.000000"],
     ]
+
+
+def test_a_label_that_the_pipe_cannot_encode_is_escaped(tmp_path, monkeypatch):
+    (tmp_path / "m.csv").write_text("s,a,to,p,r\nŁodź,go,Łodź,1,1\n", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    done = mdpkit("solve", tmp_path / "m.csv", "--discount", 0.5)
+    assert done.stdout.splitlines()[-1].split() == [r"\u0141od\u017a", "go", "2.000000"]
+
+
+@pytest.mark.parametrize(
+    ("message", "spelt"),
+    [
+        ("State 'a start= b': name it in terminal=.", "State 'a start= b': name it in --terminal."),
+        ("The model's \"it's x= 1\" needs normalize=True.", "The model's \"it's x= 1\" needs --normalize."),
+        ("runs/m.csv needs columns=.", "runs/m.csv needs --column."),
+        ('max_iter must go; pass layout="ssa".', "--max-iter must go; pass --layout ssa."),
+    ],
+)
+def test_arguments_become_options_and_labels_stay(message, spelt):
+    assert _as_options(message) == spelt
 
 
 def test_stopping_early_is_said_aloud():

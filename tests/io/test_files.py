@@ -45,6 +45,8 @@ VARIANTS = {
     "other names": CLEAN.replace("state,action,next_state,probability", '"idstatefrom",idaction,idstateto,p'),
     "other order": "".join(",".join(["note", *line.split(",")[::-1]]) + "\n" for line in CLEAN.splitlines()),
     "fractions and percentages": CLEAN.replace("0.75", "3/4").replace("0.25", "25 %"),
+    "a total": CLEAN + "\nTotal,,,2,1201.5\n",
+    "subtotals": CLEAN.replace("New,run", ",Subtotal:,,1,1198.5\nNew,run"),
     "money": CLEAN.replace("1200.5", '"$1,200.50"').replace("-2", "(2)"),
     "grouped with decimal commas": SEMICOLONS.replace("1200,5", "1.200,5").replace("-2", "−2"),
 }
@@ -71,6 +73,9 @@ def test_variants_give_the_clean_result(load, text):
         (CLEAN.replace("0.25", "nan"), "line 3: .*going to 'New' is nan"),
         (CLEAN.replace("-2", "nan"), "line 3: .*reward is nan"),
         (CLEAN.replace("-2", "n/a"), "line 3: the reward is 'n/a'"),
+        (CLEAN.replace("reward\n", "reward\n,,,-,EUR\n"), "line 2: .*row of units"),
+        (CLEAN.replace("reward\n", "reward\nname,name,name,0-1,[1000 $]\n"), "line 2: .*row of units"),
+        (CLEAN + "Total,run,,1,3\n", "line 5: the next_state is missing"),
         (CLEAN.replace("0.25", "1/0"), "line 3: the probability is '1/0'"),
         (CLEAN.replace(",3", ","), "line 4: the reward is missing"),
         (CLEAN.replace(",3", ",").replace("run", '"r\nun"', 2), "line 6: the reward is missing"),

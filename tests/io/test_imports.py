@@ -1,5 +1,6 @@
 """Models from Gymnasium, plain arrays, Storm's formats and logs."""
 
+import json
 import sys
 
 import gymnasium as gym
@@ -69,6 +70,27 @@ def test_a_named_terminal_state_spares_the_extra_one():
     assert (mdp.n_states, mk.solve(mdp).start_value) == (48, pytest.approx(7))
 
 
+class Moved(FrozenLakeEnv):
+    def reset(self, **options):
+        super().reset(**options)
+        self.s = 14
+        return self.s, {}
+
+
+class TimeLimit(gym.Wrapper):
+    """Named like one of Gymnasium's own."""
+
+
+def patched(method):
+    env = FrozenLakeEnv()
+    setattr(env, method, lambda *_: None)
+    return env
+
+
+def test_an_environment_with_its_own_reset_takes_a_start():
+    assert mk.from_gymnasium(Moved(), discount=0.9, start=14).start.argmax() == 14
+
+
 class Shaped(FrozenLakeEnv):
     def step(self, a):
         state, reward, *rest = super().step(a)
@@ -86,6 +108,10 @@ class Shaped(FrozenLakeEnv):
         (lambda: gym.wrappers.TimeLimit(gym.wrappers.FlattenObservation(FrozenLakeEnv()), 5), "FlattenObservation"),
         (lambda: gym.wrappers.StickyAction(FrozenLakeEnv(), 0.2), "StickyAction"),
         (Shaped, "overrides step"),
+        (Moved, "overrides reset"),
+        (lambda: patched("reset"), "overrides reset"),
+        (lambda: patched("step"), "overrides step"),
+        (lambda: TimeLimit(FrozenLakeEnv()), "wrapper TimeLimit"),
         (lambda: {0: {0: [(1.0, 0, 1)]}}, "another form"),
         (lambda: {0: {0: [(1.0, 3, 1, False)]}}, "leads to state 3"),
         (lambda: {0: {0: [(0.5, 0, 1, False)]}}, "sum to 0.5"),
@@ -251,6 +277,58 @@ def test_explicit_files_with_state_and_transition_rewards(tmp_path, capfd):
 WALK = "module m x : [0..2]; [] x < {} -> 0.1 : (x'=x+1) + 0.9 : (x'=x); endmodule label \"goal\" = x = 2;"
 
 
+NAMES = """
+label "out_of_bounds" = x = 1;
+rewards "none" true : 1; endrewards
+rewards "default" true : 2; endrewards
+rewards true : 3; endrewards
+"""
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminal", "expected"),
+    [
+        ("none", {"goal": 1}, 1),
+        ("none", "goal", 20),
+        ('"none"', {"goal": 1}, 21),
+        ("default", "out_of_bounds", 20),
+        ("default_", "out_of_bounds", 30),
+    ],
+)
+def test_a_model_s_own_names_never_clash_with_ours_or_storm_s(tmp_path, rewards, terminal, expected):
+    (path := tmp_path / "walk.pm").write_text(f"dtmc {WALK.format(2)} {NAMES}")
+    mdp = mk.load(path, discount=1, rewards=rewards, terminal=terminal)
+    assert mk.solve(mdp).start_value == pytest.approx(expected)
+
+
+def test_jani_s_properties_say_which_rewards_count(tmp_path):
+    (tmp_path / "walk.pm").write_text(f'dtmc {WALK.format(2)} rewards "r" true : 1; [] true : 2; endrewards')
+    path = tmp_path / "walk.jani"
+    stormpy.io.export_jani_to_file(path, stormpy.parse_prism_program(tmp_path / "walk.pm").to_jani([])[0])
+
+    def define(**ways):
+        properties = []
+        for name, accumulate in ways.items():
+            values = {"op": "Emin", "exp": "r", "reach": "goal", "accumulate": accumulate}
+            expression = {"op": "filter", "fun": "values", "states": {"op": "initial"}, "values": values}
+            properties.append({"name": name, "expression": expression})
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {"properties": properties}))
+
+    def value(**options):
+        return mk.solve(mk.load(path, discount=1, terminal="goal", **options)).start_value
+
+    for accumulate in (["steps"], ["exit"], ["steps", "exit"], ["steps", "time"]):
+        define(only=accumulate)
+        program, properties = stormpy.parse_jani_model(path)
+        model = stormpy.build_model(program, properties)
+        expected = stormpy.model_checking(model, properties[0]).get_value(model.initial_states[0])
+        assert value() == pytest.approx(expected, rel=1e-5)
+    define(moves=["steps"], stays=["exit"])
+    assert (value(costs="moves"), value(costs="stays")) == pytest.approx((40, 20))
+    with pytest.raises(mk.ModelError, match=r"different ways.*moves, stays"):
+        value()
+
+
 def test_reachability_in_a_chain_with_several_initial_states(tmp_path):
     (path := tmp_path / "walk.pm").write_text(f"dtmc {WALK.format(2)} init x > 0 endinit")
     solution = mk.solve(mk.load(path, discount=0.5, terminal={"goal": 1}))
@@ -263,6 +341,7 @@ def test_reachability_in_a_chain_with_several_initial_states(tmp_path):
         ("m.prism", f"ctmc {WALK.format(2)}", {}, "continuous time"),
         ("m.prism", f"pomdp observables x endobservables {WALK.format(2)}", {}, "partially observable"),
         ("m.pm", f"dtmc {WALK.format(3)}", {}, "out of its range"),
+        ("m.pm", f"dtmc {WALK.format(3)} {NAMES}", {}, "out of its range"),
         ("m.pm", f"dtmc {WALK.format(2)}", {}, "no rewards.*labels are deadlock, goal, init"),
         ("m.pm", f"dtmc {WALK.format(2)}".replace("0.9", "0.8"), {"rewards": "none"}, "sum to"),
         ("m.pm", "dtmc module", {}, "Storm cannot read"),

@@ -81,7 +81,7 @@ def test_a_sheet_keeps_every_digit_and_never_doubts_a_number(book):
     [
         ([[], ["Title"], *changed(1, 3, datetime.date(2024, 3, 2))], "'Model', row 5: the probability is a date"),
         (changed(2, 0, datetime.date(2024, 1, 2)), "row 4: the state is a date.*2024-01-02"),
-        (changed(1, 4, "#DIV/0!"), "row 3: the reward is .*an error value"),
+        (changed(1, 4, "#DIV/0!"), "row 3: the reward in cell E3 is the error value #DIV/0!"),
         (changed(1, 4, True), "row 3: the reward is 'true'"),
         (changed(1, 4, "1,200"), "row 3: the comma in 1,200"),
         (changed(1, 3, 0.5), "sheet 'Model', row 2: .*sum to 0.83"),
@@ -162,6 +162,7 @@ PAIRS = {
     "npy": lambda path, rows, header: np.save(path, rows),
     "header.csv": lambda path, rows, header: np.savetxt(path, rows, "%g", ",", header=header, comments=""),
     "unknown.csv": lambda path, rows, header: np.savetxt(path, rows, "%g", ",", header=header.replace("t", "x")),
+    "pandas.csv": lambda path, rows, header: pd.DataFrame(rows).to_csv(path, index=False),
     "bare.csv": lambda path, rows, header: np.savetxt(path, rows, "%g", ",", encoding="utf-8-sig"),
     "savetxt.txt": lambda path, rows, header: np.savetxt(path, rows),
 }
@@ -182,6 +183,43 @@ def test_mdpsolver_s_files(tmp_path, kind):
     assert_allclose(mk.solve(mdp).value, [9, -2], atol=1e-6)
     with pytest.raises(mk.ModelError, match="rewards= or costs="):
         values(transitions)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["state,reward\n1,-1\n0,5\n", "0,5\n1,-1\n", "0;5,0\n1;-1\n", "0,1\n0,5\n1,-1\n", "reward\n5\n-1\n", "0\n5\n-1\n"],
+)
+def test_a_second_file_with_a_reward_for_each_state(tmp_path, text):
+    transitions, payoffs = pair(tmp_path)
+    assert mk.load(transitions, rewards=written(payoffs, text), discount=0.5).payoffs.tolist() == [5, 5, -1]
+
+
+def test_a_bare_column_of_rewards_must_fit(tmp_path):
+    transitions, payoffs = pair(tmp_path, "npy", [5, -1])
+    assert mk.load(transitions, rewards=payoffs, discount=0.5).payoffs.tolist() == [5, 5, -1]
+    with pytest.raises(mk.ModelError, match="3 payoffs do not name their states"):
+        values(transitions, rewards=pair(tmp_path, "npy", [5, 10, -1])[1])
+    with pytest.raises(mk.ModelError, match="no header"):
+        values(transitions, rewards=written(tmp_path / "r.csv", "Zustand,x,y,reward\n1,a,b,-1\n0,a,b,5\n"))
+    with pytest.raises(mk.ModelError, match="name the file in costs="):
+        values(transitions, rewards=written(tmp_path / "c.csv", "state,cost\n0,5\n1,1\n"))
+
+
+def test_a_first_row_of_0_1_2_can_be_data(tmp_path):
+    transitions, payoffs = pair(tmp_path, rewards=[[0, 1, 2], [0, 0, 5], [1, 0, -1]])
+    assert mk.load(transitions, rewards=payoffs, discount=0.5).payoffs.tolist() == [5, 2, -1]
+
+
+@pytest.mark.parametrize("suffix", [".arrow", ".arrows"])
+def test_arrow_s_stream_format(tmp_path, suffix):
+    FRAME.write_ipc_stream(path := tmp_path / f"m{suffix}")
+    assert_allclose(values(path), EXPECTED)
+
+
+@pytest.mark.parametrize("cell", ["NaN", "-inf"])
+def test_a_log_s_bad_payoff_is_named_by_its_line(tmp_path, cell):
+    with pytest.raises(mk.ModelError, match=f"log.csv, line 3: the reward is {cell.lower()}"):
+        read_log(written(tmp_path / "log.csv", f"s,a,to,r\n0,0,0,1\n0,0,0,{cell}\n"))
 
 
 def test_a_second_file_of_costs_or_with_named_columns(tmp_path):

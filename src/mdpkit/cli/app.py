@@ -4,7 +4,6 @@ import atexit
 import functools
 import gc
 import io
-import re
 import sys
 import time
 import warnings
@@ -31,10 +30,12 @@ from mdpkit.cli.options import (
     Threads,
     with_groups,
 )
+from mdpkit.errors import with_arguments_spelt
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 _INTERRUPTED = 130  # the shells' status for Ctrl-C
+_OBJECTS_PER_COLLECTION = 200_000  # for speed: collecting among the imports' objects takes a fifth of a small run
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -75,11 +76,14 @@ def solve(
 
     with outputs.on_ranks() as team:
         team.once(lambda: outputs.prepare(source, output.out, picture))
-        model, began, status = sources.solvable_from(source, aim, team), time.perf_counter(), 0
+        model = sources.solvable_from(source, aim, team)
         outputs.check_size(model, output.out)
-        settings = {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
+        settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "time_limit": time_limit, "threads": threads}
+        settings |= {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
+        began = time.perf_counter()
         try:
-            solution = mk.solve(model, method, tol, None, max_iter, time_limit, threads, comm=team, **settings)
+            solution = mk.solve(model, method, comm=team, **settings)
+            status = 0
         except mk.Interrupted as interruption:
             solution, status = interruption.solution, _INTERRUPTED
             _complain("Warning", "Stopped by Ctrl-C. This is the best answer so far, and its bounds hold.")
@@ -98,7 +102,8 @@ def evaluate(
 
     outputs.prepare(source, output.out, picture, policy)
     model = sources.model_from(source, aim)
-    acting, began = sources.policy_from(policy, model, aim), time.perf_counter()
+    acting = sources.policy_from(policy, model, aim)
+    began = time.perf_counter()
     result = mk.evaluate(model, acting, threads=threads, **vars(aim))
     seconds = time.perf_counter() - began
     with outputs.delivering(result, output, picture):
@@ -158,14 +163,16 @@ def approximate(
     check_count("samples", samples)
     with outputs.on_ranks() as team, outputs.rescuing(output, team) as finished:
         team.once(lambda: outputs.prepare(source, output.out, picture, *features, relevance or ""))
-        model, drawn = team.together(lambda: sources.model_from(source, Aim())), team.broadcast(checked_seed(seed))
+        model = team.together(lambda: sources.model_from(source, Aim()))
+        drawn = team.broadcast(checked_seed(seed))
         checked_steps(model, plan.criterion, **vars(runs))
         basis = team.together(lambda: sources.features_from(features))
         states = team.together(lambda: sources.relevance_from(relevance, model, samples, plan.spacing, drawn))
         shared: dict[str, Any] = {"threads": threads, "comm": team}
         if plan.rounds is None:
             chosen = sources.constraints_from(constraints, samples)
-            fit, status = mk.lralp(model, basis, states, chosen, drawn, slack=(plan.slack or [0])[0], **shared), 0
+            fit = mk.lralp(model, basis, states, chosen, drawn, slack=plan.slack[0] if plan.slack else 0, **shared)
+            status = 0
         else:
             given = {name: value for name, value in vars(plan).items() if value is not None} | vars(runs) | shared
             fit, status = _resampled(model, basis, states, samples=samples, seed=drawn, **given)
@@ -217,7 +224,10 @@ def check(source: Source, as_json: Json = False) -> None:
 
     report.announce_compiling()
     found = sources.checked(source)
-    report.print_json(found.to_dict()) if as_json else print(_as_options(found))
+    if as_json:
+        report.print_json(found.to_dict())
+    else:
+        print(_as_options(found))
     raise typer.Exit(0 if found.ok else 1)
 
 
@@ -240,25 +250,11 @@ def gallery() -> None:
     report.gallery()
 
 
-_KEYWORDS = "terminal|start|discount|normalize|max_states|relevance|constraints|sheet|rewards|costs|layout|horizon"
-_SETTINGS = (
-    "max_iter|max_states|time_limit|tol|threads|steps|runs|seed|warmup|horizon|checkpoint|min_count|"
-    "slack|rounds|samples|spacing|criterion"
-)
-_RENAMED = {
-    "columns=": "--column",
-    "constants=": "--set",
-    'criterion="average"': "--criterion average",
-    **{f"{name}=": f"--plot-{name}" for name in ("kind", "x", "y", "at")},
-}
-
-
 def _as_options(message: object) -> str:
-    """A message of the library's, with its keyword arguments spelt as options."""
-    keyword = rf"(?<![^ ])({_KEYWORDS}|unknown|min_count|steps|warmup)=(?:True)?(?=[ .,;]|$)"
-    setting = rf"(?:^|(?<=Stopped by ))({_SETTINGS})\b(?![.:])"
-    text = re.sub(f"{keyword}|{setting}", lambda found: "--" + (found[1] or found[2]).replace("_", "-"), str(message))
-    return re.sub(rf"(?<![^ ])({'|'.join(_RENAMED)})(?=[ .,;]|$)", lambda found: _RENAMED[found[1]], text)
+    """A message of the library's, with each argument that it names spelt as the option that gives it."""
+    commands = typer.main.get_group(app).commands.values()
+    options = {own.name: own.opts[0] for command in commands for own in command.params if own.opts[0].startswith("--")}
+    return with_arguments_spelt(str(message), {**options, "constants": "--set"})
 
 
 def _complain(kind: str, message: object) -> None:
@@ -271,9 +267,11 @@ def main() -> None:
         _complain("Warning", message)
 
     warnings.showwarning = show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a label that the stream's encoding lacks
     if launched()[1] > 0:
         sys.stdout = io.StringIO()  # help and the version, too, are printed once
-    gc.set_threshold(200_000)  # collecting among the imports' many objects takes a fifth of a small run
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
     try:
         app(prog_name="mdpkit")

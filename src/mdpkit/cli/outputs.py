@@ -1,7 +1,9 @@
 """The files that a command writes."""
 
 import contextlib
+import itertools
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from mdpkit.cli.launch import world
 from mdpkit.cli.options import Output, Picture, Source
 from mdpkit.io.saving import check_destination
 from mdpkit.io.tables.writers import check_sheet_rows
+from mdpkit.model.display import printable
 from mdpkit.runtime.team import Team, team_of
 
 
@@ -59,7 +62,10 @@ def rescuing(output: Output, team: Team) -> Iterator[list[Any]]:
     except BaseException as error:
         result = finished[0] if finished else getattr(error, "solution", None)
         if result is not None and output.out and team.rank == 0:
-            mk.save(result, output.out)
+            try:
+                mk.save(result, output.out)
+            except (OSError, ValueError) as failure:
+                raise OSError(f"{error} {failure} {_kept_elsewhere(result, output)}") from None
             print(f"Wrote what was found so far to {output.out}", file=sys.stderr)
         raise
 
@@ -70,10 +76,31 @@ def delivering(result: Any, output: Output, picture: Picture) -> Iterator[None]:
     try:
         if output.out:
             mk.save(result, output.out)
-    finally:
+    except (OSError, ValueError) as error:
         yield
+        raise OSError(f"{error} {_kept_elsewhere(result, output)}") from None
+    except BaseException:
+        yield
+        raise
+    yield
     if picture.plot:
         at = dict(text.split("=", 1) for text in picture.at) if picture.at else None
         mk.plot(result, picture.plot, kind=picture.kind, x=picture.x, y=picture.y, at=at)
-    if not output.as_json and (written := [str(path) for path in (output.out, picture.plot) if path]):
+    written = [str(path) for path in (output.out, picture.plot) if path]
+    if written and not output.as_json:
         print(f"\nWrote {' and '.join(written)}")
+
+
+def _kept_elsewhere(result: Any, output: Output) -> str:
+    """Keep a result that --out could not, in the temporary folder or else on the screen; and say where it is."""
+    suffix = ".npz" if output.out and output.out.suffix.lower() == ".npz" else ".csv"
+    with contextlib.suppress(OSError, ValueError):
+        spare = Path(tempfile.mkdtemp(prefix="mdpkit-"), f"result{suffix}")
+        mk.save(result, spare)
+        return f"The result is kept in {spare}."
+    if not output.as_json:
+        frame = result.to_frame()
+        print()
+        for row in itertools.chain([frame.columns], frame.iter_rows()):
+            print(" | ".join("" if cell is None else printable(cell) for cell in row))
+    return "The result is printed instead."

@@ -15,6 +15,7 @@ from numba.core import event
 
 import mdpkit as mk
 from mdpkit.cli.options import Output
+from mdpkit.io.checking.report import counted
 from mdpkit.model.display import ROWS_SHOWN, printable
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
@@ -22,7 +23,11 @@ from mdpkit.model.terms import Sense, aim, payoff_name, signed
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Array
 
+# Only the look of the output rests on these.
 _WIDTH = 100
+_FINEST = 1e-6  # the last decimal shown
+_SMALLEST_FIXED = 1e-2  # values outside this range are shown with an exponent
+_LARGEST_FIXED = 1e12
 
 
 def announce_compiling() -> None:
@@ -34,7 +39,8 @@ def announce_compiling() -> None:
         def on_start(self, compiling: Any) -> None:
             kept = compiling.data["dispatcher"].stats.cache_path is not None
             if not self.said and (kept or sys.stderr.isatty()):
-                print("Compiling, which takes a few seconds." + " Later runs reuse it." * kept, file=sys.stderr)
+                reuse = " Later runs reuse it." if kept else ""
+                print(f"Compiling, which takes a few seconds.{reuse}", file=sys.stderr)
                 self.said = True
 
         def on_end(self, _: Any) -> None:
@@ -48,12 +54,13 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     if output.as_json:
         print_json(_record(result) | {"seconds": seconds})
         return
-    mdp, averaged = result.mdp, result.criterion == "average"
+    mdp = result.mdp
+    averaged = result.criterion == "average"
     largest = float(abs(result.bias if averaged else result.value).max())
-    decimals = max(math.ceil(-math.log10(min(max(result.error_bound, 1e-6), 1))), 0)
-    number = f".{decimals}f" if 1e-2 <= largest < 1e12 or largest == 0 else ".6e"
+    decimals = max(math.ceil(-math.log10(min(max(result.error_bound, _FINEST), 1))), 0)
+    number = f".{decimals}f" if _SMALLEST_FIXED <= largest < _LARGEST_FIXED or largest == 0 else ".6e"
     print(f"Model   {source}: {_size(mdp)}")
-    span = f" over {_count(result.horizon, 'step')}" if result.horizon else ""
+    span = f" over {counted(result.horizon, 'step')}" if result.horizon else ""
     print(
         f"Aim     {aim(mdp.sense)}"
         + (" per step, in the long run" if averaged else f"{span} at discount {mdp.discount}")
@@ -61,14 +68,14 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     within = f"{'average' if averaged else 'values'} within {_up(result.error_bound)} of"
     if isinstance(result, Solution):
         ending = (
-            f"{'converged' if result.converged else 'STOPPED EARLY'} after {_count(result.iterations, 'iteration')}"
+            f"{'converged' if result.converged else 'STOPPED EARLY'} after {counted(result.iterations, 'iteration')}"
         )
         print(f"Method  {result.method}{'' if result.horizon else f': {ending}'} in {seconds:.3f} s")
         print(f"Bounds  {within} optimal; policy loses at most {_up(result.loss_bound)}")
     else:
         print(f"Bounds  {within} the policy's")
     if averaged:
-        print(f"Average {result.gain:{number if abs(result.gain) >= 1e-2 else '.6g'}} per step")
+        print(f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per step")
     elif mdp.start is not None:
         print(f"Start   value {result.start_value:{number}}")
     print("\nAt time 0:" if result.horizon else "")
@@ -82,21 +89,24 @@ def conversion(found: Any, out: Path) -> None:
     print(f"Wrote {out}: {_size(found)}")
     if out.suffix.lower() != ".npz":
         reached = np.bincount(found.rows.successor.astype(np.int64), minlength=found.n_states) > 0
-        ends, lost = np.flatnonzero(found.terminal & reached), np.count_nonzero(found.terminal & ~reached)
+        ends = np.flatnonzero(found.terminal & reached)
+        lost = np.count_nonzero(found.terminal & ~reached)
         if lost:
-            print(f"Left out: {_count(int(lost), 'terminal state')} that nothing leads to.")
-        labels, worth = found.state_labels.flat(ends[:ROWS_SHOWN]), signed(found.terminal_reward[ends], found.sense)
-        texts = (
-            printable(state) + f"={own!r}" * (own != 0) for state, own in zip(labels, worth.tolist(), strict=False)
-        )
-        options = "".join(f" --terminal {shlex.quote(text)}" for text in texts) + " ..." * (len(ends) > ROWS_SHOWN)
+            print(f"Left out: {counted(int(lost), 'terminal state')} that nothing leads to.")
+        options = ""
+        for state in ends[:ROWS_SHOWN]:
+            label = printable(found.state_labels[state])
+            worth = float(signed(found.terminal_reward[state], found.sense))
+            options += " --terminal " + shlex.quote(f"{label}={worth!r}" if worth else label)
+        if len(ends) > ROWS_SHOWN:
+            options += " ..."
         print("A table keeps no discount, start or terminal states; an .npz file does.")
         if options:
             print(f"Read it with{options}")
 
 
 def _size(mdp: Enumerated) -> str:
-    return ", ".join(map(_count, (mdp.n_states, mdp.n_pairs, mdp.n_transitions), ("state", "pair", "transition")))
+    return ", ".join(map(counted, (mdp.n_states, mdp.n_pairs, mdp.n_transitions), ("state", "pair", "transition")))
 
 
 def simulation(result: "mk.Simulation", model: "mk.Model | mk.MDP", source: str, output: Output) -> None:
@@ -115,12 +125,14 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", criterion: str | None, source: 
         record |= {"rounds": tuple(entry._asdict() for entry in result.rounds)}
         print_json(record | {"simulation": _simulation_record(runs)})
         return
-    added = f", with those of {_count(len(result.added_states), 'state')} added to bound it" * bool(result.added_states)
+    n_added = len(result.added_states)
+    added = f", with those of {counted(n_added, 'state')} added to bound it" if n_added else ""
     print(f"Model    {source}")
     for kept in (entry for entry in result.rounds if entry.kept):
-        last, score = result.rounds[-1], _estimate(kept.score, kept.score + kept.margin)
+        last = result.rounds[-1]
+        score = _estimate(kept.score, kept.score + kept.margin)
         print(f"Rounds   {last.number} in {last.seconds:.0f} s; round {kept.number} did best in its trial, at {score}")
-    print(f"Program  {_count(len(result.coefficients), 'feature')}, {_count(len(result.duals), 'constraint')}{added}")
+    print(f"Program  {counted(len(result.coefficients), 'feature')}, {counted(len(result.duals), 'constraint')}{added}")
     print(f"Values   {result.objective:.6g} on average over the relevant states; {result.verdict}")
     if share is None:
         print(f"Slack    states may violate their constraints by {result.slack:g} on average")
@@ -129,18 +141,19 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", criterion: str | None, source: 
         if isinstance(result.model, mk.MDP):
             which = "all" if result.relevant is result.model.state_labels else "the relevant"
         print(f"Check    {share:.2%} of {which} states violate a constraint")
-    print(f"\nThe greedy policy{', on fresh runs' * bool(result.rounds)}:")
+    print("\nThe greedy policy, on fresh runs:" if result.rounds else "\nThe greedy policy:")
     _print_runs(runs, result.model.sense, 1.0 if criterion == "total" else result.model.discount)
 
 
 def learning(result: "mk.Learning", source: str, output: Output) -> None:
-    frame, unseen = result.to_frame(), result.unseen
+    frame = result.to_frame()
+    unseen = result.unseen
     if output.as_json:
         record = _fields(result, "method steps seed error_bound loss_bound unseen") | {"value": result.value.tolist()}
         labels = result.states.tolist()
         print_json(record | {"states": labels, "policy": [result.action(plain(label)) for label in labels]})
         return
-    print(f"Source  {source}: {_count(len(frame), 'state')}")
+    print(f"Source  {source}: {counted(len(frame), 'state')}")
     print(
         f"Method  {result.method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s"
     )
@@ -151,7 +164,7 @@ def learning(result: "mk.Learning", source: str, output: Output) -> None:
             f"Bounds  values within {_up(result.error_bound)} of optimal; policy loses at most {_up(result.loss_bound)}"
         )
     if unseen:
-        print(f"Unseen  {_count(len(unseen), 'pair')}, such as {printable(', '.join(map(repr, unseen[:3])))}")
+        print(f"Unseen  {counted(len(unseen), 'pair')}, such as {printable(', '.join(map(repr, unseen[:3])))}")
     print()
     first = frame.head(ROWS_SHOWN).drop("lower", "upper", strict=False)
     _print_table({c.name: label_array(c.to_list()) for c in first}, len(frame), ".6g", output.out, nothing="(none)")
@@ -163,7 +176,9 @@ def _simulation_record(result: "mk.Simulation") -> dict[str, Any]:
 
 
 def _print_runs(result: "mk.Simulation", sense: Sense, discount: float) -> None:
-    runs, cut_short, name = len(result.returns), int(result.cut_short.sum()), payoff_name(sense)
+    runs = len(result.returns)
+    cut_short = int(result.cut_short.sum())
+    name = payoff_name(sense)
     endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
     print(f"Mean     {_estimate(result.mean, result.mean_interval.high)}  {name} at discount {discount}")
@@ -238,10 +253,6 @@ def _estimate(centre: float, high: float) -> str:
         return f"{centre:.6g} ± {margin:.2g}"
     decimals = max(0, 1 - math.floor(math.log10(margin)))
     return f"{centre:.{decimals}f} ± {margin:.{decimals}f}"
-
-
-def _count(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'s' * (n != 1)}"
 
 
 def _up(bound: float) -> str:

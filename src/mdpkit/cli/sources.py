@@ -32,7 +32,8 @@ def literal(text: str) -> Any:
 
 
 def _state(text: str) -> Any:
-    return plain(value) if isinstance(value := literal(text), list | tuple | int | float | bool | str | None) else text
+    value = literal(text)
+    return plain(value) if isinstance(value, list | tuple | int | float | bool | str | None) else text
 
 
 def file_of(source: str) -> Path:
@@ -45,7 +46,8 @@ def model_from(source: Source, aim: Aim, *, any_kind: bool = False, comm: Any = 
     """With `any_kind`, a Python file may also give a `Sampler` or an environment."""
     if _is_code(source.name):
         return _coded(source, any_kind)
-    if not isinstance(model := _from_data(source, discount_matters=aim == Aim(), comm=comm), mk.MDP | Part):
+    model = _from_data(source, discount_matters=aim == Aim(), comm=comm)
+    if not isinstance(model, mk.MDP | Part):
         raise ValueError(f"{source.name} holds a result, not a model. Name the model that it came from.")
     return model
 
@@ -74,14 +76,14 @@ def samples_from(source: Source) -> Any:
     from mdpkit.io.tables.transitions import is_log
 
     if source.name.startswith("gym:"):
-        origin, own = _environment(source), ["settings"]
-    elif not _is_code(source.name) and source.min_count is None and is_log(Path(source.name), *_table_options(source)):
-        origin, own = _log(source), ["terminal", "columns", "sheet"]
-    elif isinstance(origin := model_from(source, Aim(), any_kind=True), mk.Model | mk.MDP):
-        return origin
-    else:
-        own = ["settings"]
-    _allow(source, "gives only samples", *own)
+        _allow(source, "gives only samples", "settings")
+        return _environment(source)
+    if not _is_code(source.name) and source.min_count is None and is_log(Path(source.name), *_table_options(source)):
+        _allow(source, "gives only samples", "terminal", "columns", "sheet")
+        return _log(source)
+    origin = model_from(source, Aim(), any_kind=True)
+    if not isinstance(origin, mk.Model | mk.MDP):
+        _allow(source, "gives only samples", "settings")
     return origin
 
 
@@ -91,13 +93,18 @@ def log_terminals(origin: Any, source: Source) -> Any:
 
 
 def settings_of(texts: list[str] | None, option: str = "--set") -> dict[str, Any]:
-    for text in (text for text in texts or () if "=" not in text):
-        raise ValueError(f"{option} {text} has no value. Write it as KEY=VALUE.")
-    return {key.strip(): literal(value.strip()) for key, value in (text.split("=", 1) for text in texts or ())}
+    settings = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise ValueError(f"{option} {text} has no value. Write it as KEY=VALUE.")
+        settings[key.strip()] = literal(value.strip())
+    return settings
 
 
 def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> Any:
-    discount, terms = source.discount, _terms(source)
+    discount = source.discount
+    terms = _terms(source)
     if discount is None and not discount_matters and not _has_discount(source):
         discount = 1.0
     if discount is None and (source.name.startswith("gym:") or source.min_count is not None):
@@ -125,10 +132,13 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
 
 def _coded(source: Source, any_kind: bool) -> Any:
     _allow(source, "is code", "settings", "terminal", "start", "normalize")
-    name, values, ends = source.name, settings_of(source.settings), _terms(source)["terminal"]
+    name = source.name
+    values = settings_of(source.settings)
+    ends = _terms(source)["terminal"]
     model = _named(name, mk.gallery.MODELS, "model")
     if callable(model):
-        model, values = _called(name, model, values), {}
+        model = _called(name, model, values)
+        values = {}
     if not isinstance(model, mk.Model | mk.MDP):
         if any_kind and not values and (isinstance(model, mk.Sampler) or hasattr(model, "action_space")):
             return model
@@ -184,7 +194,7 @@ def _as_logged(states: dict[str, float], log: dict[str, list[Any]]) -> dict[Any,
 
 
 def _has_discount(source: Source) -> bool:
-    if not _is_native(source.name):
+    if Path(source.name).suffix.lower() not in (".npz", ".mat"):
         return False
     from mdpkit.io.arrays import holds_discount
 
@@ -211,7 +221,8 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
     if _is_code(source):
         return _named(source, mk.gallery.POLICIES, "policy")
     if _is_native(source):
-        if not hasattr(saved := mk.load(source), "chosen"):
+        saved = mk.load(source)
+        if not hasattr(saved, "chosen"):
             raise ValueError(
                 f"{source} holds no policy. Name a saved solution; or, for a fit, use its .restore in Python."
             )
@@ -279,7 +290,9 @@ def _is_code(source: str) -> bool:
 
 def _named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
     if source.startswith("gallery:"):
-        name, where, scope = source.removeprefix("gallery:"), "The gallery", gallery
+        name = source.removeprefix("gallery:")
+        where = "The gallery"
+        scope = gallery
     else:
         file = file_of(source)
         if not file.is_file():
@@ -287,7 +300,8 @@ def _named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
         sys.path.insert(0, str(file.resolve().parent))  # as when it is run as a script
         with blaming(str(file)):
             scope = runpy.run_path(str(file), run_name=f"mdpkit_{usual_name}")
-        name, where = source.rpartition(".py:")[2] if ".py:" in source else usual_name, str(file)
+        name = source.rpartition(".py:")[2] if ".py:" in source else usual_name
+        where = str(file)
     if name not in scope:
         offered = [
             key for key, value in scope.items() if isinstance(value, mk.Model | mk.MDP) or inspect.isfunction(value)

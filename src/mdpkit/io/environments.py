@@ -1,17 +1,20 @@
 """Stored models from Gymnasium's toy-text environments, which publish their table as `P`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import terminal_states
+from mdpkit.model.terms import Start, Terminal, terminal_states
 from mdpkit.runtime.jit import Array
 from mdpkit.tables.endings import with_endings
 from mdpkit.tables.table import Table
+
+if TYPE_CHECKING:
+    import gymnasium
 
 _FORM = "P[state][action] = [(probability, next state, reward, terminated), ...], with states and actions from 0 up"
 _ANYWAY = "To solve the bare table anyway, pass env.unwrapped.P."
@@ -29,19 +32,36 @@ _ONLOOKERS = {
 
 
 def from_gymnasium(
-    env: Any, *, discount: float, terminal: Any = None, start: Any = None, normalize: bool = False
+    env: "gymnasium.Env[Any, Any] | str | Mapping[int, Any]",
+    *,
+    discount: float,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
+    normalize: bool = False,
 ) -> MDP:
-    """A model from a toy-text environment, its id, or its table `P`. The n states keep their numbers.
+    """A checked model from a toy-text environment. One that may depart from its table `P` is refused.
 
-    Nothing is earned after a terminated transition. If one leads to a state that has payoffs of its own, as in Taxi and
-    CliffWalking, the model gets one more state, n, for the end. A time limit is ignored: solve with `horizon=` for it.
+    The n states keep their numbers. Nothing is earned after a terminated transition. If one leads to a state that has
+    payoffs of its own, as in Taxi and CliffWalking, the model gets one more state, n, for the end. A time limit is
+    ignored: solve with `horizon=` for it.
+
+    Args:
+        env: The environment, its id, or its table `P`.
+        discount: From 0 to 1.
+        terminal: Further states where the process ends: one, several, a mask, or {state: worth}.
+        start: A state, {state: probability}, or a probability for each state. By default, the environment's own.
+        normalize: Whether to rescale each pair's probabilities so that they sum to 1.
+
+    Example:
+        >>> round(mk.solve(mk.from_gymnasium("FrozenLake-v1", discount=1)).start_value, 4)
+        0.8235
     """
     if isinstance(env, str):
         with _made(env) as made:
             return from_gymnasium(made, discount=discount, terminal=terminal, start=start, normalize=normalize)
     table, terminated = _table(env if isinstance(env, Mapping) else _faithful_table(env))
     if start is None and not isinstance(env, Mapping):
-        start = getattr(env.unwrapped, "initial_state_distrib", None)
+        start = _own_start(env)
     over = np.zeros(len(table.states), bool)  # where every action ends the episode for nothing, as in a hole
     over[table.state] = True
     over[table.state[~terminated | (table.payoff != 0)]] = False
@@ -71,10 +91,11 @@ def _faithful_table(env: Any) -> Any:
             f"{name} has no table of transitions, env.unwrapped.P. Sample it with mk.learn, or write it as a mk.Model."
         )
     while env is not core:
-        if type(env).__name__ not in _ONLOOKERS:
+        is_gymnasiums = type(env).__module__.startswith("gymnasium.") and not vars(env).keys() & {"step", "reset"}
+        if not (is_gymnasiums and type(env).__name__ in _ONLOOKERS):
             raise ModelError(
-                f"The wrapper {type(env).__name__} may change rewards, observations or actions, which the table of "
-                f"{name} does not show. Sample the environment with mk.learn. {_ANYWAY}"
+                f"The wrapper {type(env).__name__} may change the start, rewards, observations or actions, which "
+                f"the table of {name} does not show. Sample the environment with mk.learn. {_ANYWAY}"
             )
         env = env.env
     if getattr(core, "fickle_passenger", False):
@@ -82,10 +103,26 @@ def _faithful_table(env: Any) -> Any:
             "Taxi's table leaves out the fickle passenger, whose change of mind depends on more than the state. "
             "Make the environment with fickle_passenger=False."
         )
-    steppers = [kind.__module__.startswith("gymnasium.envs.") for kind in type(core).__mro__ if "step" in vars(kind)]
-    if any(steppers) and not steppers[0]:
+    if _overrides(core, "step"):
         raise ModelError(f"{name} overrides step, so the table that it inherits may not describe it. {_ANYWAY}")
     return core.P
+
+
+def _own_start(env: Any) -> Any:
+    core = env.unwrapped
+    start = getattr(core, "initial_state_distrib", None)
+    if start is not None and _overrides(core, "reset"):
+        raise ModelError(
+            f"{type(core).__name__} overrides reset, so the start that it inherits may not be its own. "
+            "Give its start in start=."
+        )
+    return start
+
+
+def _overrides(core: Any, method: str) -> bool:
+    """Whether the object or its class replaces another environment's version of a method."""
+    owners = [owner for owner in (core, *type(core).__mro__) if method in vars(owner)]
+    return sum(owner is core or owner.__module__ != "gymnasium.core" for owner in owners) > 1
 
 
 def _table(P: Any) -> tuple[Table, Array]:
@@ -102,8 +139,11 @@ def _table(P: Any) -> tuple[Table, Array]:
         probability, reward = probability.astype(float), reward.astype(float)
     except (LookupError, TypeError, ValueError):
         raise ModelError(f"The environment's table has another form than {_FORM}.") from None
-    for row in np.flatnonzero((following < 0) | (following >= len(P)) | (action < 0)):
+    outside = (following < 0) | (following >= len(P)) | (action < 0)
+    if outside.any():
+        row = outside.argmax()
         raise ModelError(f"P[{state[row]}][{action[row]}] leads to state {following[row]}. Give {_FORM}.")
-    labels = Labels("state", len(P)), Labels("action", int(action.max()) + 1)
-    table = Table(*labels, state, action, following, probability, reward, "max", lambda _: "The environment's table")
+    states, actions = Labels("state", len(P)), Labels("action", int(action.max()) + 1)
+    place = "The environment's table"
+    table = Table(states, actions, state, action, following, probability, reward, sense="max", locate=lambda _: place)
     return table, terminated.astype(bool)

@@ -3,22 +3,27 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.errors import ModelError
-from mdpkit.io import native
+from mdpkit.io import arrays, native
 from mdpkit.io.tables.cells import as_in_file
 from mdpkit.io.tables.formats import TABLES
 from mdpkit.io.tables.mdpsolver import read_pair
 from mdpkit.io.tables.transitions import read_table
+from mdpkit.model.arrays import Layout
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import checked_discount
+from mdpkit.model.terms import Start, Terminal, checked_discount
 from mdpkit.native.archive import Archive
 from mdpkit.native.parts import part_in
-from mdpkit.runtime.team import team_of
+from mdpkit.runtime.team import Team, team_of
+from mdpkit.tables.forks import fork_safe
 from mdpkit.tables.table import Table, tabulated
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
 
 _STORM = (".prism", ".pm", ".nm", ".jani", ".drn", ".umb", ".tra")
 
@@ -27,39 +32,57 @@ def load(
     path: str | os.PathLike[str],
     *,
     discount: float | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     normalize: bool = False,
     columns: Mapping[str, Any] | None = None,
     sheet: str | None = None,
     rewards: str | os.PathLike[str] | None = None,
     costs: str | os.PathLike[str] | None = None,
-    layout: str | None = None,
-    constants: Any = None,
-    comm: Any = None,
+    layout: Layout | None = None,
+    constants: Mapping[str, bool | float | str] | None = None,
+    comm: "Comm | Team | None" = None,
 ) -> Any:
-    """A model from a file, or a result that `save` wrote to an .npz file. The suffix tells the format.
+    """A checked model from a file, or a result that `save` wrote to an .npz file. The suffix tells the format.
 
-    A table (CSV, TSV, Excel, OpenDocument, Parquet or Arrow) has a row per transition: state, action, next_state,
-    probability, and reward or cost. `columns` gives other names for these, as {role: name}, and `sheet` picks a
-    workbook's sheet. With `rewards` or `costs`, the payoffs come by pair from that second file, as MDPSolver has them.
+    A file that is not valid, or an option that does not apply to it, raises a `ModelError` that names the place.
+    No file can run code.
 
-    Plain arrays in an .npz file take `columns` and `layout`. A model for Storm takes `constants`, and the name of its
-    reward structure or file in `rewards` or `costs`.
+    Args:
+        path: A table (CSV, TSV, Excel, OpenDocument, Parquet or Arrow) with the columns state, action, next_state,
+            probability, and reward or cost; arrays (.npz, .npy or .mat); a model for Storm; or what `save` wrote.
+        discount: From 0 to 1. It is required unless the file holds one.
+        terminal: The states where the process ends: one, several, a mask, or {state: worth}.
+        start: Where the process starts: a state, {state: probability}, or a probability for each state.
+        normalize: Whether to rescale each pair's probabilities so that they sum to 1.
+        columns: Other names for a table's columns or for the arrays' keys, as {role: name}.
+        sheet: The sheet of a workbook, if more than one holds a table.
+        rewards: A second file with the payoffs to maximise, by pair or by state; or Storm's name for them.
+        costs: The same, to minimise.
+        layout: The order of the axes in an array of transitions, where its shape cannot tell: see `from_arrays`.
+        constants: Values for the constants that a PRISM or JANI model leaves open.
+        comm: An mpi4py communicator. Each rank then reads only its share of a model that `save` wrote, for `solve`.
 
-    With an mpi4py communicator as `comm`, each rank reads only its share of a model that `save` wrote, for `solve`.
+    Example:
+        >>> mk.load("examples/machine.csv", discount=0.95).states.tolist()
+        ['New', 'Worn', 'Failing', 'Broken']
     """
     path = Path(path)
     suffix = path.suffix.lower()
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
     options |= {"layout": layout, "constants": constants}
+    holds_arrays = f"{path} holds arrays"
+    if is_table(path):
+        return _load_table(path, options, **terms)
+    if suffix == ".npy":
+        return arrays.read_npy(path, **applicable(options, holds_arrays, "rewards", "costs", "layout"), **terms)
+    if suffix == ".mat":
+        return arrays.read_mat(path, **applicable(options, holds_arrays, "columns", "layout"), **terms)
     if suffix == ".npz":
         with team_of(comm) as team, Archive(path) as archive:
             if archive.kind is None:
-                from mdpkit.io.arrays import read_arrays
-
-                return read_arrays(archive, **terms, **applicable(options, f"{path} holds arrays", "columns", "layout"))
+                return arrays.read_npz(archive, **applicable(options, holds_arrays, "columns", "layout"), **terms)
             applicable(options | {"normalize": normalize}, f"{path} was saved by mdpkit")
             shared = team.size > 1 and archive.kind == "model"
             return _changed(part_in(archive, team) if shared else native.read(archive), path, discount, terminal, start)
@@ -69,16 +92,25 @@ def load(
         from mdpkit.io.storm import read_storm
 
         return read_storm(path, **terms, **options)
-    if suffix not in TABLES:
-        raise ModelError(
-            f"{path}: cannot read this kind of file. Save a table as one of {', '.join(TABLES)}; "
-            f"other models as one of .npz, {', '.join(_STORM)}."
-        )
+    raise ModelError(
+        f"{path}: cannot read this kind of file. Save a table as one of {', '.join(TABLES)}; "
+        f"other models as one of .npz, .mat, {', '.join(_STORM)}."
+    )
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLES and not arrays.has_three_axes(path)
+
+
+@fork_safe
+def _load_table(
+    path: Path, options: Mapping[str, Any], *, discount: float | None, terminal: Any, start: Any, normalize: bool
+) -> MDP:
     if discount is None:
         raise ModelError(f"{path} holds no discount. Give one with discount=, such as 0.95.")
     checked_discount(discount, undiscounted=True)
     table = table_in(path, options, FIRST)
-    terminal, start = (as_in_file(states, table.states) for states in (terminal, start))
+    terminal, start = as_in_file(terminal, table.states), as_in_file(start, table.states)
     return tabulated(table, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 

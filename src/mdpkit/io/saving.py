@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
+
+import polars as pl
 
 from mdpkit.errors import ModelError
 from mdpkit.io import native
 from mdpkit.io.tables.writers import write_arrow, write_delimited, write_parquet, write_workbook
 from mdpkit.model.functions import Model
 from mdpkit.native.archive import check_writable, replacing
+from mdpkit.tables.forks import fork_safe
 
-if TYPE_CHECKING:
-    import polars as pl
-
-_WRITERS: dict[str, Callable[["pl.DataFrame", Path], None]] = {
+_WRITERS: dict[str, Callable[[pl.DataFrame, Path], None]] = {
     ".csv": partial(write_delimited, separator=","),
     ".tsv": partial(write_delimited, separator="\t"),
     ".xlsx": write_workbook,
@@ -24,22 +24,46 @@ _WRITERS: dict[str, Callable[["pl.DataFrame", Path], None]] = {
 }
 
 
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
-    """Write a stored model or a result. A file is replaced whole or not at all.
+class Savable(Protocol):
+    """A stored model, or any result."""
 
-    An .npz file holds a model, a solution, an evaluation or a fit, and `load` gives it back. A .csv, .tsv, .xlsx,
-    .parquet or .arrow file holds the `to_frame()` of a model or of any result.
+    def to_frame(self) -> pl.DataFrame: ...
+
+
+def save(obj: Savable, path: str | os.PathLike[str]) -> None:
+    """Write a stored model or a result. A file is replaced whole or not at all, and a read-only file never is.
+
+    A write that fails, as on a full disk, raises an `OSError` that names the file.
+
+    Args:
+        obj: A stored model or a result.
+        path: An .npz file holds a model, a solution, an evaluation or a fit, and `load` gives it back. A .csv, .tsv,
+            .xlsx, .parquet or .arrow file holds the `to_frame()` of a model or of any result.
+
+    Example:
+        >>> mk.save(mk.solve(mk.load("examples/machine.csv", discount=0.95)), "best.npz")
+        >>> mk.load("best.npz").action("Broken")
+        'replace'
     """
     if isinstance(obj, Model):
         raise TypeError("A Model is code, which a file does not hold. Save mk.tabulate(model).")
     if not (hasattr(obj, "to_frame") and type(obj).__module__.startswith("mdpkit.")):
         raise TypeError(f"save takes a stored model or a result, such as that of solve, not a {type(obj).__name__}.")
-    check_destination(path := Path(path))
+    path = Path(path)
+    check_destination(path)
     if path.suffix.lower() == ".npz":
         native.write(obj, path)
-        return
+    else:
+        _write_table(obj.to_frame(), path)
+
+
+@fork_safe
+def _write_table(frame: pl.DataFrame, path: Path) -> None:
     with replacing(path) as draft:
-        _WRITERS[path.suffix.lower()](obj.to_frame(), draft)
+        try:
+            _WRITERS[path.suffix.lower()](frame, draft)
+        except pl.exceptions.ComputeError as error:  # as Polars reports a full disk in some formats
+            raise OSError(str(error).rpartition("IO error: ")[2]) from None
 
 
 def check_destination(path: Path, *, table_only: bool = False) -> None:

@@ -21,6 +21,8 @@ T = TypeVar("T")
 VERSION = 1
 _ZIP_LENGTHS = 26  # where an entry's header has the lengths of the two fields that follow it
 _HEADER = "mdpkit"
+_WRITE_BITS = 0o222
+_READ_BYTES = 1 << 24  # at a time, to test a checksum; only speed rests on it
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, TypeError, ValueError, RuntimeError)
 
 
@@ -28,30 +30,42 @@ def check_writable(path: Path) -> None:
     folder = path.resolve().parent
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ModelError(f"{path}: cannot write there. Name a file in a folder that exists and is writable.")
+    # A rename ignores the file's own permissions, and os.access lets root write anything.
+    if path.exists() and not (path.stat().st_mode & _WRITE_BITS and os.access(path, os.W_OK)):
+        raise ModelError(f"{path} is read-only. Name another file, or make this one writable.")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of the file only once it is whole and on the disk."""
+    check_writable(path)
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
     try:
+        if target.exists() and not target.is_file():  # a pipe or a device is written to, and never replaced
+            yield target
+            return
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
+    except OSError as error:
+        cause = error.strerror or str(error).partition("\n")[0]
+        failure = OSError(f"{path} could not be written ({cause}). Make room, or name a file elsewhere.")
+        failure.errno = error.errno
+        raise failure from None
     finally:
-        draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # there may be no draft, or no folder
+            draft.unlink()
 
 
 def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
     """Arrays go in by their names, and all else into the header."""
     arrays: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-    header = {"version": VERSION, "kind": kind, "arrays": list(arrays)} | {
-        name: fields[name] for name in fields if name not in arrays
-    }
+    others = {name: value for name, value in fields.items() if name not in arrays}
+    header = {"version": VERSION, "kind": kind, "arrays": list(arrays)} | others
     arrays[_HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     assert not any(array.dtype.hasobject for array in arrays.values())
     with replacing(path) as draft, draft.open("wb") as file:
@@ -62,7 +76,8 @@ class Archive:
     """An open .npz file. Whatever shows it to be damaged, while it is open, becomes one clear error."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._closing = path, contextlib.ExitStack()
+        self.path = path
+        self._closing = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -125,7 +140,7 @@ class Archive:
         """Read every so many of the arrays through, largest first, which tests their checksums."""
         for entry in sorted(self.arrays.zip.infolist(), key=lambda entry: -entry.file_size)[turn::turns]:
             with self.arrays.zip.open(entry) as file:
-                while file.read(1 << 24):
+                while file.read(_READ_BYTES):
                     pass
 
     def explaining(self, job: Callable[[], T]) -> T:

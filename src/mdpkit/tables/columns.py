@@ -24,10 +24,21 @@ _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling 
 _RIVALS = {"reward": "cost", "cost": "reward"}
 PAYOFF, IGNORE = "reward or cost", "ignore"
 
-_DISCOUNTS = ("discount", "discountfactor", "gamma")
-_VERSIONS = "scenario|model|version|variant|period|stage|epoch|step|timestep|year|month|week|day"
-_PERHAPS_VERSIONS = f"{_VERSIONS}|outcome|time|t|case|sample"  # these also describe single rows
-_ROUNDED = 0.05  # how far from 1 a version's sum may be
+_DISCOUNTS = ("discount", "discountfactor", "discountrate", "gamma")
+_VERSIONS = "scenario|model|version|variant|period|stage|epoch|step|timestep|time|year|month|week|day"
+_PERHAPS_VERSIONS = f"{_VERSIONS}|outcome|t|case|sample"  # these also describe single rows
+_ROUNDED = 0.05  # how far from 1 a version's sum may be; it only decides which refusal is given
+_NAMES_SHOWN = 12
+
+# The names of columns that belong to a process in continuous time, such as "Mean holding time (h)" or rate_per_day.
+_TIME_UNITS = "(?:millisecond|second|sec|minute|min|hour|hr|day|week|month|year)s?|ms|[shd]"
+_TIMING = re.compile(
+    "(?:mean|avg|average|expected|transition|event|jump|exit|step|action|arrival|service|failure|repair|cost|reward)*"
+    "(?:duration|sojourn(?:time)?|dwell(?:time)?|elapsed(?:time)?|tau|dt|deltat|hours|minutes|seconds|days"
+    "|(?:holding|hold|waiting|residence|transition|service|travel|mean|expected)time|timespent|timetaken|timeinstate"
+    "|rate|intensity|intensities|hazard(?:rate)?|lambda)s?"
+    rf"(?:(?:in|per)?(?:{_TIME_UNITS})|[(\[].*[)\]])?"
+)
 _OTHERWISE = f"or give it the role {IGNORE!r} in columns="
 
 
@@ -64,11 +75,14 @@ def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any) -> 
     roles = {name: role for name, role in _ROLES.items() if role not in given and _RIVALS.get(role) not in given}
     roles |= {_bare(name): role for role, name in given.items()} | dict.fromkeys(map(_bare, ignored), IGNORE)
     advice = f"Name the columns {', '.join(needed[:-1])}, and {needed[-1]}; or say which is which in columns=."
+    optional = (*_RIVALS, "terminated") if PAYOFF in needed else ()
 
     def positions(names: Sequence[object], where: str) -> dict[str, int]:
         found: dict[str, int] = {}
         for position, name in enumerate(names):
-            if (role := roles.get(_bare(name), IGNORE)) in found:
+            _check_timeless(name, roles.get(_bare(name)), where)
+            role = roles.get(_bare(name), IGNORE)
+            if role in found:
                 raise ModelError(
                     f"{where} has two columns for the {role}: {names[found[role]]!r} and {name!r}. Keep one."
                 )
@@ -78,31 +92,42 @@ def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any) -> 
                 found[role] = position
         if "reward" in found and "cost" in found:
             raise ModelError(f"{where} has both a reward and a cost column. Keep one; a reward is a negative cost.")
-        has = f"it has {', '.join(map(repr, names[:12]))}"
+        has = f"it has {', '.join(map(repr, names[:_NAMES_SHOWN]))}"
         present = {*found, PAYOFF} if found.keys() & _RIVALS else set(found)
-        for role in (role for role in given if role not in (*present, *barred) and role in (*needed, *optional)):
-            raise ModelError(f"{where} has no column {given[role]!r}, which columns= gives for the {role}; {has}.")
+        for role, name in given.items():
+            if role in (*needed, *optional) and role not in (*present, *barred):
+                raise ModelError(f"{where} has no column {name!r}, which columns= gives for the {role}; {has}.")
         if missing := [role for role in needed if role not in present]:
-            elsewhere = " If they are in a second file, name it in rewards= or costs=." * (missing == [PAYOFF])
+            elsewhere = " If they are in a second file, name it in rewards= or costs=." if missing == [PAYOFF] else ""
             raise ModelError(f"{where} has no column for the {', '.join(missing)}; {has}. {advice}{elsewhere}")
         return found
 
-    optional = (*_RIVALS, "terminated") if PAYOFF in needed else ()
     return Wanted(lambda name: roles.get(_bare(name)), positions, advice)
 
 
+def _check_timeless(name: object, role: str | None, where: str) -> None:
+    """To pass over rates or durations would be to solve another problem."""
+    if role is None and _TIMING.fullmatch(_bare(name)):
+        raise ModelError(
+            f"{where} has a column {name!r}, but every step of a model takes the same time. Turn rates or durations "
+            f"into probabilities per step by uniformisation. If the column does not matter, remove it {_OTHERWISE}."
+        )
+
+
 def _given(columns: Any) -> tuple[dict[str, Any], list[Any]]:
+    """The user's name for each role, and the names to ignore."""
     if not isinstance(columns, Mapping | None):
         raise ModelError(f"columns= is {columns!r}. Give {{role: name}}, such as {{'state': 'Zustand'}}.")
     given = dict(columns or {})
     ignored = given.pop(IGNORE, [])
     ignored = [ignored] if isinstance(ignored, str) or not isinstance(ignored, Iterable) else list(ignored)
-    for role in (role for role in given if role not in _SPELLINGS):
-        turned = f" Did you mean {{{given[role]!r}: {role!r}}}?" if given[role] in list(_SPELLINGS) else ""
-        raise ModelError(f"columns= has the role {role!r}. Choose from {', '.join(_SPELLINGS)}, {IGNORE}.{turned}")
+    for role, name in given.items():
+        if role not in _SPELLINGS:
+            turned = f" Did you mean {{{name!r}: {role!r}}}?" if name in list(_SPELLINGS) else ""
+            raise ModelError(f"columns= has the role {role!r}. Choose from {', '.join(_SPELLINGS)}, {IGNORE}.{turned}")
     names = [*given.values(), *ignored]
-    for name in (name for name in names if [*map(_bare, names)].count(_bare(name)) > 1):
-        raise ModelError(f"columns= gives the column {name!r} two roles. Give each role its own.")
+    if twice := [name for name in names if list(map(_bare, names)).count(_bare(name)) > 1]:
+        raise ModelError(f"columns= gives the column {twice[0]!r} two roles. Give each role its own.")
     return given, ignored
 
 
@@ -132,16 +157,16 @@ def check_extra(
     if not (sums_are_off or is_version):
         return
     table = rows().with_columns(extra=cells()).with_row_index("row")
-    if sums_are_off and (second := _second_version(table, bool(re.fullmatch(_PERHAPS_VERSIONS, bare)))):
+    second = _second_version(table, bool(re.fullmatch(_PERHAPS_VERSIONS, bare))) if sums_are_off else []
+    if second:
         problem = f"a second {name!r} begins, so the table holds several versions of the transitions"
         remedy = f"Keep the rows of one, make it part of the state, {_OTHERWISE}"
         faults.add("extra columns", second, lambda row: f"{locate(row)}: {problem}. {remedy}.")
-    elif is_version:
-        for row in table.filter(_differs("state"))["row"].head(1):
-            faults.note(
-                f"{locate(row)}: the column {name!r} is ignored, though it varies within a state. "
-                f"If it matters, make it part of the state; if not, remove it {_OTHERWISE}."
-            )
+    elif is_version and len(varying := table.filter(_differs("state"))):
+        faults.note(
+            f"{locate(varying['row'][0])}: the column {name!r} is ignored, though it varies within a state. "
+            f"If it matters, make it part of the state; if not, remove it {_OTHERWISE}."
+        )
 
 
 def _check_discounts(
@@ -149,7 +174,8 @@ def _check_discounts(
 ) -> None:
     text = cells.str.strip_chars().replace("", None)
     spelt = text.str.replace(",", ".").cast(pl.Float64, strict=False).cast(pl.String).fill_null(text)
-    if (first := text.is_not_null().arg_max()) is None or text[first] is None:
+    first = text.is_not_null().arg_max()
+    if first is None or text[first] is None:
         return
     changes = (spelt != spelt[first]).arg_true().head(1).to_list()
     problem = f"the column {name!r} changes, but a model has one discount. Remove the column, {_OTHERWISE}."
@@ -163,13 +189,14 @@ def _second_version(table: pl.DataFrame, suspect: bool) -> list[int]:
 
     Any column marks versions if its blocks sum to 1. One with a `suspect` name need only repeat a transition.
     """
-    pair, mass = ("state", "action"), pl.col("probability").sum()
+    pair = ("state", "action")
+    mass = pl.col("probability").sum()
     too_much = mass.over(pair) > 1 + SUM_TOLERANCE
     whole = (mass.over(*pair, "extra") - 1).abs() < _ROUNDED
     blocks = table.filter(too_much & (pl.col("extra").n_unique().over(pair) > 1))
     if len(blocks) and blocks.select(whole.mean()).item() > 0.5 and (suspect or table["extra"].is_duplicated().any()):
         return blocks.filter(_differs(*pair))["row"].head(1).to_list()
-    return blocks.filter(_differs(*pair, "next_state"))["row"].head(int(suspect)).to_list()
+    return blocks.filter(_differs(*pair, "next_state"))["row"].head(1).to_list() if suspect else []
 
 
 def _differs(*group: str) -> pl.Expr:

@@ -11,7 +11,11 @@ from mdpkit.model.labels import Labels, label_array
 from mdpkit.runtime.jit import ONE, Ints, kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
+# Only speed rests on these.
 _STRIDE = 250_000  # rows whose temporaries stay in the cache
+_FIRST_SLOTS = 2**10  # of the hash table
+_GROWTH = 8  # of a hash table that is half full
+_SPARSEST = 4  # whole numbers up to this many times the number of rows are ranked without hashing
 
 
 def as_series(column: Any, role: str) -> pl.Series:
@@ -34,8 +38,9 @@ def as_series(column: Any, role: str) -> pl.Series:
 
 def encode(kind: str, *columns: pl.Series) -> tuple[Labels, list[Ints]]:
     """One set of labels for several columns, and each column's positions in it. An Enum is so encoded already."""
-    if isinstance(enum := columns[0].dtype, pl.Enum) and all(column.dtype == enum for column in columns):
-        return Labels(kind, enum.categories.to_numpy()), [_codes(column.to_physical()) for column in columns]
+    dtype = columns[0].dtype
+    if isinstance(dtype, pl.Enum) and all(column.dtype == dtype for column in columns):
+        return Labels(kind, dtype.categories.to_numpy()), [_codes(column.to_physical()) for column in columns]
     if all(column.dtype == pl.String for column in columns):
         distinct, codes = factorized(pl.concat(columns))
         labels = Labels(kind, distinct.to_numpy())
@@ -52,11 +57,12 @@ def encode(kind: str, *columns: pl.Series) -> tuple[Labels, list[Ints]]:
 
 def _encode_integers(kind: str, columns: tuple[pl.Series, ...]) -> tuple[Labels, list[Ints]]:
     ends: list[Any] = [end for column in columns for end in (column.min(), column.max())]
-    if min(ends) < 0 or max(ends) >= min(4 * len(columns[0]), 2**31):
+    if min(ends) < 0 or max(ends) >= min(_SPARSEST * len(columns[0]), 2**31):
         distinct, codes = factorized(pl.concat([column.cast(pl.Int64) for column in columns]))
         labels, rank = np.unique(distinct.to_numpy(), return_inverse=True)
         return Labels(kind, labels), np.split(rank.astype(np.int32)[codes], len(columns))
-    numbers, present = list(map(_codes, columns)), np.zeros(max(ends) + 1, bool)
+    numbers = list(map(_codes, columns))
+    present = np.zeros(max(ends) + 1, bool)
     for column in numbers:
         present[column] = True
         if present.all():
@@ -75,7 +81,9 @@ def factorized(column: pl.Series) -> tuple[pl.Series, Ints]:
     Numbering their hashes is several times faster than Polars' own encoding. The outcome is checked against the cells.
     """
     n = len(column)
-    blocks, hashes, codes = Blocks(n, n), np.empty(n, np.uint64), np.empty(n, np.int32)
+    blocks = Blocks(n, n)
+    hashes = np.empty(n, np.uint64)
+    codes = np.empty(n, np.int32)
 
     def fill(begin: int, end: int, seed: int) -> None:
         for i in range(begin, end, _STRIDE):
@@ -87,11 +95,13 @@ def factorized(column: pl.Series) -> tuple[pl.Series, Ints]:
 
     for seed in itertools.count():
         blocks.run(fill, seed)
-        count, room = -1, 2**7
-        while count < 0:
-            room *= 8
-            firsts = np.empty(room // 2, np.int64)
-            count = _number(hashes, np.zeros((room, 2), np.uint64), firsts, codes)
+        n_slots = _FIRST_SLOTS
+        while True:
+            firsts = np.empty(n_slots // 2, np.int64)
+            count = _number(hashes, np.zeros((n_slots, 2), np.uint64), firsts, codes)
+            if count >= 0:
+                break
+            n_slots *= _GROWTH
         distinct = column.gather(firsts[:count]).rechunk()
         if all(blocks.run(agrees, distinct)):
             break
@@ -101,7 +111,8 @@ def factorized(column: pl.Series) -> tuple[pl.Series, Ints]:
 @kernel
 def _number(hashes: Ints, slots: Ints, firsts: Ints, codes: Ints) -> int:
     """How many hashes differ, or -1 if more than fit. A slot holds a hash and its number, counted from 1."""
-    count, mask = 0, unsigned(len(slots) - 1)
+    count = 0
+    mask = unsigned(len(slots) - 1)
     for row in range(unsigned(len(hashes))):
         slot = hashes[row] & mask
         while slots[slot, 1] and slots[slot, 0] != hashes[row]:

@@ -15,14 +15,16 @@ def with_endings(
     table: Table, terminated: Array, worth: dict[int, float], *, discount: float, start: object, normalize: bool
 ) -> MDP:
     """`worth` gives the terminal states by position. Terminated rows that lead to any other go to a new last state."""
-    n, weights = len(table.states), start_distribution(start, table.states, normalize)
+    n = len(table.states)
+    weights = start_distribution(start, table.states, normalize)
     ends = np.zeros(n, bool)
     ends[list(worth)] = True
-    if (astray := terminated & ~ends[table.next_state] & ~ends[table.state]).any():
-        table = dataclasses.replace(
-            table, states=_one_more(table.states), next_state=np.where(astray, n, table.next_state)
-        )
-        worth, weights = worth | {n: 0.0}, None if weights is None else np.r_[weights, 0]
+    astray = terminated & ~ends[table.next_state] & ~ends[table.state]
+    if astray.any():
+        following = np.where(astray, n, table.next_state)
+        table = dataclasses.replace(table, states=_one_more(table.states), next_state=following)
+        worth = worth | {n: 0.0}
+        weights = None if weights is None else np.r_[weights, 0]
     terminal = {table.states[position]: value for position, value in worth.items()}
     return tabulated(table, discount=discount, terminal=terminal, start=weights, normalize=normalize)
 

@@ -13,17 +13,20 @@ from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.model.arguments import check_count
 from mdpkit.model.labels import frame_of
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import LARGEST_PAYOFF, checked_discount, payoff_name, signed, terminal_states
+from mdpkit.model.terms import LARGEST_PAYOFF, Start, Terminal, checked_discount, payoff_name, signed, terminal_states
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.tables.endings import with_endings
-from mdpkit.tables.table import Table, checked_log, columns_by_role, encode_table
+from mdpkit.tables.forks import fork_safe
+from mdpkit.tables.table import Frame, Table, check_logged_payoffs, columns_by_role, encode_table, truths
 
 _PAIR = ("state", "action")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Estimate(MDP):
-    """A model that knows what it was estimated from."""
+    """A model that knows what it was estimated from. `from_log` builds it."""
+
+    _public = ("counts", "unknown_states")
 
     counts: pl.DataFrame
     """The state, action and count of each pair in the log, and whether the model `kept` it."""
@@ -31,22 +34,36 @@ class Estimate(MDP):
     """Those that the log left with no action, and that are not known to be terminal."""
 
 
+@fork_safe
 def from_log(
-    table: Any,
+    table: Frame,
     *,
     discount: float,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     min_count: int = 1,
     unknown: float | None = None,
     columns: Mapping[str, Any] | None = None,
 ) -> Estimate:
-    """A model from a frame or a dict of columns: state, action, next_state, reward or cost, and perhaps terminated.
+    """A model estimated from transitions that happened. Probabilities are observed shares, and payoffs are means.
 
-    Probabilities are observed shares, and payoffs are means. A pair seen fewer than `min_count` times is left out.
-    A state left with no action is unknown: it stays where it is, at the worst payoff of the log, and a warning says so.
-    With `unknown=`, such states are instead terminal, and have that worth. Nothing is earned after a terminated row.
-    `columns` gives other names for the columns, as {role: name}.
+    Nothing is earned after a terminated row. A state that the log leaves with no action is unknown: it stays where it
+    is, at the worst payoff of the log, so that it never looks attractive, and an `UnseenWarning` says so.
+
+    Args:
+        table: A frame or a dict of columns: state, action, next_state, reward or cost, and perhaps terminated.
+        discount: From 0 to 1.
+        terminal: The states where the process ends: one, several, a mask, or {state: worth}.
+        start: Where the process starts: a state, {state: probability}, or a probability for each state.
+        min_count: A pair of a state and an action that is logged fewer times than this is left out.
+        unknown: If given, the unknown states are instead terminal, and have this worth.
+        columns: Other names for the columns, as {role: name}. The role "ignore" lists columns to pass over.
+
+    Example:
+        >>> log = {"state": [0, 0], "action": ["go", "go"], "next_state": [0, 0], "reward": [1, 3]}
+        >>> estimate = mk.from_log(log, discount=0.5)
+        >>> estimate.payoffs.tolist(), estimate.counts.rows()
+        ([2.0], [(0, 'go', 2, True)])
     """
     discount = checked_discount(discount, undiscounted=True)
     check_count("min_count", min_count)
@@ -83,14 +100,12 @@ def _encoded(table: Any, names: Any) -> tuple[Table, Array]:
     """The log, and which of its rows are terminated."""
     if isinstance(table, Mapping):
         table = {name: _as_series(column) for name, column in table.items()}
-    columns, locate = columns_by_role(table, log=True, columns=names), "Row {}".format
+    columns = columns_by_role(table, log=True, columns=names)
     n = len(columns["state"])
-    log = encode_table(columns | {"probability": pl.Series(np.ones(n))}, locate)
-    for row in np.flatnonzero(~(np.abs(log.payoff) <= LARGEST_PAYOFF)):
-        raise ModelError(f"{locate(row)}: the {payoff_name(log.sense)} is {log.payoff[row]}. Give a finite number.")
-    if (flags := columns.get("terminated", pl.Series(np.zeros(n, bool)))).dtype == pl.Boolean:
-        return log, flags.to_numpy()
-    return log, np.array(checked_log({"state": columns["state"], "terminated": flags}, locate)["terminated"])
+    log = encode_table(columns | {"probability": pl.Series(np.ones(n))}, "Row {}".format)
+    check_logged_payoffs(log.payoff, payoff_name(log.sense), log.locate)
+    flags = columns.get("terminated", pl.Series(np.zeros(n, bool)))
+    return log, flags.to_numpy() if flags.dtype == pl.Boolean else np.array(truths(flags.to_list(), log.locate))
 
 
 def _as_series(column: Any) -> Any:
@@ -121,7 +136,7 @@ def _traps(log: Table, states: Ints, terminal_worth: Floats, discount: float) ->
         raise ModelError(f"{found} At a discount of 1 there is no worst value to give them. {remedy}")
     payoff = signed(min(least, (1 - discount) * least_worth), log.sense)
     assumed = f"They are taken to stay there for ever, at a {payoff_name(log.sense)} of {payoff:g} a step."
-    warnings.warn(f"{found} {assumed} {remedy}", UnseenWarning, stacklevel=3)
+    warnings.warn(f"{found} {assumed} {remedy}", UnseenWarning, stacklevel=4)
     usual = int(np.bincount(log.action).argmax())
     loops = {"action": usual, "terminated": False, "probability": 1.0, "payoff": payoff}
     return pl.DataFrame({"state": states, "next_state": states} | loops)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sized
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -18,6 +18,8 @@ from mdpkit.model.terms import (
     LARGEST_PAYOFF,
     SUM_TOLERANCE,
     Sense,
+    Start,
+    Terminal,
     checked_discount,
     payoff_name,
     signed,
@@ -27,8 +29,18 @@ from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
 from mdpkit.tables.columns import check_extra, logged_columns, model_columns
 from mdpkit.tables.encoding import as_series, encode
+from mdpkit.tables.forks import fork_safe
 
 _TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
+
+
+class ArrowStream(Protocol):
+    """A frame of pandas or Polars, or anything else that Arrow can read."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Frame = ArrowStream | pl.LazyFrame | Mapping[str, Any]
 
 
 @dataclasses.dataclass
@@ -56,77 +68,115 @@ class Table:
         return f"{self.locate(row)}: state {state!r}, action {action!r}: {problem}"
 
 
+@fork_safe
 def from_table(
-    table: Any,
+    table: Frame,
     *,
     discount: float,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     normalize: bool = False,
     columns: Mapping[str, Any] | None = None,
 ) -> MDP:
-    """A model from a pandas or Polars frame, or a dict of columns, with one row per transition.
+    """A checked model from a table with one row per transition.
 
-    The columns are state, action, next_state, probability, and reward or cost; `columns` gives other names for them,
-    as {role: name}. Rows with the same state, action and next state add up. Numeric labels are sorted; others keep the
-    order of their first appearance.
+    Rows with the same state, action and next state add up. Numeric labels are sorted; others keep the order of their
+    first appearance. A row that is not valid raises a `ModelError` that names it.
+
+    Args:
+        table: A pandas or Polars frame, an Arrow stream, or a dict of columns. The columns are state, action,
+            next_state, probability, and reward (to maximise) or cost (to minimise).
+        discount: From 0 to 1.
+        terminal: The states where the process ends: one, several, a mask, or {state: worth}.
+        start: Where the process starts: a state, {state: probability}, or a probability for each state.
+        normalize: Whether to rescale each pair's probabilities so that they sum to 1.
+        columns: Other names for the columns, as {role: name}. The role "ignore" lists columns to pass over.
+
+    Example:
+        >>> rows = {"state": ["on"], "action": ["run"], "next_state": ["on"], "probability": [1], "reward": [3]}
+        >>> round(mk.solve(mk.from_table(rows, discount=0.5)).value_of("on"), 4)
+        6.0
     """
     return tabulated(table_of(table, columns), discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
 def table_of(frame: Any, columns: Any, faults: Faults = FIRST) -> Table:
-    frame = frame.collect() if isinstance(frame, pl.LazyFrame) else frame
-    by_role, role = columns_by_role(frame, log=False, columns=columns), model_columns(columns).role
+    frame = _in_memory(frame)
+    by_role = columns_by_role(frame, log=False, columns=columns)
+    role = model_columns(columns).role
     others = {str(name): frame[name] for name in _names(frame) if role(name) is None}
     n_rows = len(by_role["state"])
     extras = {name: cells for name, cells in others.items() if isinstance(cells, Sized) and len(cells) == n_rows}
-    return encode_table(by_role, lambda row: f"Row {row}", extras, faults)
+    return encode_table(by_role, "Row {}".format, extras, faults)
 
 
+@fork_safe
 def log_columns(table: Any, columns: Any = None) -> dict[str, list[Any]]:
     """The columns of a table of logged transitions, by role."""
-    return checked_log(columns_by_role(table, log=True, columns=columns), lambda row: f"Row {row}")
+    return checked_log(columns_by_role(table, log=True, columns=columns), "Row {}".format)
 
 
 def checked_log(columns: dict[str, pl.Series], locate: Callable[[int], str]) -> dict[str, list[Any]]:
     check_filled(columns, locate, FIRST)
     lists = {role: column.to_list() for role, column in columns.items() if role != "outcome"}
     for role in columns.keys() & {"reward", "cost"}:
-        lists[role] = _numbers(columns[role], role, locate, FIRST).to_list()
+        payoffs = _numbers(columns[role], role, locate, FIRST)
+        check_logged_payoffs(payoffs.to_numpy(), role, locate)
+        lists[role] = payoffs.to_list()
     if "terminated" in lists:
-        meaning = {cell: _TRUTHS.get(str(cell).strip().lower()) for cell in set(lists["terminated"])}
-        for row, cell in enumerate(lists["terminated"] if None in meaning.values() else ()):
-            if meaning[cell] is None:
-                raise ModelError(f"{locate(row)}: terminated is {cell!r}. Give true or false.")
-        lists["terminated"] = list(map(meaning.get, lists["terminated"]))
+        lists["terminated"] = truths(lists["terminated"], locate)
     return lists
 
 
+def check_logged_payoffs(payoffs: Floats, name: str, locate: Callable[[int], str]) -> None:
+    """What happened has a finite payoff: in a log, no infinity forbids an action."""
+    bad = np.flatnonzero(~(np.abs(payoffs) <= LARGEST_PAYOFF))
+    if len(bad):
+        raise ModelError(f"{locate(int(bad[0]))}: the {name} is {payoffs[bad[0]]}. Give a finite number.")
+
+
+def truths(cells: list[Any], locate: Callable[[int], str]) -> list[bool | None]:
+    """Of the column that says which rows are terminated."""
+    meaning = {cell: _TRUTHS.get(str(cell).strip().lower()) for cell in set(cells)}
+    flags = list(map(meaning.get, cells))
+    if None in meaning.values():
+        row = flags.index(None)
+        raise ModelError(f"{locate(row)}: terminated is {cells[row]!r}. Give true or false.")
+    return flags
+
+
 def columns_by_role(table: Any, *, log: bool, columns: Any = None) -> dict[str, pl.Series]:
-    """Those with a role."""
-    if isinstance(table, pl.LazyFrame):
-        table = table.collect()
-    if not (isinstance(table, Mapping) or hasattr(table, "columns")):
-        raise ModelError(
-            f"from_table takes a data frame or a dict of columns, not a {type(table).__name__}. For a file, use load."
-        )
+    """The columns that have a role."""
+    table = _in_memory(table)
     names = _names(table)
-    positions = (logged_columns if log else model_columns)(columns).positions(names, "The table")
-    by_role = {role: as_series(table[names[i]], role) for role, i in positions.items()}
-    if len(lengths := {len(column) for column in by_role.values()}) > 1:
+    wanted = logged_columns(columns) if log else model_columns(columns)
+    by_role = {role: as_series(table[names[i]], role) for role, i in wanted.positions(names, "The table").items()}
+    lengths = {len(column) for column in by_role.values()}
+    if len(lengths) > 1:
         raise ModelError(f"The table's columns have different lengths, {sorted(lengths)}. Give one entry per row.")
     return by_role
+
+
+def _in_memory(table: Any) -> Any:
+    """The table as something that gives a column for its name."""
+    if isinstance(table, pl.LazyFrame):
+        return table.collect()
+    if isinstance(table, Mapping) or hasattr(table, "columns"):
+        return table
+    if hasattr(table, "__arrow_c_stream__"):
+        return pl.DataFrame(table)
+    raise ModelError(
+        f"from_table takes a data frame or a dict of columns, not a {type(table).__name__}. For a file, use load."
+    )
 
 
 def _names(table: Any) -> list[Any]:
     return list(table if isinstance(table, Mapping) else getattr(table, "column_names", table.columns))
 
 
-def check_filled(
-    columns: dict[str, pl.Series], locate: Callable[[int], str], faults: Faults, gap: str = "missing"
-) -> None:
+def check_filled(columns: dict[str, pl.Series], locate: Callable[[int], str], faults: Faults) -> None:
     def word(role: str, row: int) -> str:
-        return f"{locate(row)}: the {role} is {gap}. Fill it in, or remove the row if it is a total or a note."
+        return f"{locate(row)}: the {role} is missing. Fill it in, or remove the row if it holds a total or units."
 
     if columns["state"].is_empty():
         raise ModelError("The table has no rows. Give one per transition.")
@@ -153,7 +203,8 @@ def encode_table(
         faults.add("extra columns", second, lambda row: f"{locate(row)}: {problem}. Keep the rows of one outcome.")
     sense: Sense = "min" if "cost" in columns else "max"
     numeric = [role for role in ("probability", payoff_name(sense)) if role in columns]
-    columns, extras = columns | {role: _numbers(columns[role], role, locate, faults) for role in numeric}, extras or {}
+    columns = columns | {role: _numbers(columns[role], role, locate, faults) for role in numeric}
+    extras = extras or {}
     if any(columns[role].has_nulls() for role in ("state", "action", "next_state")):
         columns, extras, locate = _with_labels(columns, extras, locate)
     states, (state, next_state) = encode("state", columns["state"], columns["next_state"])
@@ -190,17 +241,15 @@ def tabulated(table: Table, *, discount: float, terminal: Any, start: Any, norma
 
 def drafted(table: Table, discount: float | None, ends: Ints, faults: Faults) -> Draft:
     """The rows grouped into pairs, with all that can be said of single rows reported."""
-    n_actions, n_keys = len(table.actions), len(table.states) * len(table.actions)
-    key: Ints = np.multiply(table.state, n_actions, dtype=np.int32 if n_keys < 2**31 else np.int64, casting="unsafe")
+    n_actions = len(table.actions)
+    n_keys = len(table.states) * n_actions
+    key: Ints = np.multiply(table.state, n_actions, dtype=_index_type(n_keys), casting="unsafe")
     np.add(key, table.action, out=key, casting="unsafe")
     key, order = _sorted(key, n_keys)
-    first: Ints = np.flatnonzero(np.r_[True, key[1:] != key[:-1], True]).astype(
-        np.int32 if len(key) < 2**31 else np.int64
-    )
+    first: Ints = np.flatnonzero(np.r_[True, key[1:] != key[:-1], True]).astype(_index_type(len(key)))
     state, action = np.divmod(key[first[:-1]].astype(np.int64), n_actions)
-    rows = Rows.of(
-        first, _taken(table.next_state.astype(np.int32, copy=False), order), _taken(table.probability, order)
-    )
+    successor = _taken(table.next_state.astype(np.int32, copy=False), order)
+    rows = Rows.of(first, successor, _taken(table.probability, order))
 
     def locate(pair: int, entry: int) -> str:
         return table.locate(int(first[pair] + entry if order is None else order[first[pair] + entry]))
@@ -212,7 +261,7 @@ def drafted(table: Table, discount: float | None, ends: Ints, faults: Faults) ->
     else:
         payoff, forbids = checked_payoffs(table.payoff, table.sense, table.word, faults)
         draft.payoff, draft.cancelled = expected_payoffs(rows, _taken(payoff, order))
-        draft.payoff[_pairs_of(table, draft, forbids[table.probability[forbids] != 0])] = signed(-np.inf, table.sense)
+        draft.payoff[_pairs_of(table, draft, forbids[table.probability[forbids] > 0])] = signed(-np.inf, table.sense)
     if table.unread is not None:
         draft.incomplete = _pairs_of(table, draft, table.unread)
     if table.extras:
@@ -226,7 +275,8 @@ def checked_payoffs(
     """The payoffs, with 0 for those that are out of range; and the rows among these that forbid their action."""
     if payoff.min() >= -LARGEST_PAYOFF and payoff.max() <= LARGEST_PAYOFF:
         return payoff, np.empty(0, np.int64)
-    ordinary, forbids = np.abs(payoff) <= LARGEST_PAYOFF, signed(payoff, sense) == -np.inf
+    ordinary = np.abs(payoff) <= LARGEST_PAYOFF
+    forbids = signed(payoff, sense) == -np.inf
     faults.add(
         "bad payoffs",
         np.flatnonzero(~ordinary & ~forbids),
@@ -235,11 +285,16 @@ def checked_payoffs(
     return np.where(ordinary, payoff, 0), np.flatnonzero(forbids)
 
 
+def _index_type(count: int) -> type:
+    return np.int32 if count < 2**31 else np.int64
+
+
 def _sorted(key: Ints, n_keys: int) -> tuple[Ints, Ints | None]:
     """The keys, and their stable order unless they had it."""
     if (key[1:] >= key[:-1]).all():
         return key, None
-    if n_keys << (bits := len(key).bit_length()) >= 2**63:
+    bits = len(key).bit_length()
+    if n_keys << bits >= 2**63:
         order = np.argsort(key, kind="stable")
         return key[order], order
     packed = np.left_shift(key, bits, dtype=np.int64)  # with its row in the low bits, a key sorts far faster
@@ -300,7 +355,9 @@ def _text(column: Any) -> pl.Series:
 def _numbers(column: pl.Series, role: str, locate: Callable[[int], str], faults: Faults) -> pl.Series:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return column.cast(pl.Float64)
-    cells, numbers, unread = column.to_list(), np.empty(len(column)), []
+    cells = column.to_list()
+    numbers = np.empty(len(column))
+    unread = []
     for row, cell in enumerate(cells):
         try:
             numbers[row] = cell

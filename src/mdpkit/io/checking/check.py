@@ -1,6 +1,7 @@
 """`check`, which lists all of a model's problems at once."""
 
 import contextlib
+import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,54 +12,72 @@ import numpy as np
 from mdpkit.errors import ModelError
 from mdpkit.io.checking.report import Findings, Report
 from mdpkit.io.checking.search import search
-from mdpkit.io.loading import applicable, load, table_in
+from mdpkit.io.loading import applicable, is_table, load, table_in
 from mdpkit.io.tables.cells import as_in_file
-from mdpkit.io.tables.formats import TABLES
 from mdpkit.model.assemble import audit
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import checked_discount, start_distribution, terminal_states
+from mdpkit.model.terms import Start, Terminal, checked_discount, start_distribution, terminal_states
 from mdpkit.native.archive import Archive
-from mdpkit.tables.table import Table, drafted, table_of
+from mdpkit.tables.forks import fork_safe
+from mdpkit.tables.table import Frame, Table, drafted, table_of
 
 _ANY_DISCOUNT = 0.5  # for a reader that needs one: nothing in the report depends on it
 
 
 def check(
-    source: Any,
+    source: str | os.PathLike[str] | Frame | MDP | Model,
     *,
     discount: float | None = None,
-    terminal: Any = None,
-    start: Any = None,
+    terminal: Terminal | None = None,
+    start: Start | None = None,
     normalize: bool = False,
     **options: Any,
 ) -> Report:
-    """All the problems of a file, a data frame, an `MDP` or a `Model`, with notes on it and its size.
+    """All of a model's problems at once, with notes on it and its size. A bad model raises nothing: see `ok`.
 
-    Takes the options of `load`, but needs no discount. A bad model raises nothing: see the report's `ok`.
+    Args:
+        source: A file, a data frame, an `MDP` or a `Model`.
+        discount: From 0 to 1. None is needed.
+        terminal: The states where the process ends: one, several, a mask, or {state: worth}.
+        start: Where the process starts: a state, {state: probability}, or a probability for each state.
+        normalize: Whether to rescale each pair's probabilities so that they sum to 1.
+        **options: The other options of `load`, for a file.
+
+    Example:
+        >>> report = mk.check({"state": [0], "action": [0], "next_state": [0], "probability": [0.9], "reward": [1]})
+        >>> report.ok, [problems.kind for problems in report.problems]
+        (False, ['bad sums'])
     """
-    for name in options.keys() - load.__kwdefaults__.keys():  # type: ignore[union-attr]
-        raise TypeError(f"check takes the options of load, which has no {name}=.")
+    if unknown := [name for name in options if name not in inspect.signature(load).parameters]:
+        raise TypeError(f"check takes the options of load, which has no {unknown[0]}=.")
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
-    found, path = Findings(), Path(source) if isinstance(source, str | os.PathLike) else None
+    found = Findings()
     with _noting(found, "unreadable input"):
         if isinstance(source, Model):
             applicable(options, "A Model is not a file")
-            search(source.replace(**{k: v for k, v in terms.items() if v is not None and v is not False}), found)
+            given = {name: value for name, value in terms.items() if value is not None and value is not False}
+            search(source.replace(**given), found)
         elif isinstance(source, MDP):
             _describe(source.replace(**applicable(terms | options, "The model is built", "discount", "start")), found)
-        elif path is None:
-            _check_table(
-                table_of(source, **applicable(options, "A frame is not a file", "columns"), faults=found),
-                found,
-                **terms,
-            )
-        elif path.suffix.lower() in TABLES:
-            table = table_in(path, options, found)
-            terms |= {name: as_in_file(terms[name], table.states) for name in ("terminal", "start")}
-            _check_table(table, found, **terms)
+        elif isinstance(source, str | os.PathLike) and not is_table(Path(source)):
+            _describe(_loaded(Path(source), terms | options), found)
         else:
-            _describe(_loaded(path, terms | options), found)
+            return _table_report(source, terms, options)
+    return found.report()
+
+
+@fork_safe
+def _table_report(source: Any, terms: dict[str, Any], options: dict[str, Any]) -> Report:
+    """Of a table in a file or in a frame."""
+    found = Findings()
+    with _noting(found, "unreadable input"):
+        if isinstance(source, str | os.PathLike):
+            table = table_in(Path(source), options, found)
+            terms = terms | {name: as_in_file(terms[name], table.states) for name in ("terminal", "start")}
+        else:
+            table = table_of(source, **applicable(options, "A frame is not a file", "columns"), faults=found)
+        _check_table(table, found, **terms)
     return found.report()
 
 
@@ -72,7 +91,8 @@ def _noting(found: Findings, kind: str) -> Iterator[None]:
 
 
 def _check_table(table: Table, found: Findings, discount: Any, terminal: Any, start: Any, normalize: bool) -> None:
-    checked, ends, weights = None, np.empty(0, np.int64), None
+    checked = weights = None
+    ends = np.empty(0, np.int64)
     with _noting(found, "bad options"):
         checked = None if discount is None else checked_discount(discount, undiscounted=True)
     with _noting(found, "bad options"):

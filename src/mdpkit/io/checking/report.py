@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.model.display import Public
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import Rows
@@ -14,7 +15,10 @@ from mdpkit.runtime.jit import Floats, Ints
 MOST_SHOWN = 10
 """Of each kind of problem."""
 
-_BYTES_PER_STATE, _BYTES_PER_PAIR, _BYTES_PER_TRANSITION = 16, 16, 12
+# Only the report's estimates of memory rest on these.
+_BYTES_PER_STATE = 16
+_BYTES_PER_PAIR = 16
+_BYTES_PER_TRANSITION = 12
 _SOLVING_BYTES_PER_STATE = 600  # the vectors and the preconditioner, besides a copy of one policy's rows
 
 
@@ -28,8 +32,33 @@ class Problems:
 
 
 @dataclasses.dataclass(repr=False)
-class Report:
-    """The problems that would refuse a model, notes that would not, and its size, which is None if it is unknown."""
+class Report(Public):
+    """What `check` found. A size is None if the input could not be read.
+
+    Args:
+        problems: What would refuse the model, by kind. Each has a `kind`, a `count` and the first `messages`.
+        notes: What would not refuse it, such as states that cannot be reached.
+        n_states: The number of states.
+        n_pairs: The number of feasible pairs of a state and an action.
+        n_transitions: The number of transitions.
+        bytes_to_store: An estimate of the stored model's size.
+        bytes_to_solve: A rough estimate of the memory for a solve, which includes the stored model.
+        complete: False if a `Model` has more states than were looked at. Its size is then an estimate or, without a
+            grid, a lower limit.
+    """
+
+    _public = (
+        "ok",
+        "problems",
+        "notes",
+        "n_states",
+        "n_pairs",
+        "n_transitions",
+        "complete",
+        "to_dict",
+        "bytes_to_store",
+        "bytes_to_solve",
+    )
 
     problems: list[Problems]
     notes: list[str]
@@ -38,12 +67,11 @@ class Report:
     n_transitions: int | None = None
     bytes_to_store: int | None = None
     bytes_to_solve: int | None = None
-    """A rough estimate, which includes the stored model."""
     complete: bool = True
-    """False if a `Model` has more states than were looked at. Its size is then estimated, or without a grid a floor."""
 
     @property
     def ok(self) -> bool:
+        """Whether no problem was found."""
         return not self.problems
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,7 +80,7 @@ class Report:
 
     def __repr__(self) -> str:
         total = sum(problems.count for problems in self.problems)
-        lines = [f"{total:,} problem{'s' * (total > 1)} found." if total else "No problems found."]
+        lines = [f"{counted(total, 'problem')} found." if total else "No problems found."]
         for problems in self.problems:
             lines += [f"{problems.kind.capitalize()} ({problems.count:,}):", *(f"  {m}" for m in problems.messages)]
             if hidden := problems.count - len(problems.messages):
@@ -66,7 +94,12 @@ class Report:
         return "\n".join(lines)
 
 
+def counted(n: int, thing: str) -> str:
+    return f"1 {thing}" if n == 1 else f"{n:,} {thing}s"
+
+
 def _amount(size: int) -> str:
+    """To two digits, in kB, MB, GB or TB."""
     power = min(max(1, (len(str(size)) - 1) // 3), 4)
     return f"{float(f'{size / 1000**power:.2g}'):,g} {' kMGT'[power]}B"
 
@@ -102,8 +135,9 @@ class Findings(Faults):
         self.note_strays(states, np.repeat(pair_state, rows.lengths())[possible], rows.successor[possible], start)
 
     def measure(self, n_states: int, n_pairs: int, n_transitions: int, *, complete: bool = True) -> None:
-        report, counts = self._report, (n_states, n_pairs, n_transitions)
-        report.n_states, report.n_pairs, report.n_transitions, report.complete = *counts, complete
+        report = self._report
+        report.n_states, report.n_pairs, report.n_transitions = n_states, n_pairs, n_transitions
+        report.complete = complete
         stored = _BYTES_PER_STATE * n_states + _BYTES_PER_PAIR * n_pairs + _BYTES_PER_TRANSITION * n_transitions
         report.bytes_to_store = stored
         policy = stored * min(n_states, n_pairs) // max(n_pairs, 1)
@@ -122,10 +156,12 @@ class Findings(Faults):
             edges = np.append(source, np.full(len(roots), n)), np.append(target.astype(np.int64), roots)
             graph = coo_array((np.ones(len(edges[0])), edges), shape=(n + 1, n + 1)).tocsr()
             reached[csgraph.breadth_first_order(graph, n, return_predecessors=False)] = True
-        if len(strays := np.flatnonzero(~reached[:n])):
-            names = ", ".join(repr(states[i]) for i in strays[:MOST_SHOWN]) + ", ..." * (len(strays) > MOST_SHOWN)
+        strays = np.flatnonzero(~reached[:n])
+        if len(strays):
+            names = ", ".join(repr(states[i]) for i in strays[:MOST_SHOWN])
+            more = ", ..." if len(strays) > MOST_SHOWN else ""
             origin = "any other" if start is None else "the start"
-            self.note(f"{len(strays):,} state{'s' * (len(strays) > 1)} cannot be reached from {origin}: {names}.")
+            self.note(f"{counted(len(strays), 'state')} cannot be reached from {origin}: {names}{more}.")
 
     def report(self) -> Report:
         return dataclasses.replace(self._report, problems=list(self._problems.values()))

@@ -15,13 +15,17 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, plain
 from mdpkit.model.terms import signed, start_distribution
 
-_MOST_STATES, _MOST_OUTCOMES = 50_000, 500_000
+# The search's budget. Only speed, and how much of a large model is seen, rest on these.
+_MOST_STATES = 50_000
+_MOST_OUTCOMES = 500_000
+_SMALL_GRID = 1000  # states, which are then searched in order
 
 
 def search(model: Model, found: Findings) -> None:
     grid = None if model.grid is None else model.grid_labels()
     queue = list(model.starts()[0]) if grid is None else _sample(grid)
-    seen, done, n_pairs, work = set(queue), 0, 0, 0
+    seen = set(queue)
+    done = n_pairs = work = 0
     edges: list[tuple[Any, Any]] = []
     while done < min(len(queue), _MOST_STATES) and work < _MOST_OUTCOMES:
         state = queue[done]
@@ -33,7 +37,8 @@ def search(model: Model, found: Findings) -> None:
         except ModelError as error:
             found.add_one("faulty states", str(error))
         for n_outcomes, successors in pairs:
-            work, n_pairs = work + 1 + n_outcomes, n_pairs + bool(successors)
+            work += 1 + n_outcomes
+            n_pairs += bool(successors)
             edges += [(state, successor) for successor in successors]
             if grid is None:
                 queue += [successor for successor in successors if successor not in seen]
@@ -56,7 +61,7 @@ def _sample(grid: Labels) -> list[Any]:
     """All of a small grid in order. Of a large one, the two ends, where faults gather, and then states at random."""
     n = len(grid)
     drawn = np.random.default_rng(0).choice(n, min(n, _MOST_STATES), replace=False)
-    return [plain(grid[i]) for i in (range(n) if n <= 1000 else dict.fromkeys([0, n - 1, *drawn.tolist()]))]
+    return [plain(grid[i]) for i in (range(n) if n <= _SMALL_GRID else dict.fromkeys([0, n - 1, *drawn.tolist()]))]
 
 
 def _pairs(model: Model, state: Any) -> Iterator[tuple[int, list[Any]]]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from mdpkit.io.tables.headers import NUMERIC, Cells
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.tables.encoding import factorized
@@ -18,6 +19,10 @@ _WHOLE = r"^(0|-?[1-9][0-9]{0,17})(?:[.,]0{1,2})?$"  # 7 and 7.0, but not 007, w
 _TUPLE = re.compile(r"\((-?[0-9]{1,18}(?:, -?[0-9]{1,18})+|-?[0-9]{1,18}(?=,)),?\)")
 _DEFUSED = r"^'('*\s*[=+\-@])"  # as `save` writes what a spreadsheet would run
 _DATE = re.compile(r"[0-9]+[-/. ]+[A-Za-z]{3}|[A-Za-z]{3}[-/. ]+[0-9]+|[0-9]+([-/.])[0-9]+\1[0-9]+.*")
+# A cell such as EUR, [0, 1], 0-1 or 1/h; but not an infinity, an error value, a truth value or n/a.
+_UNIT = re.compile(
+    r"(?i)(?![-+]?(inf|nan)|#|\ue000|true|false|n/?a$)(\D*|\[.*\]|\(?0\s*(-|–|\.\.+|to)\s*1\)?|\(?1/[a-z]+\)?)"
+)
 _MARKS = {",": "comma", ".": "point"}
 
 
@@ -28,7 +33,8 @@ def as_typed(text: str) -> int | str:
 
 def as_tuple(label: object) -> tuple[int, ...] | None:
     """The whole numbers that `save` writes as this text."""
-    if not (isinstance(label, str) and (parts := _TUPLE.fullmatch(label))):
+    parts = _TUPLE.fullmatch(label) if isinstance(label, str) else None
+    if not parts:
         return None
     numbers = tuple(map(int, parts[1].split(",")))
     return numbers if str(numbers) == label else None
@@ -36,9 +42,10 @@ def as_tuple(label: object) -> tuple[int, ...] | None:
 
 def with_tuples(labels: Labels) -> Labels:
     """As tuples, if each is the text of one."""
-    if as_tuple(labels[0]) is None or None in (tuples := list(map(as_tuple, labels.array))):
+    if as_tuple(labels[0]) is None:
         return labels
-    return Labels(labels.kind, label_array(tuples))
+    tuples = list(map(as_tuple, labels.array))
+    return labels if None in tuples else Labels(labels.kind, label_array(tuples))
 
 
 def read_labels(*columns: pl.Series, defused: bool) -> list[pl.Series]:
@@ -65,6 +72,19 @@ def _plain_numbers(columns: tuple[pl.Series, ...]) -> list[pl.Series] | None:
     plain = pl.when((pl.all() >= "1") | (pl.all() == "0")).then(pl.all().cast(pl.Int32, strict=False))
     numbers = frame.lazy().select(plain).collect(engine="streaming").get_columns()
     return None if any(column.has_nulls() for column in numbers) else numbers
+
+
+def without_units(cells: Cells, faults: Faults) -> Cells:
+    """Report a row of units under the header. It is not skipped in silence, since % or k€ would scale the numbers."""
+    first = [cells.columns[role][0] for role in NUMERIC if role in cells.columns]
+    given = [cell for cell in first if cell is not None]
+    if not given or len(cells.columns[next(iter(cells.columns))]) == 1:
+        return cells
+    if not all(isinstance(cell, str) and _UNIT.fullmatch(cell.strip()) for cell in given):
+        return cells
+    problem = f"this looks like a row of units, with {' and '.join(map(repr, given))} in place of numbers"
+    faults.add("rows of units", [0], lambda row: f"{cells.locate(row)}: {problem}. Remove it, or give the numbers.")
+    return cells.without_first_row()
 
 
 def read_numbers(
@@ -100,11 +120,13 @@ def _decimal_mark(
             last = text.str.contains(rf"\{mark}[^.,]*$") & ~text.str.contains(r"[A-DF-Za-df-z]|\..*\.[0-9]{4}$")
             proofs[role, mark] = last.fill_null(False) & ~doubts[role, mark]
     firsts = sorted((row, mark, role) for (role, mark), rows in proofs.items() for row in rows.arg_true().head(1))
-    decimal = firsts[0][1] if firsts else "." if separator != ";" else ""
+    usual = "" if separator == ";" else "."  # beside semicolons, neither mark is the usual one
+    decimal = firsts[0][1] if firsts else usual
     refused = {role: pl.repeat(False, len(text), eager=True) for role, text in texts.items()}
 
     def mixed(role: str, mark: str, row: int) -> str:
-        example = texts[firsts[0][2]][firsts[0][0]]
+        proving_row, _, proving_role = firsts[0]
+        example = texts[proving_role][proving_row]
         return f"{locate(row)}: {texts[role][row]} has another decimal mark than {example}. Use one."
 
     def ambiguous(role: str, mark: str, row: int) -> str:

@@ -11,6 +11,8 @@ from mdpkit.io.tables.headers import Cells, Header
 from mdpkit.tables.columns import Wanted
 from mdpkit.tables.encoding import as_series
 
+_STREAM_START = b"\xff\xff\xff\xff"  # of Arrow's stream format; its file format begins with ARROW1
+
 
 def read_names(path: Path, wanted: Wanted) -> list[str]:
     return _read(path, wanted, 0).columns
@@ -29,23 +31,28 @@ def read_cells(path: Path, wanted: Wanted) -> Cells:
 
 def _read(path: Path, wanted: Wanted, n_rows: int | None = None) -> pl.DataFrame:
     suffix = path.suffix.lower()
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:  # Polars reads from the descriptor, which a buffer would move
         try:
+            if suffix == ".parquet":
+                return pl.read_parquet(file, n_rows=n_rows)
             if suffix != ".npy":
-                return (
-                    pl.read_parquet(file, n_rows=n_rows) if suffix == ".parquet" else pl.read_ipc(file, n_rows=n_rows)
-                )
+                is_stream = file.read(len(_STREAM_START)) == _STREAM_START
+                file.seek(0)
+                return pl.read_ipc_stream(file, n_rows=n_rows) if is_stream else pl.read_ipc(file, n_rows=n_rows)
             array = np.lib.format.read_array(file, allow_pickle=False)
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
+            if "allow_pickle" in cause:
+                raise ModelError(f"{path} holds objects, which are never read. Save np.stack(matrices).") from None
             raise ModelError(
                 f"{path} is cut off, damaged or not a {suffix} file ({cause}). Copy it or save it again."
             ) from None
     if not wanted.order:
         raise ModelError(
-            f"{path} has no names for its columns. If it holds MDPSolver's transitions, name the second file in "
-            "rewards= or costs=. Save other arrays together in an .npz file."
+            f"{path} has no names for its columns. If it holds transitions, name the file of payoffs in "
+            "rewards= or costs=."
         )
+    array = array[:, None] if array.ndim == 1 else array
     if array.dtype.kind not in "iuf" or array.shape[1:] != (len(wanted.order),):
         raise ModelError(
             f"{path} holds {array.dtype} in the shape {array.shape}. Give rows of numbers: {', '.join(wanted.order)}."

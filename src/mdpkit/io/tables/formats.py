@@ -4,14 +4,14 @@ from pathlib import Path
 
 from mdpkit.errors import ModelError
 from mdpkit.io.tables import columnar, text
-from mdpkit.io.tables.cells import read_numbers
+from mdpkit.io.tables.cells import read_numbers, without_units
 from mdpkit.io.tables.headers import NUMERIC, Cells
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.tables.columns import Wanted
 
 TEXT = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-COLUMNAR = (".parquet", ".arrow", ".arr", ".feather", ".ipc", ".npy")
+COLUMNAR = (".parquet", ".arrow", ".arrows", ".arr", ".feather", ".ipc", ".npy")
 TABLES = TEXT + WORKBOOKS + COLUMNAR
 
 
@@ -36,5 +36,6 @@ def read_cells(path: Path, wanted: Wanted, sheet: str | None = None, faults: Fau
         cells = columnar.read_cells(path, wanted) if is_columnar else text.read_cells(path, wanted, faults)
     except OSError as error:
         raise ModelError(f"{path}: {error.strerror or error}. Check the path.") from None
+    cells = without_units(cells, faults)
     numeric = {role: cells.columns[role] for role in NUMERIC if role in cells.columns}
     return cells._replace(columns=cells.columns | read_numbers(numeric, cells.separator, cells.locate, faults))

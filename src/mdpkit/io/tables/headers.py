@@ -1,7 +1,9 @@
 """The header among the opening rows of a file or a sheet, and the cells below it."""
 
+import functools
+import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -14,6 +16,8 @@ HEADER_ROWS = 100
 
 NUMERIC = ("probability", "reward", "cost")
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?")
+_TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sums?|summe|gesamt|totale|totaal|average|mean|Σ)\s*:?\s*$"
+_MODEL_COLUMNS = 5  # a row that names this many is the header, and the search can stop
 
 
 class Header(NamedTuple):
@@ -36,23 +40,28 @@ class Cells(NamedTuple):
     """Of a text file."""
     typed: bool = False
     """Whether the format tells a label that is text from one that is a number."""
-    gap: str = "missing"
-    """What a cell without a value may be."""
+
+    def without_first_row(self) -> "Cells":
+        columns = {role: column[1:] for role, column in self.columns.items()}
+        extras = {name: column[1:] for name, column in self.extras.items()}
+        return self._replace(columns=columns, extras=extras, locate=lambda row: self.locate(row + 1))
 
 
 def find_header(rows: Iterable[Header], wanted: Wanted) -> Header | None:
     """The first row that names the most columns; or the first of numbers, if their order can stand for names."""
-    best, most, numbers = None, 1, None
+    best = numbers = None
+    most = 0 if len(wanted.order) == 1 else 1  # one known name proves nothing, unless only one is wanted
     for header in rows:
         roles = [wanted.role(name) for name in header.names]
         known = len(set(roles) - {None})
         if known > most and (header.separator != " " or None not in roles):  # a title has spaces too
             best, most = header, known
         filled = [name for name in header.names if name]
-        if not numbers and filled and len(filled) == len(wanted.order) and any(map(_NUMBER.fullmatch, filled)):
+        is_split = not re.search("[;\t]", "".join(filled))  # or else the comma of 0;0,5 would pass for the separator
+        if not numbers and is_split and len(filled) == len(wanted.order) and any(map(_NUMBER.fullmatch, filled)):
             order = iter(wanted.order)
             numbers = header._replace(names=[name and next(order) for name in header.names], implied=True)
-        if most >= 5:
+        if most >= _MODEL_COLUMNS:
             break
     if numbers and (best is None or (most < len(wanted.order) and fits_order(best.names, wanted))):
         return numbers
@@ -84,16 +93,35 @@ def split(
     return {role: frame.to_series(position) for role, position in roles.items()}, extras
 
 
-def filled_rows(frame: pl.DataFrame) -> pl.Series | None:
+def data_rows(frame: pl.DataFrame, roles: Mapping[str, int]) -> pl.Series | None:
+    """A mask of the rows that are neither blank nor totals, or None if all are so.
+
+    A total has a word such as "Total" in some cell, a blank label and no real one, so it is never a valid row.
+    """
+    kept = _filled_rows(frame)
+    labels = [frame.to_series(position) for role, position in roles.items() if role not in NUMERIC]
+    if not any(column.has_nulls() for column in labels):
+        return kept
+    suspects = functools.reduce(operator.or_, (column.is_null() for column in labels)).arg_true()
+    says_total = {
+        column.name: column.cast(pl.String).str.contains(_TOTAL).fill_null(False) for column in frame[suspects]
+    }
+    is_total = functools.reduce(operator.or_, says_total.values())
+    for column in labels:
+        is_total &= says_total[column.name] | ~is_filled(column[suspects])
+    kept = pl.repeat(True, len(frame), eager=True) if kept is None else kept
+    return kept.scatter(suspects.filter(is_total), False)
+
+
+def _filled_rows(frame: pl.DataFrame) -> pl.Series | None:
     """A mask of the rows that are not blank, or None if none is."""
     numbers = [column for column in frame if column.dtype != pl.String]
     if any(not column.has_nulls() for column in numbers):
         return None
     filled = numbers[0].is_not_null() if numbers else is_filled(frame.to_series())
     doubtful = (~filled).arg_true()
-    return filled.scatter(
-        doubtful, frame[doubtful].select(pl.any_horizontal(map(is_filled, frame[doubtful]))).to_series()
-    )
+    rows = frame[doubtful]
+    return filled.scatter(doubtful, rows.select(pl.any_horizontal(map(is_filled, rows))).to_series())
 
 
 def is_filled(cells: pl.Series) -> pl.Series:

@@ -34,8 +34,9 @@ def read_policy(path: Path, mdp: MDP, sheet: str | None = None) -> dict[Any, dic
             raise ModelError(f"{where} cannot tell the field probability from a policy's. Use an .npz file.")
         if "time" in names and ("time" not in wanted or "time_" in names) and "value" in names:
             raise ModelError(f"{where} is that of a policy that changes with time. Save it as an .npz file.")
-        for name in (name for name in wanted.values() if roles.count(name) != 1):
-            raise ModelError(f"{where} needs one column named {name}. {advice}")
+        for name in wanted.values():
+            if roles.count(name) != 1:
+                raise ModelError(f"{where} needs one column named {name}. {advice}")
         return {name: i for i, name in enumerate(roles) if name}
 
     read = read_cells(path, Wanted(role, positions, advice), sheet)
@@ -53,9 +54,10 @@ def read_policy(path: Path, mdp: MDP, sheet: str | None = None) -> dict[Any, dic
             mdp.action_labels.position(chosen)
         except ModelError as error:
             raise ModelError(f"{locate(row)}: {error}") from None
-        if chance is None or chosen in policy.setdefault(here, {}) or (policy[here] and "probability" not in cells):
+        earlier = policy.setdefault(here, {})
+        if chance is None or chosen in earlier or (earlier and "probability" not in cells):
             raise ModelError(f"{locate(row)}: give state {here!r} one row, or a row and a probability for each action.")
-        policy[here][chosen] = chance
+        earlier[chosen] = chance
     return policy
 
 
@@ -73,7 +75,8 @@ def _typed(
     parts = zip(*(column.tolist() for column in labels.columns(used).values()), strict=True)
     spelt: dict[tuple[str, ...], Any] = {}
     for label, own in zip(labels.listed(used), parts, strict=True):
-        if (other := spelt.setdefault(tuple(_spelling(part, exact) for part in own), label)) is not label:
+        other = spelt.setdefault(tuple(_spelling(part, exact) for part in own), label)
+        if other is not label:
             raise ModelError(f"{path} cannot tell {other!r} from {label!r}. Save the policy as an .npz file.")
     return [spelt.get(tuple(_spelling(text, exact) for text in row), row if len(row) > 1 else row[0]) for row in rows]
 

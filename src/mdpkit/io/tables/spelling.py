@@ -38,7 +38,8 @@ def check_log_spelling(log: dict[str, list[Any]], locate: Callable[[int], str]) 
     """A log has no sums to tell a slip from a second label, so any two that differ only in letter case are refused."""
     for kind, column in (("state", log["state"] + log["next_state"]), ("action", log["action"])):
         labels = Labels(kind, label_array(dict.fromkeys(column)))
-        for first, second, *_ in _twins(labels):
+        if groups := _twins(labels):
+            first, second = groups[0][:2]
             raise ModelError(
                 f"{locate(column.index(labels[second]) % len(log['state']))}: {kind} {labels[second]!r} looks like "
                 f"{labels[first]!r}. Spell them alike or, if they are different, rename one."
@@ -46,11 +47,14 @@ def check_log_spelling(log: dict[str, list[Any]], locate: Callable[[int], str]) 
 
 
 def _twins(labels: Labels) -> list[list[int]]:
+    """The positions of each group of labels that differ only in letter case."""
     if not isinstance(labels[0], str):
         return []
     folded = [unicodedata.normalize("NFKC", label).casefold() for label in labels.array.tolist()]
+    if len(set(folded)) == len(folded):
+        return []
     groups = defaultdict(list)
-    for position, label in enumerate(folded if len(set(folded)) < len(folded) else ()):
+    for position, label in enumerate(folded):
         groups[label].append(position)
     return [group for group in groups.values() if len(group) > 1]
 

@@ -17,7 +17,7 @@ from mdpkit.tables.columns import Wanted
 from mdpkit.tables.table import rows_where
 
 _SEPARATORS = ",;\t| "
-_LONGEST_HEADER = 100_000
+_LONGEST_HEADER = 100_000  # characters, so that a file with no line ends is not read whole
 
 
 def read_names(path: Path, wanted: Wanted) -> list[str]:
@@ -30,11 +30,12 @@ def read_cells(path: Path, wanted: Wanted, faults: Faults) -> Cells:
         header, line_end = _find_header(path, wanted)
         roles = headers.positions(header, wanted, f"{path}, line {header.row}")
         frame = _read(path, header, line_end, [roles[role] for role in NUMERIC if role in roles])
-    whole, filled = frame, headers.filled_rows(frame)
-    frame = frame if filled is None else frame.filter(filled)
+    whole = frame
+    kept = headers.data_rows(whole, roles)
+    frame = whole if kept is None else whole.filter(kept)
 
     def locate(row: int) -> str:
-        return f"{path}, line {_line_of(path, header, whole, row if filled is None else filled.arg_true()[row])}"
+        return f"{path}, line {_line_of(path, header, whole, row if kept is None else kept.arg_true()[row])}"
 
     if frame.is_empty():
         raise ModelError(f"{path} has a header but no rows. Add them.")
@@ -48,13 +49,15 @@ def read_cells(path: Path, wanted: Wanted, faults: Faults) -> Cells:
     )
     whole_row = rf"\n(.*{re.escape(header.separator)}){{{len(roles) - 1}}}"
     for position in sorted(set(range(frame.width)) - set(roles.values())):  # such as notes with ditto marks
-        if (column := frame.to_series(position)).null_count() < len(frame):
+        column = frame.to_series(position)
+        if column.null_count() < len(frame):
             faults.add(
                 "stray quotation marks",
                 rows_where(column.str.contains(whole_row)),
                 lambda row: f"{locate(row)}: a quotation mark opens a cell that takes in further rows. Remove it.",
             )
-    return Cells(*headers.split(frame, header, wanted, roles), locate, header.separator)
+    columns, extras = headers.split(frame, header, wanted, roles)
+    return Cells(columns, extras, locate, header.separator)
 
 
 @contextlib.contextmanager
@@ -74,7 +77,8 @@ def _find_header(path: Path, wanted: Wanted) -> tuple[Header, str]:
         for number, line in enumerate(lines, 1)
         for separator in _SEPARATORS
     )
-    if (header := headers.find_header(rows, wanted)) is None:
+    header = headers.find_header(rows, wanted)
+    if header is None:
         raise headers.no_header(path, wanted)
     return header, "\r" if lines[header.row - 1].endswith("\r") else "\n"
 

@@ -33,11 +33,12 @@ def encoded(cells: Cells, faults: Faults) -> Table:
 def labelled(cells: Cells, faults: Faults) -> dict[str, Any]:
     """The columns with their labels read, and every gap reported."""
     columns = dict(cells.columns)
-    for roles in (("state", "next_state"), ("action",)) if not cells.typed else ():
+    for roles in (("state", "next_state"), ("action",)):
         present = [role for role in roles if role in columns]
-        labels = read_labels(*(columns[role] for role in present), defused=bool(cells.separator))
-        columns.update(zip(present, labels, strict=True))
-    check_filled(columns, cells.locate, faults, cells.gap)
+        if present and not cells.typed:
+            labels = read_labels(*(columns[role] for role in present), defused=bool(cells.separator))
+            columns.update(zip(present, labels, strict=True))
+    check_filled(columns, cells.locate, faults)
     return columns
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,15 +12,14 @@ import fastexcel
 import polars as pl
 
 from mdpkit.errors import ModelError
-from mdpkit.io.tables import headers
-from mdpkit.io.tables.cells import read_numbers
+from mdpkit.io.tables import formulas, headers
+from mdpkit.io.tables.cells import read_numbers, without_units
 from mdpkit.io.tables.headers import HEADER_ROWS, NUMERIC, Cells, Header
 from mdpkit.model.faults import Faults
 from mdpkit.tables.columns import Wanted
 from mdpkit.tables.table import rows_where
 
 _DATE = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d"  # as fastexcel spells one
-_GAP = "missing, an error value such as #DIV/0! or #N/A, or a formula that was never calculated"  # all read as null
 
 
 def read_names(path: Path, wanted: Wanted, sheet: str | None) -> list[str]:
@@ -29,26 +30,32 @@ def read_names(path: Path, wanted: Wanted, sheet: str | None) -> list[str]:
 def read_cells(path: Path, wanted: Wanted, sheet: str | None, faults: Faults) -> Cells:
     with _opened(path) as book:
         name, header = _find_sheet(book, path, wanted, sheet)
-        place, above = f"{path}, sheet {name!r}", header.row - header.implied
+        place = f"{path}, sheet {name!r}"
+        above = header.row - 1 if header.implied else header.row
         roles = headers.positions(header, wanted, f"{place}, row {header.row}")
         text = _load(book, name, "string").slice(above)
-        filled = headers.filled_rows(text)
-        assert filled is not None
-        text, rows = text.filter(filled), filled.arg_true()
-        if text.is_empty():
+        kept = headers.data_rows(text, roles)
+        assert kept is not None
+        rows = kept.arg_true() + above  # of the sheet, counted from 0
+        if rows.is_empty():
             raise ModelError(f"{place} has a header but no rows. Add them.")
-
-        def locate(row: int) -> str:
-            return f"{place}, row {above + rows[row] + 1}"
+        if path.suffix.lower() == ".xls" and not kept.all():
+            faults.note(
+                f"{place}, row {above + (~kept).arg_true()[0] + 1} is skipped. In an .xls file, a row of error values "
+                "such as #REF! looks blank. If it is one, correct it."
+            )
+        columns, extras = headers.split(text.filter(kept), header, wanted, roles)
+        found = without_units(Cells(columns, extras, lambda row: f"{place}, row {rows[row] + 1}"), faults)
+        columns, extras, locate = found.columns, found.extras, found.locate
+        remaining = rows.tail(len(next(iter(columns.values()))))
 
         @functools.cache
         def loaded(kind: str) -> pl.DataFrame:
-            return _load(book, name, kind).slice(above).filter(filled)
+            return _load(book, name, kind)[remaining]
 
-        columns, extras = headers.split(text, header, wanted, roles)
         numbers = {}
         for role, position in roles.items():
-            cells = columns[role]
+            cells = formulas.without_marks(columns[role], role, locate, faults)
             if cells.str.contains(_DATE).any():
                 dates = loaded("datetime").to_series(position).is_not_null() & cells.str.contains(_DATE)
                 faults.add("dates", rows_where(dates), functools.partial(_date, locate, role, cells), (locate, role))
@@ -57,12 +64,13 @@ def read_cells(path: Path, wanted: Wanted, sheet: str | None, faults: Faults) ->
             is_number = loaded("boolean").to_series(position).is_not_null() & ~cells.is_in(["true", "false"])
             exact = loaded("float").to_series(position).set(~is_number.fill_null(False), None)
             if role in NUMERIC:
-                numbers[role], columns[role] = exact, cells.set(exact.is_not_null(), None)
+                numbers[role] = exact
+                columns[role] = cells.set(exact.is_not_null(), None)
             else:
                 columns[role] = exact.cast(pl.String).zip_with((exact % 1 != 0).fill_null(False), cells)
     typed = read_numbers({role: columns[role] for role in numbers}, "", locate, faults)
     columns |= {role: numbers[role].fill_null(typed[role]) for role in numbers}
-    return Cells(columns, extras, locate, gap=_GAP)
+    return Cells(columns, {name: formulas.blanked(column) for name, column in extras.items()}, locate)
 
 
 def _date(locate: Callable[[int], str], role: str, cells: pl.Series, row: int) -> str:
@@ -75,8 +83,8 @@ def _date(locate: Callable[[int], str], role: str, cells: pl.Series, row: int) -
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[fastexcel.ExcelReader]:
     try:
-        yield fastexcel.read_excel(path.read_bytes())
-    except fastexcel.FastExcelError as error:
+        yield fastexcel.read_excel(formulas.with_marks(path.read_bytes()))
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise ModelError(
             f"{path} is damaged, has a password or is not a workbook ({cause}). Save it again as .xlsx."
@@ -92,10 +100,12 @@ def _find_sheet(book: fastexcel.ExcelReader, path: Path, wanted: Wanted, sheet: 
     """The one sheet with all the wanted columns or, if there is none, the first that has some."""
     if sheet is not None and sheet not in book.sheet_names:
         raise ModelError(f"{path} has no sheet {sheet!r}. Choose from {', '.join(map(repr, book.sheet_names))}.")
-    found, whole = {}, []
+    found = {}
+    whole = []
     for name in book.sheet_names if sheet is None else [sheet]:
         top = enumerate(_load(book, name, "string", HEADER_ROWS).iter_rows(), 1)
-        if header := headers.find_header((Header(i, [(c or "").strip() for c in row]) for i, row in top), wanted):
+        header = headers.find_header((Header(i, [(cell or "").strip() for cell in row]) for i, row in top), wanted)
+        if header:
             found[name] = header
             with contextlib.suppress(ModelError):
                 headers.positions(header, wanted, name)

@@ -1,6 +1,9 @@
 """A frame as a file. Labels stay text in every format."""
 
+import contextlib
+import io
 import math
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +11,12 @@ import polars as pl
 
 from mdpkit.errors import ModelError
 
-_SHEET_ROWS, _CELL_LENGTH, _CELL_DIGITS = 1_048_575, 32_767, 15  # Excel's limits, below a header
+# Excel's limits
+_SHEET_ROWS = 1_048_575  # below a header
+_CELL_LENGTH = 32_767
+_CELL_DIGITS = 15
+
+_COLUMN_WIDTH = 14  # characters
 
 
 def write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
@@ -22,8 +30,6 @@ def write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
 
 
 def write_workbook(frame: pl.DataFrame, path: Path) -> None:
-    import xlsxwriter
-
     frame = _with_text(frame)
     check_sheet_rows(len(frame))
     too_long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame if column.dtype == pl.String)
@@ -34,15 +40,32 @@ def write_workbook(frame: pl.DataFrame, path: Path) -> None:
         for column in frame
         if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 10**_CELL_DIGITS).any()
     )
-    with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
+    path.write_bytes(_workbook(frame))
+
+
+def _workbook(frame: pl.DataFrame) -> bytes:
+    """Zipped in memory, since xlsxwriter leaves its own zip file open when a disk fills."""
+    import xlsxwriter
+
+    zipped = io.BytesIO()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        book = xlsxwriter.Workbook(zipped, {"constant_memory": True, "tmpdir": scratch})
         sheet = book.add_worksheet()
         sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))  # never as a formula or a link
         sheet.add_write_handler(float, _write_infinity)
         sheet.freeze_panes(1, 0)
-        sheet.set_column(0, frame.width - 1, 14)
-        sheet.write_row(0, 0, frame.columns, book.add_format({"bold": True}))
-        for number, row in enumerate(frame.iter_rows(), 1):
-            sheet.write_row(number, 0, row)
+        sheet.set_column(0, frame.width - 1, _COLUMN_WIDTH)
+        try:
+            sheet.write_row(0, 0, frame.columns, book.add_format({"bold": True}))
+            for number, row in enumerate(frame.iter_rows(), 1):
+                sheet.write_row(number, 0, row)
+            book.close()
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None  # the OSError that it wraps
+        finally:
+            with contextlib.suppress(OSError):
+                sheet.row_data_fh.close()  # its scratch file, which a failure leaves open
+    return zipped.getvalue()
 
 
 def check_sheet_rows(count: int) -> None:
