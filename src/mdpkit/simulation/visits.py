@@ -3,66 +3,83 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import spsolve
 
-from mdpkit.bellman.linear.krylov import bicgstab
-from mdpkit.bellman.storage.stored.ilu import IncompleteLU
-from mdpkit.bellman.storage.stored.ordering import Ordering
-from mdpkit.bellman.vectors import HostSpace
 from mdpkit.compiler.tabulate import stored_with
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import rows_of
+from mdpkit.model.terms import Start
 from mdpkit.policy.reading import policy_rows
-from mdpkit.runtime.jit import Array, Floats
-
-Matrix = Any
-
-_MOST_DIRECT = 1000
-_KRYLOV_STEPS, _RESTARTS = 400, 3
-_ACCURACY = 1e-8  # of all visits together, relative to their number
-_NEARLY_ONE = 1 - 1e-7
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.simulation.balance import equilibrium, visits
+from mdpkit.simulation.elimination import Matrix
 
 
-def occupancy(model: Model | MDP, policy: Any, *, start: Any = None, pairs: bool = False) -> Floats:
-    """The expected discounted number of visits to each state or, with `pairs`, to each pair.
+def occupancy(model: Model | MDP, policy: Any, *, start: Start | None = None, pairs: bool = False) -> Floats:
+    """The expected discounted number of visits to each state under a policy.
 
-    Without terminal states it sums to 1/(1 - discount). A terminal state is visited once.
+    Without terminal states the visits sum to 1/(1 - discount). A terminal state is visited once. They are as accurate
+    as the shares of `stationary_distribution`, however near 1 the discount is.
+
+    Args:
+        model: A model with a discount below 1. A `Model` is tabulated first.
+        policy: A policy that does not change with time, in any form that `evaluate` takes.
+        start: A state, or the probability of each. By default, the model's own start.
+        pairs: Whether to count the visits to each state-action pair instead.
+
+    Raises:
+        ModelError: If iteration cannot be shown accurate and the chain is too large to eliminate.
+
+    Example:
+        >>> swap = mk.from_pairs([0, 1], [0, 0], [[0, 1], [1, 0]], rewards=[0, 1], discount=0.5)
+        >>> mk.occupancy(swap, "uniform", start=0).round(4).tolist()
+        [1.3333, 0.6667]
     """
     mdp, choices, P = _chain(check_model(model), policy, start)
     if mdp.start is None:
         raise ModelError("The model has no start. Give one with start=.")
-    visits = _visits(mdp.discount * P, mdp.start)
-    return visits @ choices if pairs else visits
+    is_terminal = np.diff(P.indptr) == 0
+    counts = visits(mdp.discount * P, np.where(is_terminal, 1.0, 1 - mdp.discount), mdp.start)
+    return counts @ choices if pairs else counts
 
 
-def stationary_distribution(model: Model | MDP, policy: Any, *, start: Any = None, pairs: bool = False) -> Floats:
-    """The long-run share of time in each state or, with `pairs`, in each pair. Terminal states absorb.
+def stationary_distribution(
+    model: Model | MDP, policy: Any, *, start: Start | None = None, pairs: bool = False
+) -> Floats:
+    """The long-run share of time in each state under a policy, even if its chain is periodic. Terminal states absorb.
 
-    It exists for periodic chains too. Where the chain has several closed classes it depends on the start.
+    Up to 1,000 states, every share is right to nearly all of its digits, however rarely parts of the chain reach each
+    other. Beyond that, a check holds the sum of the errors to about 1e-8.
+
+    Args:
+        model: A model, whose discount plays no part. A `Model` is tabulated first.
+        policy: A policy that does not change with time, in any form that `evaluate` takes.
+        start: A state, or the probability of each. By default, the model's own start. It matters, and is needed, only
+            if the chain has several closed classes (sets of states that it never leaves).
+        pairs: Whether to give the share of each state-action pair instead.
+
+    Raises:
+        ModelError: If iteration cannot be shown accurate and the chain is too large to eliminate.
+
+    Example:
+        >>> weather = mk.from_pairs([0, 1], [0, 0], [[0.9, 0.1], [0.3, 0.7]], rewards=[1, 0], discount=0.9)
+        >>> mk.stationary_distribution(weather, "uniform").round(4).tolist()
+        [0.75, 0.25]
     """
     mdp, choices, P = _chain(model, policy, start)
-    n_classes, label = csgraph.connected_components(P, connection="strong")
-    source, target = (label[end] for end in P.nonzero())
-    recurrent = ~np.isin(label, source[source != target])
-    weight = _absorbed(mdp, P, label, recurrent)
-
-    # Visits between two returns to one state of a class are in proportion to its distribution. A state that is seldom
-    # visited would make those numbers overflow, so take the one that a long discounted run visits most.
-    within = sparse.diags_array(recurrent * 1.0) @ P
-    order = np.lexsort((_visits(_NEARLY_ONE * within, recurrent * 1.0, accuracy=1e-2), label))
-    is_home = np.zeros(mdp.n_states)
-    is_home[order[np.flatnonzero(np.diff(label[order], append=-1))]] = 1
-    visits = _visits(within @ sparse.diags_array(1 - is_home), is_home)
-    shares: Floats = visits * (weight / np.bincount(label, visits, n_classes))[label]
+    _, component = csgraph.connected_components(P, connection="strong")
+    source, target = (component[end] for end in P.nonzero())
+    recurrent = ~np.isin(component, source[source != target])
+    _, label = np.unique(component[recurrent], return_inverse=True)
+    chance_of_class = _absorption(mdp, P, recurrent, label)
+    shares = np.zeros(mdp.n_states)
+    shares[recurrent] = equilibrium(P[recurrent][:, recurrent], label, np.ones(len(label))) * chance_of_class[label]
     return shares @ choices if pairs else shares
 
 
-def _chain(model: Model | MDP, policy: Any, start: Any) -> tuple[MDP, Matrix, Matrix]:
+def _chain(model: Model | MDP, policy: Any, start: Start | None) -> tuple[MDP, Matrix, Matrix]:
     """The stored model, the policy as a matrix from states to pairs, and its transition matrix."""
     model = model if start is None else model.replace(start=start)
     mdp, policy = stored_with(model, policy, undiscounted=True)
@@ -72,49 +89,20 @@ def _chain(model: Model | MDP, policy: Any, start: Any) -> tuple[MDP, Matrix, Ma
     return mdp, choices, P
 
 
-def _absorbed(mdp: MDP, P: Matrix, label: Array, recurrent: Array) -> Floats:
-    """The probability of ending up in each class."""
-    closed = np.bincount(label, recurrent) > 0
-    if closed.sum() == 1:
-        return closed * 1.0
+def _absorption(mdp: MDP, P: Matrix, recurrent: Array, label: Ints) -> Floats:
+    """The probability of ending up in each closed class. `label` gives the class of each recurrent state."""
+    if label.max() == 0:
+        return np.ones(1)
     if mdp.start is None:
-        one, other = (mdp.state_labels[np.argmax(label == c)] for c in np.flatnonzero(closed)[:2])
+        one, other = (mdp.state_labels[np.flatnonzero(recurrent)[np.argmax(label == c)]] for c in (0, 1))
         raise ModelError(
             f"Under this policy, states {one!r} and {other!r} never reach each other, so the long run depends on the "
             "start. Give one with start=."
         )
-    arrivals = _visits(sparse.diags_array(~recurrent * 1.0) @ P, mdp.start)
-    weight: Floats = np.bincount(label, arrivals * recurrent)
-    weight /= weight.sum()
-    return weight
-
-
-def _visits(Q: Matrix, start: Floats, accuracy: float = _ACCURACY) -> Floats:
-    """start·(I + Q + Q² + ...), for a matrix that leaks.
-
-    A Krylov solve is kept only if its residual, weighted by the time that the chain has left from each state, shows it
-    to be accurate. Sparse elimination is the last resort, since it can fill in badly.
-    """
-    Q, n = sparse.csr_array(Q), len(start)
-    if n > _MOST_DIRECT:
-        time_left, doubt = _krylov(Q, np.ones(n), 1e-3 / n**0.5)
-        visits, residual = _krylov(Q.T.tocsr(), start, 1e-14)
-        if np.abs(doubt).max() < 0.5 and 2 * np.abs(residual) @ time_left <= accuracy * visits.sum():
-            return visits.clip(0)
-    direct: Floats = spsolve((sparse.eye_array(n) - Q.T).tocsc(), start)
-    return direct.clip(0)
-
-
-def _krylov(Q: Matrix, rhs: Floats, reduction: float) -> tuple[Floats, Floats]:
-    """An x with x ≈ rhs + Qx, and its residual."""
-    rows, n = rows_of(Q, "P")[0], len(rhs)
-    factors, space = IncompleteLU(n, rows), HostSpace(n, None)
-    bounds = rows.first[:-1].copy(), rows.first[1:].copy()
-    factors.factor((*bounds, *rows[1:]), 1.0, Ordering.plain(n, rows.successor.dtype))
-    x, residual, goal = np.zeros(n), rhs.copy(), reduction * np.linalg.norm(rhs)
-    for _ in range(_RESTARTS):
-        if not (left := np.linalg.norm(residual)) > max(goal, 1e-15 * np.linalg.norm(x)):
-            break
-        x += bicgstab(space, factors, residual, float(goal / left), _KRYLOV_STEPS, lambda: False)[0]
-        residual = rhs + Q @ x - x
-    return x, residual
+    arrivals = mdp.start[recurrent]
+    transient_start = mdp.start[~recurrent]
+    if transient_start.any():
+        within, exits = P[~recurrent][:, ~recurrent], P[~recurrent][:, recurrent]
+        mass = transient_start.sum()
+        arrivals = arrivals + mass * (visits(within, exits.sum(axis=1), transient_start / mass) @ exits)
+    return np.bincount(label, arrivals / arrivals.sum())

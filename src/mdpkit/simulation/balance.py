@@ -1,0 +1,118 @@
+"""Solve a chain's balance equations: by iteration where a check shows that to be accurate, or else by elimination.
+
+Self-loops are never read, and the chance of leaving a state is the sum of its other moves. That keeps the digits that
+1 - p would lose.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from mdpkit.bellman.linear.krylov import bicgstab
+from mdpkit.bellman.storage.stored.ilu import IncompleteLU
+from mdpkit.bellman.storage.stored.ordering import Ordering
+from mdpkit.bellman.vectors import HostSpace
+from mdpkit.model.rows import rows_of
+from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.rounding import UNIT
+from mdpkit.simulation.elimination import Matrix, eliminate
+
+# Soundness rests on these.
+_ACCURACY = 1e-8  # of all of a class's shares together, relative to their sum
+_ROUNDING = 4 * UNIT  # what rounding may hide of a residual, relative to the solution
+
+# Only speed rests on these, since every iterated answer is checked.
+_FEWEST_ITERATED = 1000  # states
+_KRYLOV_STEPS, _RESTARTS = 400, 3
+_FINE, _ROUGH = 1e-14, 1e-3  # reductions of the residual: for the answer, and for what only guides or checks it
+_NOISE = 1e-15  # a residual this small, relative to the solution, is rounding
+_NEARLY_ONE = 1 - 1e-7  # the discount of a run that shows which states are busy
+
+
+def visits(P: Matrix, leak: Floats, start: Floats) -> Floats:
+    """The expected visits to each state, in a chain that ends from each with probability `leak`, and is sure to end.
+
+    They are the equilibrium of a chain that starts again whenever it ends, scaled so that it ends once.
+    """
+    blocks = [[None, sparse.csr_array(start[None, :])], [sparse.csr_array(leak[:, None]), P]]
+    restarting = sparse.csr_array(sparse.block_array(blocks, format="csr"))
+    restarting.eliminate_zeros()
+    reached = np.sort(csgraph.breadth_first_order(restarting, 0, return_predecessors=False))
+    x = np.zeros(len(start) + 1)
+    one_class = np.zeros(len(reached), np.int64)
+    x[reached] = equilibrium(restarting[reached][:, reached], one_class, np.append(0, leak)[reached], home=0)
+    return x[1:]
+
+
+def equilibrium(P: Matrix, label: Ints, weight: Floats, home: int | None = None) -> Floats:
+    """The x with xP = x whose product with `weight` is 1 in each class.
+
+    `label` numbers the classes from 0, and each must be closed and irreducible. `home` is a state that the chain may
+    be expected to reach quickly, if there is one class.
+    """
+    moves = sparse.csr_array(P - sparse.diags_array(P.diagonal()))
+    moves.eliminate_zeros()
+    if len(label) > _FEWEST_ITERATED:
+        with np.errstate(all="ignore"):  # what overflows fails the check
+            leaving = moves.sum(axis=1)
+            stay = 1 / np.where(leaving > 0, leaving, 1)
+            jumps = sparse.diags_array(stay) @ moves
+            x = None if home is None else _iterate(jumps, stay, label, weight, np.array([home]))
+            if x is None:
+                x = _iterate(jumps, stay, label, weight, _busiest(jumps, label))
+        if x is not None:
+            return x
+    return eliminate(moves, label, weight)
+
+
+def _busiest(jumps: Matrix, label: Ints) -> Ints:
+    """In each class, the state that a long discounted run enters most often."""
+    entries = _krylov(_NEARLY_ONE * jumps.T.tocsr(), np.ones(len(label)), _ROUGH)
+    order = np.lexsort((entries, label))
+    last_of_class = np.flatnonzero(np.diff(label[order], append=-1))
+    return order[last_of_class]
+
+
+def _iterate(jumps: Matrix, stay: Floats, label: Ints, weight: Floats, homes: Ints) -> Floats | None:
+    """The equilibrium, from the entries into each state between two returns to its class's home. None if in doubt.
+
+    `jumps` is the chain without its self-loops, and `stay` the mean number of steps that a state lasts.
+    """
+    is_home = np.zeros(len(label))
+    is_home[homes] = 1
+    Q = sparse.csr_array(jumps @ sparse.diags_array(1 - is_home))
+    entries = _krylov(Q.T.tocsr(), is_home, _FINE).clip(0)
+    residual = np.abs(is_home + entries @ Q - entries) + _ROUNDING * entries
+
+    def relative(worth: Floats) -> Floats:
+        return worth / np.bincount(label, entries * worth)[label]
+
+    # An error in the entries matters to their own sum, to the time spent and to the weighted sum. A unit of residual
+    # at a state does as much harm as the chain collects from there until it comes home.
+    harm = np.maximum.reduce([relative(np.ones(len(label))), relative(stay), relative(stay * weight)])
+    collected = _krylov(Q, harm, _ROUGH * harm.min() / np.linalg.norm(harm))
+    doubt = np.max((np.abs(harm + Q @ collected - collected) + _ROUNDING * np.abs(collected)) / harm)
+    error = np.bincount(label, residual * np.abs(collected)).max()
+    if not (doubt < 0.5 and error <= _ACCURACY * (1 - doubt)):  # the true `collected` is at most 1/(1 - doubt) times it
+        return None
+    x: Floats = entries * stay / np.bincount(label, entries * stay * weight)[label]
+    return x
+
+
+def _krylov(Q: Matrix, rhs: Floats, reduction: float) -> Floats:
+    """An x with x ≈ rhs + Qx. It may be far off."""
+    n = len(rhs)
+    first, successor, probability = rows = rows_of(Q, "P")[0]
+    factors = IncompleteLU(n, rows)
+    factors.factor(
+        (first[:-1].copy(), first[1:].copy(), successor, probability), 1.0, Ordering.plain(n, successor.dtype)
+    )
+    goal = reduction * np.linalg.norm(rhs)
+    x = np.zeros(n)
+    for _ in range(_RESTARTS):
+        residual = rhs + Q @ x - x
+        size = np.linalg.norm(residual)
+        if not size > max(goal, _NOISE * np.linalg.norm(x)):
+            break
+        x += bicgstab(HostSpace(n, None), factors, residual, float(goal / size), _KRYLOV_STEPS, lambda: False)[0]
+    return x
