@@ -1,6 +1,7 @@
 """Whether an MPI launcher started this process, as one of several."""
 
 import os
+import warnings
 from typing import Any
 
 # The variables in which launchers give the number of ranks, and this one's.
@@ -13,19 +14,26 @@ _LAUNCHERS = (
 
 def launched() -> tuple[int, int]:
     """The number of ranks and this one's, according to the launcher."""
-    for size, rank in _LAUNCHERS if os.environ.get("MDPKIT_MPI") != "0" else ():
-        if size in os.environ and rank in os.environ:
-            return int(os.environ[size]), int(os.environ[rank])
+    if os.environ.get("MDPKIT_MPI") != "0":
+        for size, rank in _LAUNCHERS:
+            if size in os.environ and rank in os.environ:
+                return int(os.environ[size]), int(os.environ[rank])
     return 1, 0
 
 
 def world() -> Any:
     """The communicator of all ranks, or None if there is only one."""
-    if (size := launched()[0]) == 1:
+    size, _ = launched()
+    if size == 1:
         return None
     remedy = "or set MDPKIT_MPI=0 to run the processes apart"
     try:
-        from mpi4py import MPI
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)  # under another MPI's launcher, MPI_Init may abort the process
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "suspicious MPI execution environment")  # the error below says more
+            from mpi4py import MPI
     except ImportError:
         raise ValueError(f"{size} ranks were launched, but mpi4py is not installed. Install it, {remedy}.") from None
     except RuntimeError:
@@ -33,9 +41,23 @@ def world() -> Any:
             f"{size} ranks were launched, but mpi4py finds no MPI runtime. Load your cluster's MPI or install the "
             f"mpich package, {remedy}."
         ) from None
-    if MPI.COMM_WORLD.Get_size() != size:
+    if not MPI.Is_initialized() and not _foreign_launcher(MPI.Get_library_version()):
+        MPI.Init_thread()
+    if not MPI.Is_initialized() or MPI.COMM_WORLD.Get_size() != size:
         raise ValueError(
-            f"The launcher started {size} ranks, but {MPI.get_vendor()[0]} sees {MPI.COMM_WORLD.Get_size()}: they "
+            f"The launcher started {size} ranks, but mpi4py loads {MPI.get_vendor()[0]}, which cannot join them: they "
             f"belong to different MPIs. Use the mpiexec of the MPI that mpi4py loads, {remedy}."
         )
     return MPI.COMM_WORLD
+
+
+def _foreign_launcher(library: str) -> bool:
+    """Whether the MPI that describes itself so is known not to speak the launcher's protocol.
+
+    Open MPI speaks PMIx, and so does its launcher. MPICH and its launcher speak PMI, unless built for PMIx.
+    """
+    launcher_speaks_pmix = "PMIX_NAMESPACE" in os.environ or "PMIX_RANK" in os.environ
+    if library.startswith("MPICH"):
+        return launcher_speaks_pmix and "--with-pmix" not in library and "--with-pmi=pmix" not in library
+    launched_by_mpich = "MPI_LOCALNRANKS" in os.environ
+    return library.startswith("Open MPI") and launched_by_mpich and not launcher_speaks_pmix

@@ -1,1 +1,1 @@
-"""What every kernel needs: compilation, threads and the facts of float64."""
+"""What every method runs on: compilation, threads, memory, MPI, the LP solver and the facts of float64."""

@@ -1,15 +1,30 @@
-"""Portable LLVM instructions that Numba has no name for. Only kernels can call them."""
+"""Portable LLVM instructions that Numba has no name for. Only kernels can call them.
 
+Only speed rests on them, so where Numba or llvmlite no longer offers the means to emit one, it does nothing.
+"""
+
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 AHEAD = cast(int, np.uint64(512))
 """How many entries ahead to ask memory for. The processor's own guesses leave half of its bandwidth unused."""
+
+
+def _optional(generate: Callable[..., Any]) -> Callable[..., Any]:
+    """The code generator, made to emit nothing if it fails. The instruction's value, if it has one, is then 0."""
+
+    def attempt(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        try:
+            return generate(context, builder, signature, arguments)
+        except Exception:
+            return None if signature.return_type == types.void else context.get_constant(signature.return_type, 0)
+
+    return attempt
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -19,20 +34,21 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        to_read, into_every_cache, as_data = (cgutils.int32_t(n) for n in (0, 3, 1))
+        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        address = builder.bitcast(_address(context, builder, signature, arguments), pointer)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        to_read, into_every_cache, as_data = int32(0), int32(3), int32(1)
         builder.call(function, [address, to_read, into_every_cache, as_data])
 
-    return types.void(array, index), generate
+    return types.void(array, index), _optional(generate)
 
 
 def _reread(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", align=8)
 
-    return array.dtype(array, index), generate
+    return array.dtype(array, index), _optional(generate)
 
 
 def _short_loop(_: Any) -> Any:
@@ -40,7 +56,7 @@ def _short_loop(_: Any) -> Any:
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
         builder.call(nothing, [], attrs=("convergent", "nounwind"))
 
-    return types.void(), generate
+    return types.void(), _optional(generate)
 
 
 short_loop: Any = intrinsic(_short_loop)
@@ -51,4 +67,4 @@ prefetch: Any = intrinsic(_prefetch)
 """(array, index): start to bring an entry into the cache. An index out of range does no harm."""
 
 reread: Any = intrinsic(_reread)
-"""(array, index): a 64-bit entry that another thread may have changed, read anew each time."""
+"""(array, index): a 64-bit entry that another thread may have changed, read anew each time. It may read as 0."""

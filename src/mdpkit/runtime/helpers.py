@@ -19,16 +19,22 @@ from mdpkit.runtime.jit import Ints, kernel
 
 T = TypeVar("T")
 
-_POSTED, _DONE, _UNUSED = 0, 8, 16  # a cache line apart
-_SPINS = 2_000_000  # about half a millisecond
+_POSTED, _DONE, _UNUSED = 0, 8, 16  # places of the signals, a cache line apart
+
+# Only speed rests on these.
+_SPINS = 2_000_000  # before a thread sleeps: about half a millisecond
 _HEAD_START = 15_000  # spins in which the caller enters its own kernel, and so lets go of the GIL
+_WAKE_SECONDS = 0.1  # on Windows, only a wait that ends lets Ctrl-C in
 
 
 class _Helper:
+    """One thread. Each call posted to it has a ticket, a rising number that the signals quote."""
+
     def __init__(self) -> None:
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._signals, self._ticket = np.zeros(_UNUSED + 1, np.int64), 0
-        _signal_and_spin(self._signals, _UNUSED, 0, _DONE, 0, 0)  # compiled here, not by a thread that a fork may cut
+        self._signals = np.zeros(_UNUSED + 1, np.int64)
+        self._ticket = 0
+        self._spin_until_done()  # compiles the kernel now, so that the new thread never does
         threading.Thread(target=self._serve, name="mdpkit", daemon=True).start()
 
     def post(self, function: Callable[..., Any], call: tuple[Any, ...]) -> None:
@@ -44,7 +50,7 @@ class _Helper:
         try:
             function, call, *_ = self._inbox.get_nowait()
         except queue.Empty:
-            _signal_and_spin(self._signals, _UNUSED, 0, _DONE, self._ticket, 0)
+            self._spin_until_done()
             return self.wait()
         return function(*call)  # the helper has not begun: the cores are busy, and waiting would not pay
 
@@ -52,11 +58,14 @@ class _Helper:
         outcome = None
         while outcome is None:
             with contextlib.suppress(queue.Empty):
-                outcome = self._outbox.get(timeout=0.1)  # on Windows, only a wait that ends lets Ctrl-C in
+                outcome = self._outbox.get(timeout=_WAKE_SECONDS)
         result, error = outcome
         if error is not None:
             raise error from error.__cause__
         return result
+
+    def _spin_until_done(self) -> None:
+        _signal_and_spin(self._signals, _UNUSED, 0, _DONE, self._ticket, 0)
 
     def _serve(self) -> None:
         while True:
@@ -65,6 +74,7 @@ class _Helper:
 
     @staticmethod
     def _perform(function: Callable[..., Any], call: tuple[Any, ...], outbox: Any, ticket: int) -> int:
+        """A method of its own, so that an idle helper keeps none of its last call's arrays alive."""
         try:
             outbox.put((function(*call), None))
         except BaseException as error:
@@ -108,9 +118,9 @@ def _hire() -> _Helper:
 
 
 @kernel
-def _signal_and_spin(signals: Ints, told: int, news: int, watched: int, wanted: int, linger: int) -> None:
-    """Set one signal, and wait a short while for another to reach `wanted`."""
-    signals[told] = news
+def _signal_and_spin(signals: Ints, signal: int, value: int, watched: int, wanted: int, linger: int) -> None:
+    """Set one signal, wait a short while for another to reach `wanted`, and then spin `linger` times more."""
+    signals[signal] = value
     for _ in range(_SPINS):
         if reread(signals, watched) >= wanted:
             break

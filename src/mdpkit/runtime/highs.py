@@ -16,13 +16,15 @@ _OPTIONS = {
     "output_flag": False,
     "solver": "simplex",  # the only one that starts from the last solution
     "presolve": "off",  # it would throw that start away, and blur infeasible with unbounded
+    # Tighter than the defaults. No proven bound rests on them, since the answer is certified afterwards.
     "primal_feasibility_tolerance": 1e-9,
     "dual_feasibility_tolerance": 1e-9,
-    "small_matrix_value": 1e-12,
+    "small_matrix_value": 1e-12,  # smaller entries are dropped; HiGHS allows no lower setting
 }
 _STATUSES: dict[str, Status] = {"kOptimal": "optimal", "kInfeasible": "infeasible", "kUnbounded": "unbounded"}
-_STRATEGIES = (1, 4, 1)  # the dual simplex method; then, from scratch, the primal and the dual
-_SLICE = 1.0  # seconds between chances for Ctrl-C
+_DUAL_SIMPLEX, _PRIMAL_SIMPLEX = 1, 4
+_STRATEGIES = (_DUAL_SIMPLEX, _PRIMAL_SIMPLEX, _DUAL_SIMPLEX)  # tried in turn; all but the first start afresh
+_SLICE_SECONDS = 1.0  # between chances for Ctrl-C
 
 
 class Program:
@@ -35,8 +37,9 @@ class Program:
         self._highs = highspy.Highs()
         for name, value in _OPTIONS.items():
             self._checked(self._highs.setOptionValue(name, value))
-        none = np.empty(0, np.int32)
-        self._checked(self._highs.addRows(len(lower), lower, upper, 0, np.zeros(len(lower), np.int32), none, none))
+        first = np.zeros(len(lower), np.int32)
+        no_entries = np.empty(0, np.int32)
+        self._checked(self._highs.addRows(len(lower), lower, upper, 0, first, no_entries, no_entries))
 
     def add_columns(self, cost: Floats, entries: Any) -> None:
         """`entries` has a row for each new column."""
@@ -47,8 +50,8 @@ class Program:
         else:
             n, width = entries.shape
             first, rows, values = np.arange(n) * width, np.tile(np.arange(width), n), entries.ravel()
-        bounds = np.zeros(len(cost)), np.full(len(cost), math.inf)
-        self._checked(self._highs.addCols(len(cost), -cost, *bounds, len(values), first, rows, values))
+        lower, upper = np.zeros(len(cost)), np.full(len(cost), math.inf)
+        self._checked(self._highs.addCols(len(cost), -cost, lower, upper, len(values), first, rows, values))
 
     def set_costs(self, cost: Floats) -> None:
         self._checked(self._highs.changeColsCost(len(cost), np.arange(len(cost)), -cost))
@@ -77,8 +80,15 @@ class Program:
         return np.array(solution.col_value).clip(0), -np.array(solution.row_dual)
 
     def _run_a_while(self) -> str:
-        self._highs.setOptionValue("time_limit", self._highs.getRunTime() + _SLICE)  # its clock adds up over runs
-        self._highs.run()
+        # Its clock adds up over runs.
+        self._highs.setOptionValue("time_limit", self._highs.getRunTime() + _SLICE_SECONDS)
+        # The simplex method uses one thread. By default HiGHS would start a pool of them, which a fork would lose.
+        self._highs.setOptionValue("threads", 1)
+        if self._highs.run() == highspy.HighsStatus.kError and self._highs.getModelStatus().name == "kNotset":
+            self._highs.setOptionValue("threads", 0)  # the user's own code has a pool, and HiGHS insists on its size
+            self._highs.run()
+        else:
+            highspy.Highs.resetGlobalScheduler(False)  # or else the user's own code would be held to one thread
         return str(self._highs.getModelStatus().name)
 
     @staticmethod

@@ -1,4 +1,7 @@
-"""The Numba settings of the package's kernels."""
+"""The Numba settings of the package's kernels.
+
+Numba's internals serve only to save time here. Where one is missing or has changed, kernels do without it.
+"""
 
 import contextlib
 from collections.abc import Callable
@@ -6,9 +9,21 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from mdpkit.runtime.forks import wait_for_compilation
+
+try:
+    from numba.core.caching import FunctionCache
+except ImportError:
+    FunctionCache = object
+try:
+    from numba.core.cpu import CPUTargetOptions
+except ImportError:
+    CPUTargetOptions = object
+
+wait_for_compilation()
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,25 +37,54 @@ signed_int: Callable[[Any], int] = numba.int64
 ONE = cast(int, np.uint64(1))
 
 
-class _LightCache(FunctionCache):  # type: ignore[misc]
-    """Numba's own first imports all of its compiler, which takes 0.4 s and is no use to a kernel already compiled."""
+def _supported(**options: bool) -> dict[str, bool]:
+    """Those of these undocumented options that this Numba has."""
+    return {name: value for name, value in options.items() if hasattr(CPUTargetOptions, name)}
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+
+# Kernels allocate nothing, so reference counting is off: left on, it can cost ten times the arithmetic.
+_NO_COUNTING = _supported(_nrt=False)
+_INLINE = _supported(forceinline=True)
+_INLINE_ONLY = _supported(forceinline=True, no_cpython_wrapper=True)
+
+
+class _LightCache(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, made quick to load. A kernel that cannot be read or written is compiled afresh."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        # Numba's method first imports all of its compiler, which takes 0.4 s. Only reference counting needs that.
+        if _NO_COUNTING:
+            with contextlib.suppress(Exception):
+                return self._load_overload(*arguments)
+        with contextlib.suppress(Exception):
+            return super().load_overload(*arguments)
+        return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(*arguments)
 
 
 def _decorator(**options: Any) -> Callable[[F], F]:
-    # Kernels allocate nothing, so reference counting is off: left on, it can cost ten times the arithmetic.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, **options}
+    options |= {"nogil": True, "error_model": "numpy", **_NO_COUNTING, **_supported(no_cfunc_wrapper=True)}
 
     def decorate(function: F) -> F:
         compiled = numba.njit(**options)(function)
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in every process
-            compiled._cache = _LightCache(function)
+            if not _use_light_cache(compiled, function):
+                compiled = numba.njit(cache=True, **options)(function)
         return cast(F, compiled)
 
     return decorate
+
+
+def _use_light_cache(compiled: Any, function: Callable[..., Any]) -> bool:
+    """Whether this Numba lets a kernel's cache be replaced."""
+    with contextlib.suppress(AttributeError, TypeError):
+        if hasattr(compiled, "_cache"):
+            compiled._cache = _LightCache(function)
+            return True
+    return False
 
 
 kernel = _decorator(fastmath={"contract"})
@@ -49,16 +93,16 @@ kernel = _decorator(fastmath={"contract"})
 reordering_kernel = _decorator(fastmath={"contract", "reassoc"})
 """Called from Python. May sum in any order, and so vectorises."""
 
-inlinable_kernel = _decorator(fastmath={"contract"}, forceinline=True)
+inlinable_kernel = _decorator(fastmath={"contract"}, **_INLINE)
 """Called from Python, and from loops that cannot afford a call."""
 
-inlined = _decorator(fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)
+inlined = _decorator(fastmath={"contract"}, **_INLINE_ONLY)
 """Called from kernels."""
 
-inlined_reordering = _decorator(fastmath={"contract", "reassoc"}, forceinline=True, no_cpython_wrapper=True)
+inlined_reordering = _decorator(fastmath={"contract", "reassoc"}, **_INLINE_ONLY)
 """Called from kernels. May sum in any order."""
 
-exact_anywhere: Callable[[F], F] = register_jitable(fastmath=False, forceinline=True, _nrt=False)
+exact_anywhere: Callable[[F], F] = register_jitable(fastmath=False, **_INLINE, **_NO_COUNTING)
 """Called from kernels or from Python. Rounds after every operation, as compensated sums require."""
 
 

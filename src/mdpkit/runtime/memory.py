@@ -1,36 +1,41 @@
 """How much memory a job may take, and how to take it cheaply."""
 
-import contextlib
 import itertools
+import threading
 import weakref
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from mdpkit.errors import TooLargeError
+from mdpkit.runtime.forks import hold_during_forks
 from mdpkit.runtime.jit import Array
+from mdpkit.runtime.limits import memory_left
 
-_NEVER_ASKED = 200_000_000  # asking takes longer than a small solve
+# Sizes in bytes. Only speed rests on them.
+_NEVER_ASKED = 200_000_000  # less is taken to fit, since asking takes longer than a small solve
 _HUGE_PAGE = 2 << 20
-_SMALLEST_KEPT, _MOST_KEPT = 200_000, 200_000_000  # a block, and all of them together
-_kept: dict[int, list[Array]] = {}
-_staggers = itertools.cycle(range(0, 13 * 4416, 4416))
+_SMALLEST_KEPT = 200_000  # the C allocator uses smaller blocks again by itself
+_LARGEST_KEPT = 50_000_000
+_MOST_KEPT = 200_000_000  # of all blocks together
+_STAGGER = 69 * 64  # a page and five cache lines: arrays that all began on a page's edge would share cache sets
+
+_kept: dict[int, list[Array]] = {}  # freed blocks, by size
+_staggers = itertools.cycle(range(0, 13 * _STAGGER, _STAGGER))
+_importing = threading.RLock()
+hold_during_forks(_importing)  # a child would wait for ever for an import that another thread had begun
 
 
 def available_memory() -> int:
-    """In bytes. A container's limit counts, which the operating system's own figure leaves out."""
-    import psutil  # slow, and most jobs are too small to ask
+    """In bytes, within the limits of a container or a batch job."""
+    with _importing:
+        import psutil  # slow, and most jobs are too small to ask
 
-    available = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # not Linux, or no limit
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        available = min(available, limit - psutil.Process().memory_info().rss)
-    return available
+    return int(min(psutil.virtual_memory().available, memory_left(psutil.Process().memory_info().rss)))
 
 
 def fits(size: float) -> bool:
-    """Whether this many more bytes do."""
+    """Whether memory can hold this many more bytes."""
     return size < _NEVER_ASKED or size <= available_memory()
 
 
@@ -58,15 +63,15 @@ def empty(shape: int | tuple[int, int], dtype: DTypeLike = np.float64) -> Array:
 
 
 def _on_huge_pages(size: int) -> Array:
-    """NumPy asks for them only from 4 MiB up, and does not align to them."""
-    stagger = next(_staggers)  # arrays that all began on a page's edge would compete for the same cache sets
+    """A block on huge pages. NumPy asks for them only from 4 MiB up, and does not align to them."""
+    stagger = next(_staggers)
     pages = np.empty(((size + stagger) // _HUGE_PAGE + 2) * _HUGE_PAGE, np.uint8)
     begin = -pages.__array_interface__["data"][0] % _HUGE_PAGE + stagger
     return pages[begin : begin + size]
 
 
 def _keep(block: Array) -> None:
-    if len(block) <= _MOST_KEPT // 4:
+    if len(block) <= _LARGEST_KEPT:
         if sum(size * len(blocks) for size, blocks in _kept.copy().items()) + len(block) > _MOST_KEPT:
             _kept.clear()
         _kept.setdefault(len(block), []).append(block)

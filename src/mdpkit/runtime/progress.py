@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS = 1.0  # a shorter job shows nothing
 _REDRAW_SECONDS = 0.2
 
 
@@ -12,7 +12,8 @@ class Progress:
     """One line on standard error, which appears after a second and is wiped at the end."""
 
     def __init__(self, *, wanted: bool) -> None:
-        self._next, self._width = _QUIET_SECONDS if wanted else math.inf, 0
+        self._next = _QUIET_SECONDS if wanted else math.inf
+        self._width = 0
 
     def show(self, seconds: float, text: Callable[[], str]) -> None:
         if seconds >= self._next:
@@ -24,8 +25,8 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if self._width:
-            self._draw("")
-            self._draw("")
+            self._draw("")  # blanks the line
+            self._draw("")  # returns to its start
 
     def _draw(self, line: str) -> None:
         print(f"\r{line:<{self._width}}", end="", file=sys.stderr, flush=True)

@@ -1,31 +1,36 @@
 """The processes that work on one job: the ranks of an MPI communicator, or this process alone."""
 
 import contextlib
-import os
 import pickle
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mdpkit.runtime.jit import Floats
-from mdpkit.runtime.threads import at_most, available_threads
+from mdpkit.runtime.limits import core_limits
+from mdpkit.runtime.threads import allowed_cores, at_most
 
 T = TypeVar("T")
 
 _INTERRUPTED = 130  # the shells' status for Ctrl-C
 _GRACE_SECONDS = 5  # for the other ranks to meet the same error
+_POLL_SECONDS = 0.01
 
 
 class Team:
     """Every method is collective: all ranks must call it, in the same order."""
 
     def __init__(self, comm: Any = None) -> None:
-        self.comm, self.closing = comm, contextlib.ExitStack()
+        self.comm = comm
+        self.closing = contextlib.ExitStack()
+        """What to release before the communicator is freed."""
         self.gathers_to_all = True
-        """Or else results are gathered on the first rank only."""
+        """Whether every rank gets the results, and not only the first."""
         self.rank: int = comm.Get_rank() if comm else 0
         self.size: int = comm.Get_size() if comm else 1
 
@@ -34,11 +39,12 @@ class Team:
 
     def figures(self, *own: float) -> Floats:
         """A row for each rank. Reduced in one fixed order, they give every rank the same bits, and so the same path."""
-        self.comm.Allgather(np.array(own, np.float64), figures := np.empty((self.size, len(own))))
+        figures = np.empty((self.size, len(own)))
+        self.comm.Allgather(np.array(own, np.float64), figures)
         return figures
 
     def broadcast(self, item: T) -> T:
-        """The first rank's."""
+        """The first rank's item."""
         return self.comm.bcast(item) if self.comm else item
 
     def share(self, count: int) -> tuple[int, int]:
@@ -54,13 +60,13 @@ class Team:
         except Exception as error:
             first = next(filter(None, self.allgather(_portable(error))))
             raise first from error
-        others: list[Exception | None] = self.allgather(None)
-        for first in filter(None, others):
-            raise first
+        failure: Exception | None = next(filter(None, self.allgather(None)), None)
+        if failure is not None:
+            raise failure
         return result
 
     def once(self, job: Callable[[], None]) -> None:
-        """The same for a job that only the first rank does."""
+        """Do a job on the first rank only. If it fails, all ranks raise its error."""
         self.together(job if self.rank == 0 else lambda: None)
 
 
@@ -75,19 +81,21 @@ def team_of(comm: Any) -> Iterator[Team]:
     if comm is None or comm.Get_size() == 1:
         yield Team()
         return
-    team, alarm = Team(comm.Dup()), comm.Dup()  # apart from the user's own messages
+    team = Team(comm.Dup())  # apart from the user's own messages
+    alarm = comm.Dup()  # on which the ranks that have failed meet
     try:
         with at_most(_fair_threads(team.comm)):
             yield team
     except BaseException as error:
-        meeting, deadline = alarm.Ibarrier(), time.monotonic() + _GRACE_SECONDS
+        meeting = alarm.Ibarrier()
+        deadline = time.monotonic() + _GRACE_SECONDS
         while not meeting.Test():
             if time.monotonic() > deadline:  # the others are waiting for this rank, and would wait for ever
                 if isinstance(error, KeyboardInterrupt):
                     comm.Abort(_INTERRUPTED)
                 print(f"Error on rank {team.rank}: {type(error).__name__}: {error}", file=sys.stderr, flush=True)
                 comm.Abort(1)
-            time.sleep(0.01)
+            time.sleep(_POLL_SECONDS)
         raise
     finally:
         team.closing.close()
@@ -96,17 +104,19 @@ def team_of(comm: Any) -> Iterator[Team]:
 
 
 def _fair_threads(comm: Any) -> int:
-    """This rank's cores, each counted as a share among the ranks that may run on it."""
+    """This rank's share of its node: each core, and each limit on cores, is divided among the ranks that have it."""
     from mpi4py import MPI
 
-    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(available_threads()))
+    cores, limits = allowed_cores(), core_limits()
     node = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    allgather = node.allgather(own)
+    sharers = Counter(name for names in node.allgather([*cores, *limits]) for name in names)
     node.Free()
-    return max(1, int(sum(1 / sum(core in cores for cores in allgather) for core in own) + 1e-9))
+    share_of_cores = sum(Fraction(1, sharers[core]) for core in cores)
+    return max(1, int(min([float(share_of_cores), *(limit / sharers[name] for name, limit in limits.items())])))
 
 
 def _portable(error: Exception) -> Exception:
+    """The error, in a form that can be sent to another rank."""
     try:
         return pickle.loads(pickle.dumps(error))  # type: ignore[no-any-return]
     except Exception:

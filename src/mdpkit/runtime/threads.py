@@ -11,6 +11,7 @@ import numpy as np
 
 from mdpkit.runtime.helpers import side_by_side
 from mdpkit.runtime.jit import Ints
+from mdpkit.runtime.limits import core_limits
 
 T = TypeVar("T")
 
@@ -20,12 +21,18 @@ SMALLEST_BLOCK = 40_000
 LARGEST_BLOCK = 50_000_000
 """Kernels ignore Ctrl-C, so none runs for more transitions than this."""
 
+_PASS_OVERHEAD = 50  # what a pass costs apart from its work, in transitions; only the wait for Ctrl-C rests on it
 _limit = contextvars.ContextVar("threads", default=0)
 
 
+def allowed_cores() -> set[int]:
+    """The cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def available_threads() -> int:
-    """The cores that this process may use."""
-    return _limit.get() or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    """How many cores this process may keep busy, within the limits of a container or a batch job."""
+    return _limit.get() or max(1, int(min([len(allowed_cores()), *core_limits().values()])))
 
 
 @contextlib.contextmanager
@@ -48,7 +55,8 @@ class Blocks:
         self, n: int, work: int, threads: int | None = None, item_at: Callable[[Ints], Ints] | None = None
     ) -> None:
         self.work = work
-        self.threads = max(1, min(threads or available_threads(), work // SMALLEST_BLOCK))
+        worthwhile = work // SMALLEST_BLOCK
+        self.threads = max(1, min(threads or available_threads(), worthwhile)) if worthwhile > 1 else 1
         count = self.threads * (1 + work // (LARGEST_BLOCK * self.threads))
         cuts: list[int] = []
         if count > 1:
@@ -65,5 +73,5 @@ class Blocks:
 
     def repeats(self, wanted: int) -> int:
         """How many passes, up to `wanted`, one kernel call may make. Odd, so that two buffers end as after one pass."""
-        most = 1 if len(self.ranges) > 1 else min(wanted, LARGEST_BLOCK // (self.work + 50))
-        return max(1, most - 1 + most % 2)
+        most = 1 if len(self.ranges) > 1 else min(wanted, LARGEST_BLOCK // (self.work + _PASS_OVERHEAD))
+        return max(1, most if most % 2 else most - 1)
