@@ -47,9 +47,11 @@ def keep_working():
         work()
 
 enough = threading.Event()
-threading.Thread(target=keep_working, daemon=True).start()
-print(all(forked(work) == expected for _ in range(3)))
-enough.set()
+threading.Thread(target=keep_working).start()
+try:
+    print(all(forked(work) == expected for _ in range(3)))
+finally:
+    enough.set()
 """
     assert output_of(PRELUDE + script, tmp_path).split() == ["True", "True"]
 
