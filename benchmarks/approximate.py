@@ -21,8 +21,8 @@ def speed() -> None:
         rows = len(fit.duals)
         print(f"{rows:,} rows: built and solved in {seconds:.3f} s, {seconds / rows * 1e6:.2f} µs a row")
         if n == 40_000:
-            written = fit.problem.rows(fit.relevant)
-            objective = fit.relevance @ fit.problem.features(fit.relevant)[0]
+            written = fit.architecture.rows(fit.relevant)
+            objective = fit.relevance @ fit.architecture.features(fit.relevant)[0]
             began = time.perf_counter()
             peer = linprog(objective, -written.A, -written.b, bounds=(None, None))
             taken = time.perf_counter() - began

@@ -29,10 +29,10 @@ def speed() -> None:
 
 
 def written_out(fit: mk.Fit) -> None:
-    rows, c, k = fit.problem.rows(fit.relevant), fit.relevance, len(fit.coefficients)
+    rows, c, k = fit.architecture.rows(fit.relevant), fit.relevance, len(fit.coefficients)
     owners = sparse.eye_array(len(c), format="csr")[rows.state]
     matrix = sparse.block_array([[sparse.csr_array(-rows.A), -owners], [None, c[None]]])
-    objective = np.r_[c @ fit.problem.features(fit.relevant)[0], np.zeros(len(c))]
+    objective = np.r_[c @ fit.architecture.features(fit.relevant)[0], np.zeros(len(c))]
     bounds, began = [(None, None)] * k + [(0, None)] * len(c), time.perf_counter()
     peer = linprog(objective, matrix, np.r_[-rows.b, fit.slack], bounds=bounds, options={"time_limit": 120})
     print(f"linprog on {len(rows.b):,} rows: {time.perf_counter() - began:.1f} s; {peer.fun} against {fit.objective}")

@@ -217,7 +217,7 @@ def test_builders_give_the_features_that_they_name():
     mdp = mk.tabulate(mk.gallery.location(3))
 
     def matrix(features):
-        basis = mk.lralp(mdp, features).problem.basis
+        basis = mk.lralp(mdp, features).architecture.basis
         return basis.names, basis.at(mdp.state_labels, np.array([5]))[0].tolist()  # the state (2, 3)
 
     names = ["1", "repairman", "trailer", "repairman^2", "repairman*trailer", "trailer^2"]

@@ -270,7 +270,7 @@ def test_backward_induction_agrees_with_quantecon_and_is_compact():
     assert_allclose(solution.value, values[0], rtol=1e-12)
     assert_allclose(solution.q(), model.reward + 0.999 * (model.P @ values[1]), rtol=1e-12)
     assert_array_equal([solution.policy_at(time) for time in range(400)], choices)
-    assert sum(array.nbytes for array in solution.schedule[1:]) < choices.size / 10
+    assert sum(array.nbytes for array in solution.by_time.schedule[1:]) < choices.size / 10
 
 
 @pytest.mark.parametrize("store", [True, False])
@@ -300,13 +300,13 @@ def test_a_policy_that_changes_with_time_is_simulated_and_listed(store, dialect)
         (lambda mdp: mk.solve(mdp, "lp"), "does not apply to a discount of 1"),
         (lambda mdp: mk.solve(mdp, "modified", criterion="average"), "does not apply to the average criterion"),
         (lambda mdp: mk.solve(mdp, "policy", horizon=2), "does not apply to a finite horizon"),
-        (lambda mdp: mk.solve(mdp, horizon=2, max_iter=1), "max_iter does not apply"),
-        (lambda mdp: mk.solve(mdp, horizon=0), "from 1 up"),
+        (lambda mdp: mk.solve(mdp, horizon=2, max_iter=1), "max_iter .* does not apply"),
+        (lambda mdp: mk.solve(mdp, horizon=-1), "from 0 up"),
         (lambda mdp: mk.solve(mdp, horizon=2, criterion="average"), "Leave out horizon"),
         (lambda mdp: mk.solve(mdp, terminal_values=1), "Give horizon="),
         (lambda mdp: mk.solve(mdp, criterion="discounted"), "needs a discount below 1"),
         (lambda mdp: mk.solve(mdp, horizon=2).action(0, 2), "from 0 to 1"),
-        (lambda mdp: mk.simulate(mdp, mk.solve(mdp, horizon=2), steps=3), "at most the policy's horizon"),
+        (lambda mdp: mk.simulate(mdp, mk.solve(mdp, horizon=2), steps=3), "at most the horizon"),
         (lambda mdp: mk.stationary_distribution(mdp, mk.solve(mdp, horizon=2)), "changes with time"),
         (lambda mdp: mk.lralp(mdp, np.eye(2)), "needs a discount below 1"),
         (lambda mdp: mk.lookahead(mdp, np.eye(2), [0]), "needs a discount below 1"),

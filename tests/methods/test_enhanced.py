@@ -136,7 +136,7 @@ def test_the_classical_rule_cycles_where_the_enhanced_one_converges():
         ({"method": "enhanced", "sweeps": 0}, "sweeps must be"),
         ({"method": "enhanced", "sweeps": [2, 1.5]}, "sweeps must be"),
         ({"method": "enhanced", "exploration": 2}, "exploration must be"),
-        ({"sweeps": 5}, 'belong to method="enhanced"'),
+        ({"sweeps": 5}, 'belongs to method="enhanced"'),
     ],
 )
 def test_bad_settings(options, message):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mdpkit.approximation.architecture import Architecture, PairRows, distinct_states
 from mdpkit.approximation.cover import conic_cover_of
-from mdpkit.approximation.program import PairRows, Problem, distinct_states
-from mdpkit.approximation.stored import StoredProblem
+from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.errors import ModelError, blaming
 from mdpkit.features.basis import Matrix
 from mdpkit.model.arguments import check_count
@@ -30,12 +30,12 @@ class Chosen(NamedTuple):
 
     @classmethod
     def among(cls, context: "Context", sample: Any, name: str) -> "Chosen":
-        states, positions = distinct_states(context.problem.model, sample, name)
+        states, positions = distinct_states(context.architecture.model, sample, name)
         return cls(states, np.bincount(positions) / len(positions))
 
 
 class Context(NamedTuple):
-    problem: Problem
+    architecture: Architecture
     relevant: Labels
     c: Floats
     rng: np.random.Generator
@@ -43,12 +43,12 @@ class Context(NamedTuple):
     @property
     def candidates(self) -> Labels:
         """All states of a stored model, and the relevant ones of a `Model`."""
-        model = self.problem.model
+        model = self.architecture.model
         return model.state_labels if isinstance(model, MDP) else self.relevant
 
     def every_candidate(self) -> Chosen:
-        if isinstance(self.problem, StoredProblem):
-            shares = np.bincount(self.problem.positions(self.relevant), self.c, len(self.candidates))
+        if isinstance(self.architecture, StoredArchitecture):
+            shares = np.bincount(self.architecture.positions(self.relevant), self.c, len(self.candidates))
             return Chosen(self.candidates, shares)
         return Chosen(self.relevant, self.c)
 
@@ -86,7 +86,7 @@ def sampled(n: int, policy: Any = None) -> Constraints:
     check_count("n", n)
 
     def draw(context: Context) -> Chosen:
-        model = context.problem.model
+        model = context.architecture.model
         drawn = context.relevant.listed(context.rng.choice(len(context.c), n, p=context.c / context.c.sum()))
         if policy is not None:
             drawn = discounted_visits(model, policy, drawn, context.rng)
@@ -147,7 +147,7 @@ def combined(weights: Any, states: Iterable[Any] | None = None) -> Constraints:
 
     def owners(context: Context) -> Ints:
         """The states of the pairs that W uses."""
-        mdp = context.problem.model
+        mdp = context.architecture.model
         assert isinstance(mdp, MDP)
         if W.shape[0] != mdp.n_pairs:
             raise ModelError(f"constraints has shape {W.shape}. Give a row for each of the {mdp.n_pairs:,} pairs.")
@@ -168,7 +168,7 @@ def conic_cover(max_states: int = 1000) -> Constraints:
     check_count("max_states", max_states)
 
     def find(context: Context) -> Chosen:
-        features, acting, _ = context.problem.features(context.candidates)
+        features, acting, _ = context.architecture.features(context.candidates)
         cover = np.flatnonzero(acting)[conic_cover_of(features[acting > 0], max_states)]
         return Chosen.among(context, context.candidates.listed(cover), "The cover")
 

@@ -3,27 +3,30 @@
 import abc
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mdpkit.approximation.functional import FunctionalProblem, greedy
-from mdpkit.approximation.program import Problem, distinct_states
+from mdpkit.approximation.architecture import Architecture, distinct_states
+from mdpkit.approximation.functional import FunctionalArchitecture, greedy
 from mdpkit.approximation.relaxation import Relaxed
-from mdpkit.approximation.stored import StoredProblem
+from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.bellman.certificate import Certificate, backup_error, certify
+from mdpkit.bellman.storage.host import greedy_policy
 from mdpkit.bellman.storage.stored.operator import StoredOperator
 from mdpkit.compiler.runner import PlainRunner, Runner
+from mdpkit.errors import ModelError
 from mdpkit.features.basis import Matrix
-from mdpkit.methods.certifier import Discounted
-from mdpkit.methods.driver import Step
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed
+from mdpkit.model.terms import Sense, signed
 from mdpkit.native.packing import Fields, pack_labels, pack_outline
-from mdpkit.results.solution import Solution
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.native.results import pack_policy
+from mdpkit.policy.base import InLoop
+from mdpkit.policy.table import TablePolicy
+from mdpkit.results.result import NO_START, ListedResult, Result
+from mdpkit.runtime.jit import Array, Floats
 from mdpkit.simulation.simulate import simulate
 from mdpkit.simulation.simulation import Simulation
 from mdpkit.simulation.state_sampling import discounted_visits
@@ -31,7 +34,14 @@ from mdpkit.simulation.state_sampling import discounted_visits
 if TYPE_CHECKING:
     import polars as pl
 
+FIGURES = (
+    *("active_rows", "coefficients", "duals", "feature_names", "is_bound"),
+    *("objective", "offset", "relevance", "seed", "slack"),
+)
+"""The attributes that a saved fit has too."""
+
 _REMEMBERED = 2**20  # decisions, in a simulation
+_LIFT_MARGIN = 1.001  # covers the rounding of the lift itself; soundness rests on it
 _FRESH_STATES = 10_000
 _VIOLATION = 1e-6  # relative to a typical payoff
 
@@ -51,18 +61,23 @@ class Round(NamedTuple):
     kept: bool
 
 
-class Fit(abc.ABC):
+class Fit(Result):
     """Approximate values, features · `coefficients` + `offset`, and the policy that is greedy for them.
 
     All figures are in the user's own sign.
     """
+
+    _public: ClassVar[tuple[str, ...]] = (
+        *FIGURES,
+        *("actions_at", "added_states", "rounds", "simulate", "values_at", "violation_share"),
+    )
 
     is_bound = False
     """Whether the values are proven to be at least as good as the optimal ones. Only the full ALP's are."""
 
     def __init__(
         self,
-        problem: Problem,
+        architecture: Architecture,
         relevant: Labels,
         c: Floats,
         constraint_states: Labels,
@@ -70,10 +85,12 @@ class Fit(abc.ABC):
         relaxed: Relaxed,
         seed: int,
     ) -> None:
-        self.problem, self.model, self.relevant, self.relevance = problem, problem.model, relevant, c
+        self._architecture: Architecture | None = architecture
+        self.model = architecture.model
+        self.relevant, self.relevance = relevant, c
         self.constraint_states, self.W, self.seed = constraint_states, W, seed
         self._weights, self._offset = relaxed.weights, relaxed.offset
-        self.feature_names: list[str] = problem.basis.names
+        self.feature_names: list[str] = architecture.basis.names
         self.coefficients: Floats = signed(relaxed.weights, self.model.sense)
         self.objective: float = signed(relaxed.objective, self.model.sense)
         """The values' sum, weighted by the relevance."""
@@ -88,6 +105,16 @@ class Fit(abc.ABC):
         """If it comes from `resample`."""
 
     @property
+    def architecture(self) -> Architecture:
+        if self._architecture is None:
+            raise ModelError("An unpickled fit does not hold its model's transitions. Use the original, or fit again.")
+        return self._architecture
+
+    @property
+    def sense(self) -> Sense:
+        return self.model.sense
+
+    @property
     def offset(self) -> float:
         """The weight of a constant that the program lacked, plus the lift that makes an ALP a proven bound."""
         return float(signed(self._offset, self.model.sense))
@@ -95,9 +122,14 @@ class Fit(abc.ABC):
     def value_of(self, state: Any) -> float:
         return float(self.values_at([state])[0])
 
+    def values_for(self, states: Labels, name: str) -> Floats:
+        return self.values_at(states.array)
+
     def values_at(self, states: Iterable[Any]) -> Floats:
         labels, positions = distinct_states(self.model, states, "states")
-        values: Floats = signed(self.problem.values(labels, self._weights, self._offset), self.model.sense)[positions]
+        values: Floats = signed(self.architecture.values(labels, self._weights, self._offset), self.model.sense)[
+            positions
+        ]
         return values
 
     def action(self, state: Any) -> Any:
@@ -106,7 +138,7 @@ class Fit(abc.ABC):
 
     def actions_at(self, states: Iterable[Any]) -> list[Any]:
         labels, positions = distinct_states(self.model, states, "states")
-        rows = self.problem.rows(labels)
+        rows = self.architecture.rows(labels)
         order = np.lexsort((-rows.advantages(self._weights, self._offset), rows.state))
         best = order[np.flatnonzero(np.diff(rows.state[order], prepend=-1))]
         actions = dict(zip(rows.state[best].tolist(), rows.actions.listed(rows.action[best]), strict=True))
@@ -123,8 +155,8 @@ class Fit(abc.ABC):
         else:
             labels, positions = distinct_states(self.model, states, "states")
             weights = np.bincount(positions)
-        rows = self.problem.rows(labels)
-        values = np.abs(self.problem.values(labels, self._weights, self._offset))
+        rows = self.architecture.rows(labels)
+        values = np.abs(self.architecture.values(labels, self._weights, self._offset))
         margin = _VIOLATION * (np.abs(rows.b) + (1 - self.model.discount) * (values + values.mean())[rows.state])
         violated = np.unique(rows.state[rows.advantages(self._weights, self._offset) > margin])
         return float(weights[violated].sum() / weights.sum())
@@ -149,10 +181,11 @@ class Fit(abc.ABC):
 
     def packed(self) -> Fields:
         """For the native file."""
-        names = "feature_names coefficients offset objective is_bound seed active_rows slack duals relevance"
-        fields = {name: getattr(self, name) for name in names.split()}
+        fields = {name: getattr(self, name) for name in FIGURES}
         fields["rounds"] = np.array(self.rounds, float).ravel()
-        fields["values"] = signed(self.problem.values(self.relevant, self._weights, self._offset), self.model.sense)
+        fields["values"] = signed(
+            self.architecture.values(self.relevant, self._weights, self._offset), self.model.sense
+        )
         fields |= pack_labels(Labels("state", label_array(self.added_states)), "added_states")
         return (
             fields | pack_labels(self.relevant, "relevant") | pack_labels(self.constraint_states, "constraint_states")
@@ -172,90 +205,99 @@ class Fit(abc.ABC):
         return f"<Fit: {size}, objective {self.objective:.6g}; the values are {self.verdict}>"
 
 
-class StoredFit(Fit):
-    problem: StoredProblem
+class StoredFit(ListedResult, Fit):
+    """The fit of a stored model, which has a value and an action for each state."""
+
+    _public: ClassVar[tuple[str, ...]] = ("loss_bound",)
+
+    architecture: StoredArchitecture
+    mdp: MDP
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.mdp = self.architecture.model
+        self._find_policy = lambda: greedy_policy(self.mdp, self._certificate().backup.policy)()
 
     def make_bound(self) -> None:
         """For the full ALP: lift the values by what the solver's tolerance and rounding could have left them short."""
         mdp = self.mdp
-        lift = 1.001 * max(self.shortfall(margin=4), 0) / (1 - mdp.discount)
+        lift = _LIFT_MARGIN * max(self.shortfall(margin=4), 0) / (1 - mdp.discount)
         self._offset += lift
-        self.objective += signed(lift * float(self.relevance @ self.problem.features(self.relevant)[1]), mdp.sense)
+        self.objective += signed(lift * float(self.relevance @ self.architecture.features(self.relevant)[1]), mdp.sense)
         self.is_bound = True
 
     def shortfall(self, margin: float = 1) -> float:
         """The most that a constraint could be violated by, with this many times the allowance for rounding."""
-        backup = self._certificate()[1].backup
-        size, terminal = backup.extent.largest + backup.change.largest, self.mdp.terminal
-        worst = np.max(backup.value - backup.source, where=~terminal, initial=-np.inf)
+        backup = self._certificate().backup
+        size = backup.extent.largest + backup.change.largest
+        worst = np.max(backup.value - backup.source, where=~self.mdp.terminal, initial=-np.inf)
         return float(worst) + margin * backup_error(backup.rounding, self.mdp.discount, size, size)
 
     def packed(self) -> Fields:
-        labels, codes = self.chosen
-        own = {"value": self.value, "policy": self.mdp.by_state(codes, -1)}
-        return super().packed() | pack_outline(self.mdp, labels) | own
-
-    @property
-    def mdp(self) -> Any:
-        return self.problem.model
+        own = pack_outline(self.mdp, self.table.actions) | pack_policy(self.table) | {"value": self.value}
+        return super().packed() | own
 
     @cached_property
     def value(self) -> Floats:
-        """By state."""
-        value: Floats = signed(self.problem.values(self.mdp.state_labels, self._weights, self._offset), self.mdp.sense)
+        value: Floats = signed(self._rewards(), self.sense)
         return value
 
-    @property
-    def policy(self) -> Array:
-        """The greedy action of each state."""
-        return self._greedy.policy
-
-    @property
-    def chosen(self) -> tuple[Labels, Ints]:
-        return self._greedy.chosen
-
-    @property
+    @cached_property
     def loss_bound(self) -> float:
         """The most that the greedy policy can lose in any state: proven, but often far too cautious."""
-        return self._greedy.loss_bound
+        return 2 * self._certificate().error_bound
 
-    @cached_property
-    def _greedy(self) -> Solution:
-        operator, certificate = self._certificate()
-        answer, history = Discounted(operator).answer(certificate), [Step(1, 0.0, certificate.error_bound)]
-        return Solution(self.mdp, answer, Discounted.name, "lralp", history, converged=False)
+    def _rewards(self) -> Floats:
+        return self.architecture.values(self.mdp.state_labels, self._weights, self._offset)
 
-    def _certificate(self) -> tuple[StoredOperator, Certificate]:
-        operator = StoredOperator(self.mdp, None)
-        backup = operator.backup(self.problem.values(self.mdp.state_labels, self._weights, self._offset))
-        return operator, certify(backup, operator.discount, operator.has_terminals)
+    def _certificate(self) -> Certificate:
+        operator = StoredOperator(self.mdp.stored(), None)
+        return certify(operator.backup(self._rewards()), operator.discount, operator.has_terminals)
 
     def _fresh_states(self) -> tuple[Labels, Floats]:
         return self.relevant, self.relevance
 
+    def _pickled(self) -> dict[str, Any]:
+        figures = {"value": self.value, "loss_bound": self.loss_bound}
+        kept = super()._pickled()
+        return kept | figures | {"model": kept["mdp"], "_architecture": None}
+
 
 class FunctionalFit(Fit):
-    problem: FunctionalProblem
+    """The fit of a `Model`, which works out values and actions in any state when it is asked."""
+
+    architecture: FunctionalArchitecture
+    model: Model
 
     @property
-    def functions(self) -> list[Callable[..., Any]]:
-        """The user's code that `rule` runs."""
-        return [self.problem.model.actions, self.problem.model.transitions, self.problem.basis.add_own]
+    def states(self) -> Array:
+        """The relevant ones."""
+        return self.relevant.array
 
     @property
-    def work(self) -> int:
-        return self.problem.work_per_state
+    def start_value(self) -> float:
+        if self.model.start is None:
+            raise ModelError(NO_START)
+        states, weights = self.model.starts()
+        return float(weights @ self.values_at(states))
 
-    def rule(self, runner: Runner) -> tuple[Any, tuple[Any, ...]]:
-        """The greedy policy as a function for a simulation's loop, and its arguments."""
-        own = runner.for_model(self.problem.model)
+    def table_over(self, mdp: MDP) -> TablePolicy:
+        return TablePolicy.of_choices(mdp.state_labels, mdp.terminal, self.actions_at(mdp.states))
+
+    def user_functions(self) -> list[Callable[..., Any]]:
+        return [self.model.actions, self.model.transitions, self.architecture.basis.add_own]
+
+    def work_per_decision(self) -> int:
+        return self.architecture.work_per_state
+
+    def in_loop(self, runner: Runner) -> InLoop:
+        own = runner.for_model(self.model)
         memo = np.zeros(0 if isinstance(runner, PlainRunner) else _REMEMBERED, np.int64)
-        return runner.own(greedy), (own.dynamics, self.problem.setting(own), self._weights, self._offset, memo)
+        return runner.own(greedy), (own.dynamics, self.architecture.setting(own), self._weights, self._offset, memo)
 
     def _fresh_states(self) -> tuple[Labels, Floats]:
         rng = np.random.default_rng([self.seed, 1])
-        starts = self.relevant.listed(
-            rng.choice(len(self.relevant), _FRESH_STATES, p=self.relevance / self.relevance.sum())
-        )
-        labels, positions = distinct_states(self.model, discounted_visits(self.model, self, starts, rng), "states")
+        drawn = rng.choice(len(self.relevant), _FRESH_STATES, p=self.relevance / self.relevance.sum())
+        visits = discounted_visits(self.model, self, self.relevant.listed(drawn), rng)
+        labels, positions = distinct_states(self.model, visits, "states")
         return labels, np.bincount(positions)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.approximation.program import Branch, PairRows, Problem, distinct_states
+from mdpkit.approximation.architecture import Architecture, Branch, PairRows, distinct_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
 from mdpkit.compiler.primitives import (
     conform,
@@ -26,7 +26,7 @@ from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fit
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import offsets
-from mdpkit.model.terms import LARGEST_PAYOFF, SUM_TOLERANCE, signed
+from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE, signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
 
@@ -46,7 +46,7 @@ class Setting(NamedTuple):
     worth: Floats
 
 
-class FunctionalProblem(Problem):
+class FunctionalArchitecture(Architecture):
     model: Model
 
     def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
@@ -96,7 +96,7 @@ class FunctionalProblem(Problem):
         branches = []
         for action in actions_at(self.model, state):
             chances, successors, payoffs = zip(
-                *(o for o in outcomes_of(self.model, state, action) if o[0]), strict=True
+                *(o for o in outcomes_of(self.model, state, action) if o[0] > 0), strict=True
             )
             probabilities = np.array(chances, float) / math.fsum(map(float, chances))
             if (reward := signed(float(probabilities @ np.array(payoffs, float)), self.model.sense)) > -math.inf:
@@ -144,7 +144,7 @@ def _expect(
     mass = reward = going_on = 0.0
     for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
         probability = float(chance)
-        if probability != 0:
+        if not -NEGATIVE_TOLERANCE <= probability <= 0:
             own = setting.sign * payoff
             if not (probability > 0 and (abs(own) <= LARGEST_PAYOFF or own == -np.inf)):
                 raise ValueError("a bad outcome")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.approximation.functional import FunctionalProblem, check_on_grid
-from mdpkit.approximation.program import Problem, distinct_states
+from mdpkit.approximation.architecture import Architecture, distinct_states
+from mdpkit.approximation.functional import FunctionalArchitecture, check_on_grid
 from mdpkit.approximation.relaxation import Inequalities, solve_relaxed
-from mdpkit.approximation.stored import StoredProblem
+from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.model.arguments import check_model
@@ -17,17 +17,20 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, plain
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
+from mdpkit.policy.base import Policy
 
 _TIE = 1e-9
 _REMEMBERED = 100_000  # states
 
 
-class Lookahead:
+class Lookahead(Policy):
     """A policy whose cost for each decision does not depend on the number of states."""
 
-    def __init__(self, problem: Problem, core: Labels) -> None:
-        self.model, self._problem = problem.model, problem
-        self._core_rows = Inequalities.of(problem.rows(core))
+    _public = ("value_of",)
+
+    def __init__(self, architecture: Architecture, core: Labels) -> None:
+        self.model, self._problem = architecture.model, architecture
+        self._core_rows = Inequalities.of(architecture.rows(core))
         self._gain_of = functools.lru_cache(_REMEMBERED)(self._solve_at)
         self._best_action = functools.lru_cache(_REMEMBERED)(self._decide)
 
@@ -63,8 +66,8 @@ def lookahead(model: Model | MDP, features: Any, core_states: Iterable[Any]) -> 
     model = check_model(model)
     core = distinct_states(model, core_states, "core_states")[0]
     if isinstance(model, MDP):
-        return Lookahead(StoredProblem(model, features), core)
+        return Lookahead(StoredArchitecture(model, features), core)
     check_on_grid(model, core, "core_states")
     if needs_stored_model(features):
-        return Lookahead(StoredProblem(tabulate(model), features, model), core)
-    return Lookahead(FunctionalProblem(model, features, core), core)
+        return Lookahead(StoredArchitecture(tabulate(model), features, model), core)
+    return Lookahead(FunctionalArchitecture(model, features, core), core)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.approximation.architecture import Architecture, distinct_states, shared_rows
 from mdpkit.approximation.constraints import Chosen, Constraints, Context, combined
 from mdpkit.approximation.fit import Fit, FunctionalFit, StoredFit
-from mdpkit.approximation.functional import FunctionalProblem, check_on_grid
-from mdpkit.approximation.program import Problem, distinct_states, shared_rows
+from mdpkit.approximation.functional import FunctionalArchitecture, check_on_grid
 from mdpkit.approximation.relaxation import Inequalities, Slack, solve_relaxed
-from mdpkit.approximation.stored import StoredProblem
+from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.features.basis import needs_stored_model
@@ -57,23 +57,25 @@ def lralp(
     if slack and constraints.weights:
         raise ModelError("A slack belongs to one state, and these constraints combine states. Leave one of them out.")
 
-    def prepared() -> tuple[Problem, Labels, Floats, Chosen]:
-        problem, relevant, c = _posed(model, features, relevance, constraints.needs_stored_model, threads)
-        chosen = constraints.choose(Context(problem, relevant, c, np.random.default_rng(seed)))
-        if isinstance(problem.model, Model):
-            check_on_grid(problem.model, chosen.states, "constraints")
-        return problem, relevant, c, chosen
+    def prepared() -> tuple[Architecture, Labels, Floats, Chosen]:
+        architecture, relevant, c = _posed(model, features, relevance, constraints.needs_stored_model, threads)
+        chosen = constraints.choose(Context(architecture, relevant, c, np.random.default_rng(seed)))
+        if isinstance(architecture.model, Model):
+            check_on_grid(architecture.model, chosen.states, "constraints")
+        return architecture, relevant, c, chosen
 
     with team_of(comm) as team:
         seed = team.broadcast(seed)
-        problem, relevant, c, chosen = team.together(prepared)
-        rows = shared_rows(problem, chosen.states, team)
+        architecture, relevant, c, chosen = team.together(prepared)
+        rows = shared_rows(architecture, chosen.states, team)
     W = None if constraints.weights is None else constraints.weights(rows)
     smoothing = Slack(slack, rows.state, chosen.shares) if slack else None
-    relaxed = solve_relaxed(problem, relevant, c, Inequalities.of(rows, W), smoothing, own_constraints=constraints.own)
-    if isinstance(problem, FunctionalProblem):
-        return FunctionalFit(problem, relevant, c, rows.states, W, relaxed, seed)
-    fit = StoredFit(problem, relevant, c, rows.states, W, relaxed, seed)
+    relaxed = solve_relaxed(
+        architecture, relevant, c, Inequalities.of(rows, W), smoothing, own_constraints=constraints.own
+    )
+    if isinstance(architecture, FunctionalArchitecture):
+        return FunctionalFit(architecture, relevant, c, rows.states, W, relaxed, seed)
+    fit = StoredFit(architecture, relevant, c, rows.states, W, relaxed, seed)
     if len(rows.b) == fit.mdp.n_pairs and not slack and (W is None or _keeps_each_row(W)):
         fit.make_bound()
     return fit
@@ -87,10 +89,10 @@ def check_slack(slack: Any) -> float:
 
 def _posed(
     model: Model | MDP, features: Any, relevance: Any, stored: bool, threads: int | None
-) -> tuple[Problem, Labels, Floats]:
-    """The problem, the states that matter, and their weights."""
+) -> tuple[Architecture, Labels, Floats]:
+    """The architecture, the states that matter, and their weights."""
     if isinstance(model, MDP):
-        return StoredProblem(model, features), *_weighted(model, relevance)
+        return StoredArchitecture(model, features), *_weighted(model, relevance)
     if relevance is None:
         try:
             mdp = tabulate(model, max_states=_MOST_TABULATED, threads=threads)
@@ -99,7 +101,7 @@ def _posed(
                 "This model is too large to weigh all its states alike. Give relevance=, a sample of the states that "
                 "matter, such as those that a reasonable policy visits."
             ) from None
-        return StoredProblem(mdp, features, model), *_weighted(mdp, None)
+        return StoredArchitecture(mdp, features, model), *_weighted(mdp, None)
     if (
         isinstance(relevance, np.ndarray)
         and relevance.ndim == 1
@@ -110,8 +112,8 @@ def _posed(
     relevant, c = _counted(model, relevance)
     check_on_grid(model, relevant, "relevance")
     if stored or needs_stored_model(features):
-        return StoredProblem(tabulate(model, threads=threads), features, model), relevant, c
-    return FunctionalProblem(model, features, relevant, threads), relevant, c
+        return StoredArchitecture(tabulate(model, threads=threads), features, model), relevant, c
+    return FunctionalArchitecture(model, features, relevant, threads), relevant, c
 
 
 def _weighted(mdp: MDP, relevance: Any) -> tuple[Labels, Floats]:

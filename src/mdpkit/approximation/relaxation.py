@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.approximation.architecture import Architecture, PairRows, distinct_states, stacked
 from mdpkit.approximation.generation import TOLERANCE, Generation, IllConditionedError, Infeasible, Optimum
-from mdpkit.approximation.program import PairRows, Problem, distinct_states, stacked
 from mdpkit.approximation.smoothing import Smoothed, solve_smoothed
 from mdpkit.errors import ModelError, UnboundedError
 from mdpkit.features.basis import Matrix
@@ -71,7 +71,7 @@ class _Bounded(NamedTuple):
 
 
 def solve_relaxed(
-    problem: Problem,
+    architecture: Architecture,
     states: Labels,
     c: Floats,
     rows: Inequalities,
@@ -80,7 +80,7 @@ def solve_relaxed(
     own_constraints: bool,
 ) -> Relaxed:
     """min Σ c(s)·value(s) over the given states. The user's own constraints are never added to."""
-    features, acting, worth = problem.features(states)
+    features, acting, worth = architecture.features(states)
     g = np.r_[_weighted_sum(c, features), (c * acting).sum()]
 
     def lowest(ray: Floats) -> Any:
@@ -89,8 +89,8 @@ def solve_relaxed(
     def solved() -> _Bounded:
         for depth in _DEPTHS[:-1]:
             with contextlib.suppress(IllConditionedError):
-                return _bounded(problem, g, lowest, rows, own_constraints, depth)
-        return _bounded(problem, g, lowest, rows, own_constraints, _DEPTHS[-1])
+                return _bounded(architecture, g, lowest, rows, own_constraints, depth)
+        return _bounded(architecture, g, lowest, rows, own_constraints, _DEPTHS[-1])
 
     A, b, optimum, generation, added = solved()
     if slack and (smoothed := slack.program(A, b, optimum.duals)).shares.any():
@@ -101,7 +101,12 @@ def solve_relaxed(
 
 
 def _bounded(
-    problem: Problem, g: Floats, lowest: Callable[[Floats], Any], rows: Inequalities, own_constraints: bool, depth: int
+    architecture: Architecture,
+    g: Floats,
+    lowest: Callable[[Floats], Any],
+    rows: Inequalities,
+    own_constraints: bool,
+    depth: int,
 ) -> _Bounded:
     added, with_constant, steps = list[Any](), False, iter(range(_LONGEST_WALK))
     while True:
@@ -118,7 +123,7 @@ def _bounded(
         if isinstance(outcome, Optimum):
             break
         ray = np.r_[outcome.direction, 0.0][: len(g)]
-        state, cut = _walk_down(problem, lowest(ray), ray, steps, added, depth)
+        state, cut = _walk_down(architecture, lowest(ray), ray, steps, added, depth)
         added.append(state)
         rows = rows.joined(cut)
     if own_constraints and added:
@@ -136,7 +141,7 @@ def _weighted_sum(c: Floats, features: Matrix) -> Any:
 
 
 def _walk_down(
-    problem: Problem, state: Any, ray: Floats, steps: Any, added: list[Any], depth: int
+    architecture: Architecture, state: Any, ray: Floats, steps: Any, added: list[Any], depth: int
 ) -> tuple[Any, Inequalities]:
     """From a state whose value falls along the ray, to one whose constraints the ray violates.
 
@@ -144,16 +149,16 @@ def _walk_down(
     """
     weights, offset, found, further = ray[:-1], ray[-1], None, depth
     for _ in steps:
-        rows = problem.rows(distinct_states(problem.model, [state], "state")[0])
+        rows = architecture.rows(distinct_states(architecture.model, [state], "state")[0])
         slack = rows.A @ weights + rows.constant * offset
         if state not in added and (slack < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
             found = state, Inequalities.of(rows)
         further -= found is not None
-        successors = [successor for branch in problem.branches(state) for successor in branch.successors]
+        successors = [successor for branch in architecture.branches(state) for successor in branch.successors]
         if not (further and successors):
             break
-        labels = distinct_states(problem.model, successors, "successors")[0]
-        features, acting, _ = problem.features(labels)
+        labels = distinct_states(architecture.model, successors, "successors")[0]
+        features, acting, _ = architecture.features(labels)
         state, before = labels[int(np.argmin(features @ weights + acting * offset))], state
         if state == before:
             break

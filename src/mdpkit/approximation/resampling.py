@@ -1,6 +1,5 @@
 """`resample`: rounds of `lralp`, in which each greedy policy supplies the states of the next program's constraints."""
 
-import math
 import numbers
 import time
 import warnings
@@ -14,15 +13,17 @@ from mdpkit.approximation.fit import Fit, Round
 from mdpkit.approximation.generation import IllConditionedError
 from mdpkit.approximation.lralp import check_slack, lralp
 from mdpkit.approximation.sampling import as_relevance
+from mdpkit.criteria.problem import criterion_of
 from mdpkit.errors import ConvergenceWarning, ModelError, UnboundedError
 from mdpkit.model.arguments import check_count, check_model, check_required, check_setting, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Sense, signed
-from mdpkit.results.solution import Interrupted
+from mdpkit.results.result import Interrupted
 from mdpkit.runtime.progress import Progress
 from mdpkit.runtime.team import team_of
 from mdpkit.simulation.simulate import checked_steps
+from mdpkit.simulation.simulation import Interval
 from mdpkit.simulation.state_sampling import spaced_visits
 
 _Attempt = Callable[[list[Any] | None, float], tuple[Fit, float, float]]
@@ -60,8 +61,9 @@ def resample(
         check_required(name, count)
     check_count("threads", threads)
     check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds from 0 up")
-    checked_steps(model, criterion, steps, runs, warmup)
-    budgets, survival = _budgets(slack), 1.0 if criterion in ("total", "average") else model.discount
+    judged_by = criterion_of(model.discount, criterion)
+    checked_steps(judged_by, model.discount, steps, runs, warmup)
+    budgets, survival = _budgets(slack), model.discount if judged_by.discounts else 1.0
     if relevance is None and model.start is None:
         raise ModelError("The model has no start from which to draw states. Give it one, or give relevance=.")
 
@@ -78,10 +80,8 @@ def resample(
             line.show(ledger.seconds, lambda: ledger.summary(number, rounds))
             fit = lralp(model, features, relevance, at_sample(sample), seed, slack=budget, threads=threads, comm=team)
             options = {"criterion": criterion, "warmup": warmup, "threads": threads, "comm": team}
-            result = fit.simulate(steps, runs, trial_seed, **options)
-            if criterion == "average":
-                return fit, result.average, result.average_interval.high - result.average
-            return fit, result.mean, result.mean_interval.high - result.mean
+            scores = fit.simulate(steps, runs, trial_seed, **options).scores()
+            return fit, float(scores.mean()), Interval.of_mean(scores, 0.95).margin(scores.mean())
 
         if relevance is None:
             relevance = as_relevance(model, draw(model, "uniform", np.random.default_rng(first_seed)))
@@ -101,9 +101,6 @@ def resample(
                 error.solution = ledger.best()  # type: ignore[attr-defined]
                 error.add_note("The best fit of the earlier programs is this exception's .solution.")
             raise
-    if all(math.isnan(entry.score) for entry in ledger.rounds):
-        message = "Every trial's runs ended within the warm-up, so the first fit is kept unjudged. Lower warmup=."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return ledger.best()
 
 
@@ -154,6 +151,6 @@ class _Ledger:
         return f"round {number} of {rounds}{scores}"
 
     def _better(self, holder: tuple[Round, Fit] | None, rival: tuple[Round, Fit]) -> tuple[Round, Fit]:
-        if holder is None or (math.isnan(holder[0].score) and not math.isnan(rival[0].score)):
+        if holder is None:
             return rival
         return rival if signed(rival[0].score - holder[0].score, self._sense) > 0 else holder

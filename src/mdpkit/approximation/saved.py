@@ -1,30 +1,35 @@
 """A fit as it comes back from a file, which cannot hold its features or a `Model`, since those are code."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from mdpkit.approximation.fit import Fit, FunctionalFit, Round, StoredFit, weights_frame
-from mdpkit.approximation.functional import FunctionalProblem
+from mdpkit.approximation.fit import FIGURES, Fit, FunctionalFit, Round, StoredFit, weights_frame
+from mdpkit.approximation.functional import FunctionalArchitecture
 from mdpkit.approximation.relaxation import Relaxed
-from mdpkit.approximation.stored import StoredProblem
+from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed
+from mdpkit.model.terms import Sense, signed
 from mdpkit.native.archive import Archive
 from mdpkit.native.packing import unpack_labels, unpack_outline
-from mdpkit.policy.schedule import Stage
+from mdpkit.native.results import unpack_policy
+from mdpkit.policy.base import Policy
+from mdpkit.results.result import Listing, Result
 from mdpkit.runtime.jit import Array, Floats
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class SavedFit:
+class SavedFit(Result):
     """The figures of a `Fit`; for a stored model, also its `value` and `policy`. `restore` gives the rest back."""
+
+    _public: ClassVar[tuple[str, ...]] = (*FIGURES, "added_states", "policy", "restore", "rounds", "value")
 
     def __init__(self, archive: Archive) -> None:
         self.feature_names: list[str] = archive["feature_names"]
@@ -41,28 +46,26 @@ class SavedFit:
         self.relevance, self._values = (
             archive.array(name, "f", len(self.relevant)) for name in ("relevance", "values")
         )
-        self._stage: Stage | None = None
         self._fields = archive.fields()
+        self.listing: Listing | None = None
+        """For a stored model."""
         if "policy" in archive:
-            self.mdp = mdp = unpack_outline(archive)
-            self.value: Floats = archive.array("value", "f", mdp.n_states)
-            self.chosen = mdp.chosen(archive.array("policy", "i", mdp.n_states))
-            self.policy: Array = mdp.policy_array(*self.chosen)
-            self._stage = Stage(mdp, self.chosen)
+            mdp = unpack_outline(archive)
+            self.listing = Listing(mdp, archive.array("value", "f", mdp.n_states), unpack_policy(archive, mdp))
 
     def restore(self, model: Model | MDP, features: Any) -> Fit:
         """The whole fit, given the model and the features that it was made with. They are checked against it."""
         model = check_model(model)
-        problem: StoredProblem | FunctionalProblem
+        architecture: StoredArchitecture | FunctionalArchitecture
         if isinstance(model, MDP):
-            problem = StoredProblem(model, features)
-        elif self._stage:
-            problem = StoredProblem(tabulate(model), features, model)
+            architecture = StoredArchitecture(model, features)
+        elif self.listing:
+            architecture = StoredArchitecture(tabulate(model), features, model)
         else:
-            problem = FunctionalProblem(model, features, self.relevant, None)
+            architecture = FunctionalArchitecture(model, features, self.relevant, None)
         weights, offset, objective = (signed(x, model.sense) for x in (self.coefficients, self.offset, self.objective))
-        alike = len(problem.basis) == len(weights) and np.allclose(
-            signed(problem.values(self.relevant, weights, offset), model.sense),
+        alike = len(architecture.basis) == len(weights) and np.allclose(
+            signed(architecture.values(self.relevant, weights, offset), model.sense),
             self._values,
             rtol=1e-6,
             atol=1e-9 * np.abs(self._values).max(),
@@ -70,18 +73,45 @@ class SavedFit:
         if not alike:
             raise ModelError("These features give other values than the saved fit's. Give those that it was made with.")
         relaxed = Relaxed(weights, offset, objective, self.duals, self.added_states, self.active_rows, self.slack)
-        kind = StoredFit if isinstance(problem, StoredProblem) else FunctionalFit
-        fit = kind(problem, self.relevant, self.relevance, self.constraint_states, None, relaxed, self.seed)
+        kind = StoredFit if isinstance(architecture, StoredArchitecture) else FunctionalFit
+        fit = kind(architecture, self.relevant, self.relevance, self.constraint_states, None, relaxed, self.seed)
         fit.is_bound = self.is_bound and isinstance(fit, StoredFit) and fit.shortfall() <= 0
         fit.rounds = self.rounds
         return fit
 
+    @property
+    def states(self) -> Array:
+        return self.listing.states if self.listing else self.relevant.array
+
+    @property
+    def value(self) -> Floats:
+        """The value of each of `states`."""
+        return self.listing.value if self.listing else self._values
+
+    @property
+    def policy(self) -> Array:
+        """For a stored model, the action of each state."""
+        return self._listed.policy
+
+    @property
+    def start_value(self) -> float:
+        return self._listed.start_value
+
+    @property
+    def sense(self) -> Sense:
+        return self._listed.sense
+
     def value_of(self, state: Any) -> float:
-        position = self._stored.mdp.state_labels.position(state)
-        return float(self.value[position])
+        return self._listed.value_of(state)
+
+    def values_for(self, states: Labels, name: str) -> Floats:
+        return self._listed.values_for(states, name)
 
     def action(self, state: Any) -> Any:
-        return self._stored.action(state)
+        return self._listed.action(state)
+
+    def bare(self) -> Policy:
+        return self._listed.bare()
 
     def packed(self) -> dict[str, Any]:
         return self._fields
@@ -90,10 +120,10 @@ class SavedFit:
         return weights_frame(self.feature_names, self.coefficients, self.offset)
 
     @property
-    def _stored(self) -> Stage:
-        if self._stage is None:
+    def _listed(self) -> Listing:
+        if self.listing is None:
             raise ModelError("This fit needs its model and features. Call .restore(model, features) first.")
-        return self._stage
+        return self.listing
 
     def __repr__(self) -> str:
         return f"<SavedFit: {len(self.coefficients):,} features, objective {self.objective:.6g}>"

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mdpkit.approximation.program import Branch, PairRows, Problem
+from mdpkit.approximation.architecture import Architecture, Branch, PairRows
 from mdpkit.features.basis import Basis, Matrix, check_fits
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import offsets
+from mdpkit.model.rows import entries_of
 from mdpkit.runtime.jit import Floats, Ints
 
 
-class StoredProblem(Problem):
+class StoredArchitecture(Architecture):
     model: MDP
 
     def __init__(self, mdp: MDP, features: Any, source: Model | None = None) -> None:
@@ -33,10 +33,7 @@ class StoredProblem(Problem):
 
     def pairs(self, states: Labels) -> tuple[Ints, Ints]:
         """The states' pairs, and which of the states each belongs to."""
-        positions, first = self.positions(states), self.model.first_pair
-        counts = first[positions + 1] - first[positions]
-        state = np.repeat(np.arange(len(positions)), counts)
-        return (first[positions] - offsets(counts)[:-1])[state] + np.arange(len(state)), state
+        return entries_of(self.model.first_pair, self.positions(states))
 
     def rows(self, states: Labels) -> PairRows:
         mdp, (pairs, state) = self.model, self.pairs(states)

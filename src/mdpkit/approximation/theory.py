@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.approximation.architecture import distinct_states
 from mdpkit.approximation.fit import Fit, StoredFit
 from mdpkit.approximation.generation import Generation, Optimum
-from mdpkit.approximation.program import distinct_states
 from mdpkit.errors import ModelError
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.exact.solve import solve
@@ -42,13 +42,13 @@ def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
     """
     if not isinstance(fit, StoredFit):
         raise ModelError("error_analysis needs a fit of a stored model. Fit mk.tabulate(model).")
-    mdp, problem = fit.mdp, fit.problem
+    mdp, architecture = fit.mdp, fit.architecture
     if mdp.n_states > _MOST_STATES or mdp.n_states * len(fit.coefficients) > _MOST_ENTRIES:
         raise ModelError(
             f"error_analysis solves two programs for each state, so it takes up to {_MOST_STATES:,} states and "
             f"{_MOST_ENTRIES:,} entries of the feature matrix. Use a smaller model."
         )
-    features, acting, _ = problem.features(mdp.state_labels)
+    features, acting, _ = architecture.features(mdp.state_labels)
     features, acting = dense(features), acting > 0
     psi = np.ones(mdp.n_states) if psi is None else as_floats(psi, "psi")
     if psi.shape != (mdp.n_states,) or not (psi > 0).all() or not _in_span(features[acting], psi[acting]):
@@ -56,16 +56,16 @@ def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
             "psi must be positive in each state and a combination of the features. Add a constant feature."
         )
 
-    optimal, c = solve(mdp).value, np.bincount(problem.positions(fit.relevant), fit.relevance, mdp.n_states)
+    optimal, c = solve(mdp).value, np.bincount(architecture.positions(fit.relevant), fit.relevance, mdp.n_states)
     reward, Phi, weight = signed(optimal, mdp.sense)[acting], features[acting], psi[acting]
     beta = mdp.discount * float(((mdp.P @ (psi * acting)) / psi[mdp.state_codes()]).max())
     chebyshev = np.block([[Phi, weight[:, None]], [-Phi, weight[:, None]]])
     epsilon = float(_minima(chebyshev, np.r_[reward, -reward], np.eye(Phi.shape[1] + 1)[-1:])[0])
 
     chosen = np.zeros(mdp.n_states, bool)
-    chosen[problem.positions(fit.constraint_states)] = True
+    chosen[architecture.positions(fit.constraint_states)] = True
     if fit.added_states:
-        chosen[problem.positions(distinct_states(mdp, fit.added_states, "states")[0])] = True
+        chosen[architecture.positions(distinct_states(mdp, fit.added_states, "states")[0])] = True
     gap = 0.0 if fit.is_bound else math.inf
     if fit.W is None and not (fit.is_bound or fit.slack):
         distinct, which = np.unique(Phi, axis=0, return_inverse=True)

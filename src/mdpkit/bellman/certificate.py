@@ -14,8 +14,9 @@ from typing import NamedTuple
 from mdpkit.bellman.operator import Backup, Range, Rounding, Vector
 from mdpkit.runtime.rounding import UNIT
 
+# Soundness rests on all three.
 _INPUT_ROUNDINGS = 3  # the discount and a probability, each from decimal, and a rescaled row's division
-_UNDERFLOW = 1e-300
+_UNDERFLOW = 1e-300  # more than all that can be lost below the normal numbers
 _SAFETY = 1 + 2.0**-20  # covers products of two rounding errors
 
 
@@ -42,6 +43,8 @@ class Certificate(NamedTuple):
 def backup_error(rounding: Rounding, discount: float, source_size: float, value_size: float) -> float:
     """The most that a computed entry of Tv can be off, given max |v| and max |Tv|."""
     future = discount * source_size
+    if rounding.rule_scale:  # the rule rounds the value once more, and mixes in actions that fall short of it
+        value_size = 2 * (value_size + rounding.rule_scale)
     reward = min(rounding.largest_reward, value_size + future)  # a huge penalty on an action never taken costs nothing
     error = (
         ((rounding.depth + 1 + _INPUT_ROUNDINGS) * UNIT + rounding.mass) * future

@@ -4,13 +4,21 @@ Operators always maximise. A vector has an entry per state and lives with its op
 use it in elementwise expressions, but leave every reduction over states to the operator.
 """
 
+import abc
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from mdpkit.model.mdp import MDP
+from mdpkit.policy.exploration import Exploration
+from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 Vector = Any
 Term = tuple[float, Vector]
+
+LazyPolicy = Callable[[], TablePolicy]
+"""Labelling a policy's actions takes time that many users of a solution never need to spend."""
 
 
 class Range(NamedTuple):
@@ -42,8 +50,11 @@ class Rounding(NamedTuple):
     """The most that a row's exact sum differs from 1."""
     largest_reward: float
     cancelled_reward: float
+    """The most that cancelled out when a pair's reward was averaged over its successors."""
     reward_depth: float = 8
-    """The most roundings in a pair's expected gain."""
+    """The most roundings in a pair's expected reward."""
+    rule_scale: float = 0.0
+    """See `Rule.rounding_scale`. The maximum does not round."""
 
 
 class Backup(NamedTuple):
@@ -54,7 +65,7 @@ class Backup(NamedTuple):
     value: Vector
     """Tv"""
     policy: Vector
-    """Greedy for v: each state's first best action, in the form that the model's `chosen` reads."""
+    """Greedy for v, in the storage's own form: each state's first best action or, under a rule, each pair's weight."""
     change: Range
     """Of Tv - v."""
     extent: Range
@@ -74,6 +85,8 @@ class Notes:
     orders_tried: int = 0
     by_distance: Ints | None = None
     """The states in breadth-first order."""
+    occupancy: Floats | None = dataclasses.field(default=None, init=False)
+    """The dual of the linear program, if the method solved it. A warm start does not inherit it."""
 
 
 class Space(Protocol):
@@ -145,51 +158,85 @@ class Chain(Protocol):
         """`v` shows which states are best, which may help to put them in order."""
 
     def reorder(self) -> None:
-        """News travels badly: from now on, precondition and relax in another order of the states, if there is any."""
+        """The order of the states works badly: from now on precondition, and sweep in place, in another."""
 
 
-class Operator(Protocol):
-    """T, where (Tv)(s) = max over the actions of s of gain + α·E[v(next)], or a terminal state's own worth."""
+class Stopping(Protocol):
+    """The sweeps of enhanced policy iteration, which evaluate a policy with the option to stop for a given value."""
 
+    @property
+    def actions_per_state(self) -> float: ...
+
+    def exploration(self, given: Any) -> Exploration:
+        """ν, from any of the forms in which users give it."""
+
+    def sweep(self, stop: Vector, policy: Vector, nu: Exploration, W: Vector, times: int) -> tuple[Vector, Range, int]:
+        """W ← Σ ν·max(stop, r + αPW), up to `times` times. Returns W, its last change, and the sweeps made."""
+
+    def iterate_freely(self, W: Vector, policy: Vector, sweeps: int, target: float, late: Callable[[], bool]) -> None:
+        """Let each thread improve its own states of W in place, with `sweeps` evaluations after each improvement.
+
+        They go on until every thread's last improvement was below the `target`, or it is `late`.
+        """
+
+
+class Operator(abc.ABC):
+    """T, where (Tv)(s) = max over the actions of s of reward + α·E[v(next)], or a terminal state's own worth.
+
+    A backup rule may stand in place of the maximum.
+    """
+
+    discount: float
+    has_terminals: bool
+    space: Space
     notes: Notes
+    work: int
+    """The transitions that a plain backup goes through."""
 
-    @property
-    def discount(self) -> float: ...
-
-    @property
-    def work(self) -> int:
-        """The transitions that a plain backup goes through."""
-
-    @property
-    def few_actions(self) -> bool:
-        """Whether `relax` is cheap enough to be worth the rounds that it saves."""
-
-    @property
-    def has_terminals(self) -> bool: ...
-
-    @property
-    def space(self) -> Space: ...
-
+    @abc.abstractmethod
     def vector(self, values: Floats | None) -> Vector:
         """The operator's copy of an array, or zeros, with each terminal state set to its worth."""
 
+    @abc.abstractmethod
     def to_numpy(self, vector: Vector) -> Array: ...
 
-    def backup(self, v: Vector, times: int = 1) -> Backup:
-        """Apply T up to `times` times, but never for long, and describe the last. Leaves `v` as it is."""
+    @abc.abstractmethod
+    def to_policy(self, policy: Vector) -> LazyPolicy:
+        """From a backup's."""
 
+    @abc.abstractmethod
     def shifted(self, v: Vector, shift: float) -> Vector:
         """A new vector, v + shift, with terminal states left at their worth."""
 
-    def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
-        """v + shift, improved by whatever spreads news fastest on this storage, such as Gauss-Seidel sweeps.
+    @abc.abstractmethod
+    def backup(self, v: Vector, times: int = 1) -> Backup:
+        """Apply T up to `times` times, but never for long, and describe the last. Leaves `v` as it is."""
 
-        A `bonus` on every gain is for stored models only. With `news`, it may keep near to the states whose action the
-        chain last changed, and go on from them only while values move by more than that.
-        """
-
+    @abc.abstractmethod
     def chain(self) -> Chain:
         """Perhaps the same one each time; a backup may then make it follow the policy of the backup before."""
 
+    @abc.abstractmethod
     def sharpen(self) -> None:
         """From now on, make slower backups that round as little as they can."""
+
+    # The rest is optional.
+
+    gauss_seidel_pays = False
+    """Whether `gauss_seidel` is offered, and cheap enough to be worth the rounds that it saves."""
+
+    def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
+        """v + shift, improved by optimising sweeps in place.
+
+        A `bonus` on every reward is for stored models only. With a `threshold`, the sweeps may keep near the states
+        whose action the chain last changed, and go on from them only while values move by more than that.
+        """
+        raise NotImplementedError
+
+    def stopping(self) -> Stopping:
+        """For a method that needs `Capability.STORED_ROWS`."""
+        raise NotImplementedError
+
+    def whole_model(self) -> MDP:
+        """For a method that needs `Capability.WHOLE_MODEL` too."""
+        raise NotImplementedError

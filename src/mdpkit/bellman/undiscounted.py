@@ -7,29 +7,36 @@ keeps about (1 - λ) times the step, and λ rises whenever that is what holds it
 
 import math
 
-from mdpkit.bellman.operator import Backup, Chain, Operator, Vector
+from mdpkit.bellman.operator import Backup, Chain, LazyPolicy, Operator, Vector
+from mdpkit.bellman.stalling import Stall
 from mdpkit.runtime.jit import Array, Floats
 
-_FIRST_GAP, _LEAST_GAP, _SHRINK = 3e-4, 1e-13, 100
-_PATIENCE = 5  # backups without progress, after which a smaller share of the residual counts
-_FEW = 20  # states
+# Only speed rests on these.
+_FIRST_GAP = 3e-4  # 1 - λ at first
+_LEAST_GAP = 1e-13  # nearer to 1, the linear system is singular to float64
+_SHRINK = 100  # the factor by which the gap falls at a time
+_PATIENCE = 5  # backups without progress, after which λ rises more readily
+_SHARE, _SHARE_WHEN_STALLED = 1 / 4, 1 / 100  # of the residual that must be λ's doing for it to rise
+_FEW_STATES = 20
 
 
-class Undiscounted:
-    def __init__(self, inner: Operator, *, lazy: bool = False) -> None:
-        """A `lazy` backup goes only half way, which lets value iteration settle on a periodic chain."""
-        self._inner, self._lazy, self.share = inner, lazy, 0.5 if lazy else 1.0
-        self.discount, self.space, self.notes = 1.0, inner.space, inner.notes
-        self.has_terminals, self.few_actions, self.work = inner.has_terminals, inner.few_actions, inner.work
+class Undiscounted(Operator):
+    def __init__(self, inner: Operator, *, damped: bool = False) -> None:
+        """A `damped` backup goes only half way, which lets value iteration settle on a periodic chain."""
+        self._inner = inner
+        self.discount = 1.0
+        self.space, self.notes, self.work = inner.space, inner.notes, inner.work
+        self.has_terminals, self.gauss_seidel_pays = inner.has_terminals, inner.gauss_seidel_pays
         self._zeros = self.space.combine((0, inner.vector(None)))
         self._acting = self.space.combine((1, inner.shifted(self._zeros, 1.0)), (-1, inner.shifted(self._zeros, 0.0)))
         self._chain: Chain | None = None
         self._last: Vector | None = None
-        self._record, self._waited = math.inf, 0
+        self._stall = Stall(factor=2)
+        self.step_size = 0.5 if damped else 1.0
         self.gap = _FIRST_GAP
         """1 - λ"""
-        self.tilt = 0.0
-        """Added to every pair's gain."""
+        self.bonus = 0.0
+        """Added to every pair's reward."""
 
     @property
     def exhausted(self) -> bool:
@@ -41,6 +48,9 @@ class Undiscounted:
 
     def to_numpy(self, vector: Vector) -> Array:
         return self._inner.to_numpy(vector)
+
+    def to_policy(self, policy: Vector) -> LazyPolicy:
+        return self._inner.to_policy(policy)
 
     def shifted(self, v: Vector, shift: float) -> Vector:
         return self._inner.shifted(v, shift)
@@ -55,32 +65,33 @@ class Undiscounted:
         return self._chain
 
     def backup(self, v: Vector, times: int = 1) -> Backup:
-        space = self.space
+        space, size = self.space, self.step_size
         if not self.has_terminals:  # only differences matter, and a large constant would drown them
             extent = space.range_of_difference(v, self._zeros)
             v = space.combine((1, v), plus=-(extent.low + extent.high) / 2)
         backup = self._inner.backup(v)
-        if self.tilt or self._lazy:
-            terms = (self.share, backup.value), (1 - self.share, v), (self.share * self.tilt, self._acting)
-            value = space.combine(*terms)
+        if self.bonus or size < 1:
+            value = space.combine((size, backup.value), (1 - size, v), (size * self.bonus, self._acting))
             backup = backup._replace(value=value, change=space.range_of_difference(value, v))
-        step = 0.0 if self._last is None else space.range_of_difference(v, self._last).radius
-        residual = backup.change.radius
-        self._record, self._waited = (residual, 0) if residual < self._record / 2 else (self._record, self._waited + 1)
-        share = 1 / 4 if self._waited < _PATIENCE else 1 / 100
-        if self._chain and not self.exhausted and self.gap * step > share * residual > 0:
-            self.gap, self._record = max(self.gap / _SHRINK, _LEAST_GAP), math.inf
-            self._chain.set_discount(1 - self.gap)
-        self._last = v
+        self._raise_lambda_if_needed(v, backup.change.radius)
         return backup
+
+    def _raise_lambda_if_needed(self, v: Vector, residual: float) -> None:
+        step = 0.0 if self._last is None else self.space.range_of_difference(v, self._last).radius
+        self._last = v
+        share = _SHARE if self._stall.update(residual) < _PATIENCE else _SHARE_WHEN_STALLED
+        if self._chain and not self.exhausted and self.gap * step > share * residual > 0:
+            self.gap = max(self.gap / _SHRINK, _LEAST_GAP)
+            self._stall.record = math.inf
+            self._chain.set_discount(1 - self.gap)
 
     def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
         v = self.shifted(v, shift)
         if self.has_terminals:
-            return self._inner.gauss_seidel(v, 0.0, self.tilt, threshold)
-        # The average gain must come off each step, and any error in it piles up along a sweep. It is known well only
-        # where Tv - v stays at its least in nearly all states, which is also when news travels slowly without sweeps.
+            return self._inner.gauss_seidel(v, 0.0, self.bonus, threshold)
+        # The average reward must come off each step, and any error in it piles up along a sweep. It is known well only
+        # where Tv - v stays at its least in all but a few states, which is also when values spread slowly otherwise.
         backup = self._inner.backup(v)
         excess = self.space.combine((1, backup.value), (-1, v), plus=-backup.change.low)
-        known = self.space.dots(excess, self._acting)[0] <= _FEW * backup.change.radius
+        known = self.space.dots(excess, self._acting)[0] <= _FEW_STATES * backup.change.radius
         return self._inner.gauss_seidel(v, 0.0, -backup.change.low, threshold) if known else v

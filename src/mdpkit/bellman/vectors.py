@@ -1,21 +1,12 @@
 """Vector arithmetic on the CPU. Unlike BLAS it starts no threads of its own, so the bits never depend on them."""
 
-import dataclasses
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
-from mdpkit.bellman.operator import Notes, Range, Term
-from mdpkit.model.enumerated import Enumerated
-from mdpkit.runtime.jit import Array, Floats, exact_anywhere, kernel, reordering_kernel, unsigned
-from mdpkit.runtime.memory import empty, require_room
+from mdpkit.bellman.operator import Range, Term
+from mdpkit.runtime.jit import Floats, exact_anywhere, kernel, reordering_kernel, unsigned
+from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
-
-_BYTES_PER_STATE = 80  # of the vectors that every method needs
-
-FEW_ACTIONS = 30
-"""With more a state, a pass through them all in some order costs more than it saves."""
 
 NOTHING_YET = (math.inf, -math.inf, 0.0)
 """A tally: the least and the greatest number seen, and a sum that turns NaN if any was not finite."""
@@ -34,16 +25,22 @@ def range_of(tallies: Iterable[Tally]) -> Range:
     return Range(min(low), max(high)) if sum(check) == 0 else Range(-math.inf, math.inf)
 
 
+def ranges_of(tallies: Iterable[tuple[Tally, Tally]]) -> tuple[Range, Range]:
+    """Of Tv - v and of Tv, from each block's tallies of them."""
+    change, extent = zip(*tallies, strict=True)
+    return range_of(change), range_of(extent)
+
+
 class HostSpace:
     def __init__(self, n: int, threads: int | None) -> None:
-        self._n, self._threads = n, threads
+        self.n, self._threads = n, threads
         self._blocks = Blocks(n, n, threads)
 
     def without_first(self, count: int) -> "HostSpace":
-        return HostSpace(self._n - count, self._threads)
+        return HostSpace(self.n - count, self._threads)
 
     def combine(self, *terms: Term, plus: float = 0.0, out: Floats | None = None) -> Floats:
-        out = empty(self._n) if out is None else out
+        out = empty(self.n) if out is None else out
         (a, x), (b, y), (c, z) = terms + ((0.0, terms[-1][1]),) * (3 - len(terms))  # padded for the one kernel
         self._blocks.run(_combine, float(a), x, float(b), y, float(c), z, plus, out)
         return out
@@ -54,35 +51,6 @@ class HostSpace:
 
     def range_of_difference(self, x: Floats, y: Floats) -> Range:
         return range_of(self._blocks.run(_tally_difference, x, y))
-
-
-class HostOperator:
-    """What operators with their vectors in this process's memory share."""
-
-    def __init__(self, model: Enumerated, threads: int | None, notes: Notes | None, leading: int = 0) -> None:
-        """The `leading` states have no actions, but are not terminal: their values are set from outside."""
-        require_room(_BYTES_PER_STATE * model.n_states, f"Solving for {model.n_states:,} states", "Try mk.lralp.")
-        self.discount, self.space = model.discount, HostSpace(model.n_states, threads)
-        self._terminals, self._worth = leading + np.flatnonzero(model.terminal[leading:]), model.terminal_reward
-        self.notes = dataclasses.replace(notes) if notes else Notes()
-        self.work = model.n_transitions
-        self.few_actions = model.n_pairs <= FEW_ACTIONS * model.n_states
-        self.has_terminals = len(self._terminals) > 0
-
-    def vector(self, values: Floats | None) -> Floats:
-        v = empty(len(self._worth))
-        v[:] = 0 if values is None else values
-        return self._pinned(v)
-
-    def to_numpy(self, vector: Array) -> Array:
-        return vector
-
-    def shifted(self, v: Floats, shift: float) -> Floats:
-        return self._pinned(self.space.combine((1, v), plus=shift))
-
-    def _pinned(self, v: Floats) -> Floats:
-        v[self._terminals] = self._worth[self._terminals]
-        return v
 
 
 @kernel

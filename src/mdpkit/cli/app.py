@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
@@ -85,7 +85,7 @@ def solve(
             solution = mk.solve(model, method, comm=team, **settings)
             status = 0
         except mk.Interrupted as interruption:
-            solution, status = interruption.solution, _INTERRUPTED
+            solution, status = cast("mk.Solution", interruption.solution), _INTERRUPTED
             _complain("Warning", "Stopped by Ctrl-C. This is the best answer so far, and its bounds hold.")
     seconds = time.perf_counter() - began
     with outputs.delivering(solution, output, picture):
@@ -127,8 +127,7 @@ def simulate(
         team.once(lambda: outputs.prepare(source, output.out, Picture(), policy, table_only=True))
         model = team.together(lambda: sources.model_from(source, aim))
         acting = team.together(lambda: sources.policy_from(policy, model, aim))
-        runs.steps = sources.steps_for(aim, runs, model)
-        settings: dict[str, Any] = {"comm": team, **vars(runs)}
+        settings: dict[str, Any] = {"comm": team, **vars(runs), **vars(aim)}
         result = mk.simulate(model, acting, seed=seed, trajectories=bool(output.out), threads=threads, **settings)
     with outputs.delivering(result, output, Picture()):
         report.simulation(result, model, source.name, output)
@@ -156,6 +155,7 @@ def approximate(
 ) -> None:
     """Fit features with the linearly relaxed approximate LP, and simulate the greedy policy."""
     from mdpkit.cli import outputs, report, sources
+    from mdpkit.criteria.problem import criterion_of
     from mdpkit.model.arguments import check_count, checked_seed
     from mdpkit.simulation.simulate import checked_steps
 
@@ -165,7 +165,7 @@ def approximate(
         team.once(lambda: outputs.prepare(source, output.out, picture, *features, relevance or ""))
         model = team.together(lambda: sources.model_from(source, Aim()))
         drawn = team.broadcast(checked_seed(seed))
-        checked_steps(model, plan.criterion, **vars(runs))
+        checked_steps(criterion_of(model.discount, plan.criterion), model.discount, **vars(runs))
         basis = team.together(lambda: sources.features_from(features))
         states = team.together(lambda: sources.relevance_from(relevance, model, samples, plan.spacing, drawn))
         shared: dict[str, Any] = {"threads": threads, "comm": team}
@@ -179,7 +179,7 @@ def approximate(
         finished.append(fit)
         result = fit.simulate(criterion=plan.criterion, **vars(runs), **shared)
     with outputs.delivering(fit, output, picture):
-        report.fit(fit, result, plan.criterion, source.name, output)
+        report.fit(fit, result, source.name, output)
     raise typer.Exit(status)
 
 
@@ -188,7 +188,7 @@ def _resampled(*arguments: Any, **settings: Any) -> tuple["mk.Fit", int]:
         return mk.resample(*arguments, **settings, progress=sys.stderr.isatty()), 0
     except mk.Interrupted as interruption:
         _complain("Warning", "Stopped by Ctrl-C. The best policy so far is kept, and will now be simulated.")
-        return interruption.solution, _INTERRUPTED
+        return cast("mk.Fit", interruption.solution), _INTERRUPTED
 
 
 @command

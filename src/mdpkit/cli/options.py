@@ -43,7 +43,9 @@ class Source:
 
 @dataclasses.dataclass
 class Aim:
-    criterion: Annotated[str | None, Option(metavar="average", help="Optimise the long-run payoff per step.")] = None
+    criterion: Annotated[
+        str | None, Option(metavar="total|average", help="The plain sum, or the long-run payoff per step.")
+    ] = None
     horizon: Annotated[int | None, Option(metavar="N", help="End after this many decisions.")] = None
 
 

@@ -19,7 +19,7 @@ from mdpkit.io.checking.report import counted
 from mdpkit.model.display import ROWS_SHOWN, printable
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
-from mdpkit.model.terms import Sense, aim, payoff_name, signed
+from mdpkit.model.terms import aim, payoff_name, signed
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Array
 
@@ -60,17 +60,18 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     decimals = max(math.ceil(-math.log10(min(max(result.error_bound, _FINEST), 1))), 0)
     number = f".{decimals}f" if _SMALLEST_FIXED <= largest < _LARGEST_FIXED or largest == 0 else ".6e"
     print(f"Model   {source}: {_size(mdp)}")
-    span = f" over {counted(result.horizon, 'step')}" if result.horizon else ""
-    print(
-        f"Aim     {aim(mdp.sense)}"
-        + (" per step, in the long run" if averaged else f"{span} at discount {mdp.discount}")
+    timed = result.horizon is not None
+    span = f" over {counted(result.horizon or 0, 'step')}" if timed else ""
+    measure = (
+        " per step, in the long run" if averaged else f"{span} at discount {result.judged_by.applied(mdp).discount}"
     )
+    print(f"Aim     {aim(mdp.sense)}{measure}")
     within = f"{'average' if averaged else 'values'} within {_up(result.error_bound)} of"
     if isinstance(result, Solution):
         ending = (
             f"{'converged' if result.converged else 'STOPPED EARLY'} after {counted(result.iterations, 'iteration')}"
         )
-        print(f"Method  {result.method}{'' if result.horizon else f': {ending}'} in {seconds:.3f} s")
+        print(f"Method  {result.method}{'' if timed else f': {ending}'} in {seconds:.3f} s")
         print(f"Bounds  {within} optimal; policy loses at most {_up(result.loss_bound)}")
     else:
         print(f"Bounds  {within} the policy's")
@@ -78,7 +79,7 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
         print(f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per step")
     elif mdp.start is not None:
         print(f"Start   value {result.start_value:{number}}")
-    print("\nAt time 0:" if result.horizon else "")
+    print("\nAt time 0:" if timed else "")
     _print_table(*result.head(), number, output.out)
 
 
@@ -114,10 +115,10 @@ def simulation(result: "mk.Simulation", model: "mk.Model | mk.MDP", source: str,
         print_json(_simulation_record(result) | _fields(model, "discount sense"))
         return
     print(f"Model    {source}")
-    _print_runs(result, model.sense, model.discount)
+    _print_runs(result, model)
 
 
-def fit(result: "mk.Fit", runs: "mk.Simulation", criterion: str | None, source: str, output: Output) -> None:
+def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, output: Output) -> None:
     share = None if result.slack else result.violation_share()
     if output.as_json:
         record = _fields(result, "objective is_bound feature_names offset added_states seed slack")
@@ -130,7 +131,7 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", criterion: str | None, source: 
     print(f"Model    {source}")
     for kept in (entry for entry in result.rounds if entry.kept):
         last = result.rounds[-1]
-        score = _estimate(kept.score, kept.score + kept.margin)
+        score = _estimate(kept.score, kept.margin)
         print(f"Rounds   {last.number} in {last.seconds:.0f} s; round {kept.number} did best in its trial, at {score}")
     print(f"Program  {counted(len(result.coefficients), 'feature')}, {counted(len(result.duals), 'constraint')}{added}")
     print(f"Values   {result.objective:.6g} on average over the relevant states; {result.verdict}")
@@ -142,7 +143,7 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", criterion: str | None, source: 
             which = "all" if result.relevant is result.model.state_labels else "the relevant"
         print(f"Check    {share:.2%} of {which} states violate a constraint")
     print("\nThe greedy policy, on fresh runs:" if result.rounds else "\nThe greedy policy:")
-    _print_runs(runs, result.model.sense, 1.0 if criterion == "total" else result.model.discount)
+    _print_runs(runs, result.model)
 
 
 def learning(result: "mk.Learning", source: str, output: Output) -> None:
@@ -175,14 +176,21 @@ def _simulation_record(result: "mk.Simulation") -> dict[str, Any]:
     return figures | {"runs": len(result.returns), "cut_short": int(result.cut_short.sum())}
 
 
-def _print_runs(result: "mk.Simulation", sense: Sense, discount: float) -> None:
+def _print_runs(result: "mk.Simulation", model: "mk.Model | mk.MDP") -> None:
     runs = len(result.returns)
     cut_short = int(result.cut_short.sum())
-    name = payoff_name(sense)
+    name = payoff_name(model.sense)
+    discount = model.discount if result.judged_by.discounts else 1.0
     endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
-    print(f"Mean     {_estimate(result.mean, result.mean_interval.high)}  {name} at discount {discount}")
-    print(f"Average  {_estimate(result.average, result.average_interval.high)}  {name} per step")
+    if result.judged_by.name != "average":
+        mean = _estimate(result.mean, result.mean_interval.margin(result.mean))
+        print(f"Mean     {mean}  {name} at discount {discount}")
+    margin = result.average_interval.margin(result.average)
+    if margin == math.inf and runs > 1:
+        print(f"Average  {result.average:.6g}  {name} per step so far; it is still drifting, so raise --steps")
+    else:
+        print(f"Average  {_estimate(result.average, margin)}  {name} per step")
     print(f"The margins are for {result.confidence:.0%} confidence.")
 
 
@@ -203,7 +211,7 @@ def _record(result: Evaluation) -> dict[str, Any]:
     record = _fields(mdp, "n_states n_pairs n_transitions discount sense") | _fields(result, "criterion error_bound")
     if result.criterion == "average":
         record |= _fields(result, "gain gain_bounds") | {"bias": result.bias.tolist()}
-    record |= {"horizon": result.horizon} if result.horizon else {}
+    record |= {"horizon": result.horizon} if result.horizon is not None else {}
     record |= {"start_value": None if mdp.start is None else result.start_value, "states": mdp.states.tolist()}
     if isinstance(result, Solution):
         policy = [None if ends else action for action, ends in zip(result.policy.tolist(), mdp.terminal, strict=True)]
@@ -246,9 +254,8 @@ def _print_table(
         print(f"... and {count - ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))
 
 
-def _estimate(centre: float, high: float) -> str:
+def _estimate(centre: float, margin: float) -> str:
     """With as many digits as its margin warrants."""
-    margin = high - centre
     if not 1e-9 < margin < 1e9:
         return f"{centre:.6g} ± {margin:.2g}"
     decimals = max(0, 1 - math.floor(math.log10(margin)))

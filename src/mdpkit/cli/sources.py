@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import mdpkit as mk
 from mdpkit.bellman.storage.distributed.parts import Part
-from mdpkit.cli.options import Aim, Resampling, Runs, Source
+from mdpkit.cli.options import Aim, Resampling, Source
 from mdpkit.errors import blaming
 from mdpkit.model.labels import plain
 from mdpkit.policy.reading import is_uniform
@@ -222,27 +222,12 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
         return _named(source, mk.gallery.POLICIES, "policy")
     if _is_native(source):
         saved = mk.load(source)
-        if not hasattr(saved, "chosen"):
-            raise ValueError(
-                f"{source} holds no policy. Name a saved solution; or, for a fit, use its .restore in Python."
-            )
+        if not isinstance(saved, mk.Policy):
+            raise ValueError(f"{source} holds no policy. Name a saved solution.")
         return saved
     from mdpkit.io.tables.policies import read_policy
 
     return read_policy(Path(source), model if isinstance(model, mk.MDP) else mk.tabulate(model))
-
-
-def steps_for(aim: Aim, runs: Runs, model: mk.Model | mk.MDP) -> int | None:
-    """The length of a run under the aim, whatever the policy."""
-    from mdpkit.criteria.problem import criterion_of
-    from mdpkit.simulation.simulate import checked_steps
-
-    criterion = criterion_of(model, aim.criterion, aim.horizon, None)
-    if aim.horizon and runs.steps is not None and runs.steps > aim.horizon:
-        raise ValueError(f"--steps must be at most the horizon, {aim.horizon:,}; got {runs.steps:,}.")
-    if runs.steps is not None:
-        return runs.steps
-    return checked_steps(model, criterion, **vars(runs)) if criterion == "average" else aim.horizon
 
 
 def features_from(sources: list[str]) -> Any:

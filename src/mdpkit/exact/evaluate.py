@@ -2,77 +2,83 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from functools import partial
 
 from mdpkit.bellman.operator import Operator
-from mdpkit.bellman.storage.choice import operator_of
-from mdpkit.compiler.tabulate import stored_with
-from mdpkit.criteria.problem import criterion_of, posed
+from mdpkit.bellman.storage.choice import Storage
+from mdpkit.criteria.criterion import Endless
+from mdpkit.criteria.horizon import Horizon
+from mdpkit.criteria.problem import CriterionName, criterion_of
 from mdpkit.errors import ConvergenceWarning
-from mdpkit.exact.horizon import induce
+from mdpkit.exact.induction import induce, settled
 from mdpkit.methods.driver import run
-from mdpkit.methods.goal import Goal
-from mdpkit.methods.policy import policy_iteration
-from mdpkit.model.arguments import check_count
+from mdpkit.methods.goal import DEFAULT_TOL, Goal
+from mdpkit.methods.policy import METHOD as POLICY_ITERATION
+from mdpkit.model.arguments import check_count, check_model
 from mdpkit.model.functions import Model
+from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
-from mdpkit.policy.reading import under_policy
-from mdpkit.policy.schedule import Stage
-from mdpkit.results.horizon import HorizonSolution
+from mdpkit.model.transforms.mixture import under_policy
+from mdpkit.policy.base import Policy
+from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
+from mdpkit.policy.schedule import PolicyByTime
+from mdpkit.policy.table import TablePolicy
+from mdpkit.results.result import inherited_criterion
 from mdpkit.results.solution import Evaluation
-from mdpkit.results.values import values_by_state
 
 
 def evaluate(
     model: Model | MDP,
-    policy: Any,
+    policy: PolicyLike,
     *,
-    criterion: str | None = None,
+    criterion: CriterionName | None = None,
     horizon: int | None = None,
-    terminal_values: Any = None,
+    terminal_values: ByState | None = None,
     threads: int | None = None,
 ) -> Evaluation:
-    """A policy's value, as exactly as float64 allows, with proven bounds.
+    """A policy's value in every state, as exactly as float64 allows, between proven bounds.
 
-    The policy is a result with `.action`, a function of the state, a dict, or an array of actions by state. To
-    randomise, give {action: probability} in place of an action, or an (S, A) array of probabilities. `criterion`,
-    `horizon` and `terminal_values` are as for `solve`; by default, those of a solution given as the policy.
+    Args:
+        model: A stored model, or a `Model` that fits in memory.
+        policy: A result, or any object with an `action` method; a function of the state; a dict; an action for each
+            state; a frame with the columns state and action; or "uniform". To randomise, give {action: probability} in
+            place of an action, or an (S, A) array of probabilities.
+        criterion: As for `solve`. This and the next two are by default those of a result given as the policy.
+        horizon: As for `solve`.
+        terminal_values: As for `solve`.
+        threads: How many to use; by default, all cores.
+
+    Example:
+        >>> mdp = mk.load("examples/machine.csv", discount=0.95)
+        >>> round(mk.evaluate(mdp, lambda state: "replace" if state == "Broken" else "run").value_of("New"), 2)
+        558.5
     """
+    model = check_model(model, undiscounted=True)
+    chosen = criterion_of(model.discount, criterion, horizon, terminal_values, inherited_criterion(policy))
     check_count("threads", threads)
-    mdp, policy = stored_with(model, policy, threads, undiscounted=True)
-    if isinstance(policy, HorizonSolution):
-        if horizon not in (None, policy.horizon):
-            raise ValueError(f"The policy is for a horizon of {policy.horizon:,}, not {horizon!r}. Leave out horizon=.")
-        horizon = policy.horizon
-        terminal_values = policy.terminal_values if terminal_values is None else terminal_values
-    elif criterion is None and not horizon and getattr(policy, "criterion", None) == "average":
-        criterion = "average"
-    name, goal = criterion_of(mdp, criterion, horizon, terminal_values), Goal(0.0, None, None)
-    if horizon:
-        final = values_by_state(mdp, terminal_values, "terminal_values")
-        result = Evaluation(mdp, induce(_stages(mdp, policy, horizon, threads), final, goal, _ignore)[0], name)
-        result.horizon = horizon
-        return result
-    problem = posed(name, under_policy(mdp, policy), threads, None)
-    state = run(policy_iteration, problem, problem.start(None), goal)
+    mdp, acting = stored_with(model, policy, threads)
+    if isinstance(chosen, Horizon):
+        return _over_horizon(mdp, acting, chosen, Storage(threads))
+    assert isinstance(chosen, Endless)
+    rows = policy_rows(mdp, acting)
+    certifier = chosen.certifier(under_policy(mdp, rows), None, POLICY_ITERATION, Storage(threads), None)
+    state = run(POLICY_ITERATION.backups, certifier, certifier.start(None), Goal(0.0, None, None))
     if state.ending == "interrupted":
         raise KeyboardInterrupt
-    result = Evaluation(mdp, problem.answer(state.certificate), name)
-    if state.ending != "converged" and result.error_bound > goal.wanted_for(1) + 1e-6 * max(state.certificate.size, 1):
+    result = Evaluation(mdp, chosen, certifier.enclosure(state.certificate), partial(TablePolicy.of_rows, mdp, rows))
+    if state.ending != "converged" and result.error_bound > DEFAULT_TOL * max(state.certificate.size, 1):
         warnings.warn(f"Rounding leaves an error of up to {result.error_bound:.3g}.", ConvergenceWarning, stacklevel=2)
     return result
 
 
-def _stages(mdp: MDP, policy: Any, horizon: int, threads: int | None) -> Iterator[tuple[int, Operator]]:
-    """Backwards in time."""
-    if not isinstance(policy, HorizonSolution):
-        yield horizon, operator_of(under_policy(mdp, policy), threads)
-        return
-    schedule, begins = policy.schedule, policy.schedule.steps_left.tolist()
-    for begin, end in zip(begins, [*begins[1:], horizon + 1], strict=True):
-        stage = Stage(policy.mdp, (schedule.labels, schedule.policy(begin).astype(int)))
-        yield end - begin, operator_of(under_policy(mdp, stage), threads)
+def _over_horizon(mdp: MDP, policy: Policy, criterion: Horizon, storage: Storage) -> Evaluation:
+    criterion, final = settled(criterion, mdp)
+    if not isinstance(policy, PolicyByTime):
+        policy = TablePolicy.of_rows(mdp, policy_rows(mdp, policy))
 
+    def backwards() -> Iterator[tuple[int, Operator]]:
+        for begin, end in reversed(list(policy.stretches(criterion.horizon))):
+            chain = under_policy(mdp, policy_rows(mdp, policy.at_time(begin)))
+            yield end - begin, storage.operator(criterion.applied(chain))
 
-def _ignore(*_: Any) -> None:
-    pass
+    return Evaluation(mdp, criterion, induce(backwards(), final)[0], lambda: policy)

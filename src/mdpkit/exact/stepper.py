@@ -1,54 +1,84 @@
 """Asynchronous policy iteration on Q-factors, one step at a time, for study."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mdpkit.compiler.tabulate import stored_with
 from mdpkit.errors import ModelError
+from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import label_array
+from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import as_floats
-from mdpkit.model.terms import signed
-from mdpkit.policy.exploration import Exploration
-from mdpkit.policy.reading import pairs_of, policy_rows
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.model.terms import rewards_by_state, signed
+from mdpkit.policy.base import Policy
+from mdpkit.policy.exploration import Exploration, ExplorationLike
+from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
+from mdpkit.policy.table import pairs_of
+from mdpkit.runtime.jit import Floats, Ints
+
+Pairs = Iterable[tuple[Hashable, Hashable]]
 
 
-class Stepper:
-    """Equations 3.3 to 3.6 of Bertsekas and Yu or, with rule="classical", 3.1 and 3.2.
+class Stepper(Policy):
+    """Asynchronous policy iteration on Q-factors, with each update in your hands. docs/learning.md has the equations.
 
-    The enhanced rule converges from any start if each pair is evaluated, and each state improved, again and again. The
-    classical one can cycle. `q` is by pair and `value` (J) by state; by default Q is 0, and J and `policy` best for Q.
+    Args:
+        model: A discounted model that fits in memory.
+        q: The Q-factor of each pair to start from; 0 by default.
+        value: J, the value of each state to start from; by default the best of its Q-factors.
+        policy: μ, the policy to start from; by default the best for `q`.
+        rule: "enhanced", which converges from any start if each pair is evaluated and each state is improved again and
+            again; or "classical", which can cycle.
+
+    Example:
+        >>> stepper = mk.Stepper(mk.load("examples/machine.csv", discount=0.95))
+        >>> stepper.evaluate().improve(["Worn"]).value.tolist()
+        [0.0, 15.0, 0.0, 0.0]
     """
 
+    _public: ClassVar[tuple[str, ...]] = ("evaluate", "improve", "mdp", "q", "rule", "step", "value")
+
     def __init__(
-        self, model: Model | MDP, q: Any = None, value: Any = None, policy: Any = None, rule: str = "enhanced"
+        self,
+        model: Model | MDP,
+        q: ArrayLike | None = None,
+        value: ByState | None = None,
+        policy: PolicyLike | None = None,
+        rule: Literal["enhanced", "classical"] = "enhanced",
     ) -> None:
         if rule not in ("enhanced", "classical"):
             raise ValueError(f'rule must be "enhanced" or "classical"; got {rule!r}.')
-        self.mdp, policy = stored_with(model, policy)
-        mdp, self.rule = self.mdp, rule
+        mdp, acting = stored_with(check_model(model), "uniform" if policy is None else policy)
+        self.mdp, self.rule = mdp, rule
         self._P, self._state = mdp.P, mdp.state_codes()
-        self._Q = np.zeros(mdp.n_pairs) if q is None else self._given("q", q, mdp.n_pairs)
-        self._J, self._greedy = mdp.terminal_reward.copy(), mdp.first_pair[:-1].copy()
+        factors = as_floats(0 if q is None else q, "q")
+        if factors.shape not in ((), (mdp.n_pairs,)) or not np.isfinite(factors).all():
+            raise ModelError(f"q has shape {factors.shape}. Give {mdp.n_pairs:,} finite numbers.")
+        self._Q = np.array(signed(np.broadcast_to(factors, mdp.n_pairs), mdp.sense))
+        self._J = mdp.terminal_reward.copy()
+        self._greedy = mdp.first_pair[:-1].copy()
         self.improve()
         if value is not None:
-            self._J = np.where(mdp.terminal, self._J, self._given("value", value, mdp.n_states))
+            self._J = np.where(mdp.terminal, self._J, rewards_by_state(value, mdp.state_labels, mdp.sense, "value"))
         if policy is not None:
-            if len(pairs := policy_rows(mdp, policy).successor) != (~mdp.terminal).sum():
+            pairs = policy_rows(mdp, acting).successor
+            if len(pairs) != (~mdp.terminal).sum():
                 raise ModelError("The starting policy must not randomise. Give one action for each state.")
             self._greedy[~mdp.terminal] = pairs
 
     @property
     def q(self) -> Floats:
+        """Q, by pair."""
         q: Floats = signed(self._Q, self.mdp.sense).copy()
         return q
 
     @property
     def value(self) -> Floats:
+        """J, by state."""
         value: Floats = signed(self._J, self.mdp.sense).copy()
         return value
 
@@ -57,18 +87,18 @@ class Stepper:
         mdp, position = self.mdp, self.mdp.state_labels.position(state)
         return None if mdp.terminal[position] else mdp.action_labels[mdp.action_code[self._greedy[position]]]
 
-    def evaluate(self, pairs: Iterable[tuple[Any, Any]] | None = None, exploration: Any = "greedy") -> "Stepper":
-        """Update the Q-factors of these (state, action) pairs together; by default, of all."""
+    def evaluate(self, pairs: Pairs | None = None, exploration: ExplorationLike = "greedy") -> Self:
+        """Update the Q-factors of these (state, action) `pairs` together, by default all, with `exploration` as ν."""
         return self.step(pairs, (), exploration)
 
-    def improve(self, states: Iterable[Any] | None = None) -> "Stepper":
-        """Set J and μ from Q in these states; by default, in all."""
+    def improve(self, states: Iterable[Hashable] | None = None) -> Self:
+        """Set J and μ from Q in these `states`; by default, in all."""
         return self.step((), states)
 
     def step(
-        self, pairs: Iterable[tuple[Any, Any]] | None, states: Iterable[Any] | None, exploration: Any = "greedy"
-    ) -> "Stepper":
-        """Both at once, each from the Q and J before the step. None means all."""
+        self, pairs: Pairs | None, states: Iterable[Hashable] | None, exploration: ExplorationLike = "greedy"
+    ) -> Self:
+        """Evaluate `pairs` under `exploration` and improve `states`, both from the old Q and J. None means all."""
         mdp, acting = self.mdp, ~self.mdp.terminal
         evaluated, improved = self._pairs(pairs), self._states(states)
         nu = Exploration.of(mdp, exploration).by_pair(mdp, self._greedy[acting])
@@ -77,23 +107,19 @@ class Stepper:
         new = mdp.reward[evaluated] + mdp.discount * (self._P[evaluated] @ W)
         improved = improved[acting[improved]]
         self._greedy[improved] = np.lexsort((-self._Q, self._state))[mdp.first_pair[improved]]
-        self._J[improved], self._Q[evaluated] = self._Q[self._greedy[improved]], new
+        self._J[improved] = self._Q[self._greedy[improved]]
+        self._Q[evaluated] = new
         return self
 
-    def _states(self, states: Iterable[Any] | None) -> Ints:
+    def _states(self, states: Iterable[Hashable] | None) -> Ints:
         labels = self.mdp.state_labels
         return np.arange(len(labels)) if states is None else np.array(list(map(labels.position, states)), np.int64)
 
-    def _pairs(self, pairs: Iterable[tuple[Any, Any]] | None) -> Ints:
+    def _pairs(self, pairs: Pairs | None) -> Ints:
         if pairs is None:
             return np.arange(self.mdp.n_pairs)
         listed = list(pairs)
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):
             raise ModelError(f"pairs must be a list of (state, action); got {listed[:3]!r}.")
-        return pairs_of(self.mdp, self._states(state for state, _ in listed), label_array(a for _, a in listed))
-
-    def _given(self, name: str, values: Any, n: int) -> Array:
-        values = as_floats(values, name)
-        if values.shape not in ((), (n,)) or not np.isfinite(values).all():
-            raise ModelError(f"{name} has shape {values.shape}. Give {n:,} finite numbers.")
-        return np.array(signed(np.broadcast_to(values, n), self.mdp.sense))
+        actions, codes = Labels.encode("action", label_array(action for _, action in listed))
+        return pairs_of(self.mdp, self._states(state for state, _ in listed), actions, codes)

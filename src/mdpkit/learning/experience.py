@@ -1,6 +1,7 @@
 """Transitions seen so far, as a stored model from whose rows they can be replayed."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ class Experience:
         self.totals: list[float] = []
         self.ended: set[int] = set()
         """States that only terminated transitions have been seen to reach."""
+        self.starts: Counter[Any] = Counter()
+        """How often each state has begun an episode."""
 
     def add_state(self, state: Any, actions: Iterable[Any]) -> int:
         number = self.numbers[state] = len(self.states)

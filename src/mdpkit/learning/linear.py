@@ -13,11 +13,11 @@ from mdpkit.learning.stopping import Samples, StoppingProblem, td_step, whitener
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows
+from mdpkit.model.rows import Rows, pick
 from mdpkit.model.terms import signed
 from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.jit import Floats, Ints, kernel, signed_int
-from mdpkit.simulation.episodes import draw_uniform, pick
+from mdpkit.simulation.episodes import draw_uniform
 
 EPSILON = 0.3
 

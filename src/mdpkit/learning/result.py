@@ -3,29 +3,38 @@
 import time
 import warnings
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from mdpkit.bellman.certificate import certify
 from mdpkit.bellman.storage.stored.operator import StoredOperator
-from mdpkit.errors import UnseenWarning
+from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.learning.linear import LinearLearner
 from mdpkit.learning.sources import LogSource, Source
 from mdpkit.learning.tabular import TabularLearner
 from mdpkit.model.arguments import check_count
-from mdpkit.model.labels import frame_of
+from mdpkit.model.labels import Labels, frame_of
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed
-from mdpkit.runtime.jit import Array, Floats
+from mdpkit.model.outline import Outline
+from mdpkit.model.terms import signed, start_distribution
+from mdpkit.policy.table import TablePolicy
+from mdpkit.results.result import ListedResult
+from mdpkit.runtime.jit import Floats, Ints
 
 if TYPE_CHECKING:
     import polars as pl
 
+# The default effort. Only speed, and how near the answer comes, rest on these.
 _EPOCHS = 50  # of gathering and replaying
-_SAMPLES = 1_000_000  # from a function or an environment, by default
-_LEAST_UPDATES, _MOST_UPDATES = 1_000_000, 200_000_000  # by default
+_SAMPLES = 1_000_000  # from a function or an environment
+_SETTLING = 40  # updates of each pair, times 1/(1 - α)²
+_LEAST_UPDATES, _LEAST_PER_PAIR = 1_000_000, 10
+_MOST_UPDATES, _MOST_LINEAR_UPDATES = 200_000_000, 20_000_000
+_FIRST_POINT = 1e-4  # of the curve, as a share of the steps
+
+_ROUNDED_UP = 1 + 1e-15  # covers the subtraction in a bound; soundness rests on it
 
 
 class Point(NamedTuple):
@@ -37,39 +46,58 @@ class Point(NamedTuple):
     error_bound: float | None
 
 
-class Learning:
-    """Learnt Q-factors, with their greedy policy. Arrays follow `states`, and are in the user's own sign."""
+class Learning(ListedResult):
+    """Learnt Q-factors, with their greedy policy. Arrays follow `states`. A state where no action was tried has none.
+
+    Attributes:
+        curve: (steps, seconds, mean_value, error_bound) along the way.
+        lower, upper: Proven bounds on the optimal value. None, like all bounds, unless the model is known.
+        error_bound: No entry of `value` is further than this from optimal.
+    """
+
+    _public: ClassVar[tuple[str, ...]] = (
+        *("coefficients", "curve", "error_bound", "loss_bound", "lower", "method", "pairs", "q", "resume", "seed"),
+        *("steps", "unseen", "upper"),
+    )
+    _ON_DEMAND = ("coefficients", "loss_bound", "pairs", "unseen")
+
+    lower: Floats | None = None
+    upper: Floats | None = None
+    error_bound: float | None = None
 
     def __init__(self, origin: MDP | Source, learner: TabularLearner | LinearLearner, method: str, seed: int) -> None:
-        self.method, self.seed, self.steps = method, seed, 0
+        self.method, self.seed = method, seed
+        self.steps = 0
         self.curve: list[Point] = []
-        self._learner, self._source = learner, origin if isinstance(origin, Source) else None
+        self._learner = learner
+        self._source = origin if isinstance(origin, Source) else None
         self._replayed = np.empty(0, np.int64)
         if isinstance(origin, MDP):
-            self._mdp, self._states = origin, origin.state_labels
-            learner.use(origin, self._states) if isinstance(learner, LinearLearner) else learner.use(origin)
+            self._use(origin, origin.state_labels)
 
-    def resume(self, steps: int | None = None, points: int = 30) -> "Learning":
-        """Learn from more samples, in place. A table's curve gains that many `points`."""
+    def resume(self, steps: int | None = None, points: int = 30) -> Self:
+        """Learn from this many more `steps`, in place. A table's curve gains that many `points`."""
+        if "_learner" not in vars(self):
+            raise ModelError("An unpickled run does not hold its samples or its model. Resume the original.")
         check_count("points", points)
         check_count("steps", steps)
         began = time.perf_counter() - (self.curve[-1].seconds if self.curve else 0)
-        fresh = self._source is not None and not isinstance(self._source, LogSource)
-        if isinstance(self._source, LogSource) and not self.steps:
+        live = None if isinstance(self._source, LogSource) else self._source
+        if self._source is None:
+            self._model.stored()
+        elif not live and not self.steps:
             self._take_stock()
-        steps = int(steps or (_SAMPLES if fresh else self._enough_updates()))
+        steps = int(steps or (_SAMPLES if live else self._enough_updates()))
         end = self.steps + steps
-        whole = isinstance(self._learner, LinearLearner) and not fresh  # it plans its rounds over all the steps
-        shares = np.linspace(0, 1, _EPOCHS + 1) ** 2 if fresh else np.r_[0, np.geomspace(1, 1e-4, points)]
-        for part in [steps] if whole else np.diff(np.unique(np.ceil(shares * steps))).astype(int).tolist():
+        for part in self._parts(steps, points, live=live is not None):
             self.steps += part
-            if self._source is not None and fresh:
-                self._source.gather(part, self._greedy_in_experience())
+            updates = part
+            if live:
+                live.gather(part, self._greedy_in_experience())
                 self._take_stock()
-                part = max(part, int(self._enough_updates() * (0.5 if self.steps == end else 0.5 / _EPOCHS)))
-            self._learner.advance(part)
-            for name in ("_greedy", "_bounds", "loss_bound"):
-                vars(self).pop(name, None)
+                updates = max(part, int(self._enough_updates() / 2 / (1 if self.steps == end else _EPOCHS)))
+            self._learner.advance(updates)
+            self._read_off()
             self.curve.append(
                 Point(self.steps, time.perf_counter() - began, float(self.value.mean()), self.error_bound)
             )
@@ -83,117 +111,88 @@ class Learning:
         return self
 
     @property
-    def states(self) -> Array:
-        return self._states.array
+    def value(self) -> Floats:
+        value: Floats = signed(self._rewards, self.sense)[: self.mdp.n_states]
+        return value
 
-    @property
+    def q(self) -> Floats:
+        """The Q-factor of each of `pairs`."""
+        q: Floats = signed(self._q, self.sense).copy()
+        return q
+
+    @cached_property
     def pairs(self) -> list[tuple[Any, Any]]:
         """The (state, action) of each entry of `q()`: a known model's pairs, or else those seen."""
-        mdp = self._mdp
-        return list(zip(self._states.listed(mdp.state_codes()), mdp.action_labels.listed(mdp.action_code), strict=True))
+        states = self.mdp.state_labels.listed(self._model.state_codes())
+        return list(zip(states, self._model.action_labels.listed(self._model.action_code), strict=True))
 
-    @property
+    @cached_property
     def unseen(self) -> list[tuple[Any, Any]]:
         """The (state, action) pairs that were never sampled."""
         if self._source is not None:
             return self._source.experience.unseen()
         learner = self._learner
         updates = learner.updates if isinstance(learner, LinearLearner) else learner.tables.updates
-        return [pair for pair, n in zip(self.pairs, updates, strict=True) if not n] if not updates.all() else []
+        return [self.pairs[pair] for pair in np.flatnonzero(updates == 0)]
 
-    def q(self) -> Floats:
-        q: Floats = signed(self._learner.q, self._mdp.sense).copy()
-        return q
-
-    @property
+    @cached_property
     def coefficients(self) -> dict[Any, Floats] | None:
         """With features, their weights for each action."""
         if not isinstance(learner := self._learner, LinearLearner):
             return None
-        return dict(
-            zip(
-                self._mdp.action_labels.listed(learner.actions),
-                signed(learner.coefficients, self._mdp.sense),
-                strict=True,
-            )
-        )
-
-    @property
-    def value(self) -> Floats:
-        value: Floats = signed(self._rewards(), self._mdp.sense)[: len(self._states)]
-        return value
-
-    @property
-    def policy(self) -> Array:
-        """An action per state; where there is none, -1 or None as in a solution."""
-        return self._mdp.policy_array(self._mdp.action_labels, self._mdp.action_code[self._greedy])[: len(self._states)]
-
-    def value_of(self, state: Any) -> float:
-        return float(self.value[self._states.position(state)])
-
-    def action(self, state: Any) -> Any:
-        """None in a terminal state, and in one where no action was tried."""
-        mdp, position = self._mdp, self._states.position(state)
-        if mdp.terminal[position]:
-            return None
-        return mdp.action_labels[mdp.action_code[self._greedy[self._greedy.searchsorted(mdp.first_pair[position])]]]
-
-    @property
-    def lower(self) -> Floats | None:
-        """With `upper`, proven bounds on the optimal value. None, like all bounds, unless the model is known."""
-        return None if self._source else np.minimum(*self._bounds)
-
-    @property
-    def upper(self) -> Floats | None:
-        return None if self._source else np.maximum(*self._bounds)
-
-    @property
-    def error_bound(self) -> float | None:
-        """No entry of `value` is further than this from optimal."""
-        return None if self._source else float(np.abs(np.array(self._bounds) - self.value).max()) * (1 + 1e-15)
+        actions = self._model.action_labels.listed(learner.actions)
+        return dict(zip(actions, signed(learner.coefficients, self.sense), strict=True))
 
     @cached_property
     def loss_bound(self) -> float | None:
         """The most that `policy` can lose in any state. It takes an exact evaluation, made on first use."""
         if self._source:
             return None
-        result = evaluate(self._mdp, self.policy)
-        rewards = signed(result.value, self._mdp.sense)
-        best = np.minimum(self._enclosure(rewards)[1], self._enclosure(self._rewards())[1])
-        return float((best - rewards).max()) * (1 + 1e-15) + result.error_bound
+        result = evaluate(self._model, self)
+        earned = signed(result.value, self.sense)
+        best = np.minimum(self._enclosure(earned)[1], self._enclosure(self._rewards)[1])
+        return float((best - earned).max()) * _ROUNDED_UP + result.error_bound
 
     def to_frame(self) -> "pl.DataFrame":
-        mdp, n = self._mdp, len(self._states)
-        actions = mdp.action_labels.columns(mdp.action_code[self._greedy])
-        columns = self._states.columns(np.arange(n)) | {name: mdp.by_state(a, None)[:n] for name, a in actions.items()}
-        bounds = {} if self._source else {"lower": np.minimum(*self._bounds), "upper": np.maximum(*self._bounds)}
-        return frame_of(columns | {"value": self.value} | bounds)
+        """A Polars frame with a row per state."""
+        bounds = {} if self.lower is None or self.upper is None else {"lower": self.lower, "upper": self.upper}
+        return frame_of(self.policy_columns(np.arange(self.mdp.n_states), {"value": self.value} | bounds))
 
-    @cached_property
-    def _greedy(self) -> Array:
-        return self._mdp.best_pairs(self._learner.q)
+    def _parts(self, steps: int, points: int, *, live: bool) -> list[int]:
+        """The steps between two points of the curve."""
+        if isinstance(self._learner, LinearLearner) and not live:
+            return [steps]  # it plans its rounds over them all
+        shares = np.linspace(0, 1, _EPOCHS + 1) ** 2 if live else np.r_[0, np.geomspace(1, _FIRST_POINT, points)]
+        parts: list[int] = np.diff(np.unique(np.ceil(shares * steps))).astype(int).tolist()
+        return parts
 
-    def _rewards(self) -> Floats:
-        rewards = self._mdp.terminal_reward.copy()
-        rewards[~self._mdp.terminal] = self._learner.q[self._greedy]
-        return rewards
+    def _read_off(self) -> None:
+        """Renew the values, the policy and the bounds from the learner's Q-factors."""
+        model, self._q = self._model, self._learner.q.copy()
+        self._greedy = model.best_pairs(self._q)
+        self._rewards = model.terminal_reward.copy()
+        self._rewards[~model.terminal] = self._q[self._greedy]
+        for name in (*self._ON_DEMAND, "_bare", "table", "policy"):
+            vars(self).pop(name, None)
+        if self._source is None:
+            bounds = [signed(bound, self.sense) for bound in self._enclosure(self._rewards)]
+            self.lower, self.upper = np.minimum(*bounds), np.maximum(*bounds)
+            self.error_bound = float(np.abs(np.array(bounds) - self.value).max()) * _ROUNDED_UP
 
-    @cached_property
-    def _bounds(self) -> list[Floats]:
-        return [signed(bound, self._mdp.sense) for bound in self._enclosure(self._rewards())]
+    def _find_policy(self) -> TablePolicy:
+        return TablePolicy.of_codes(self.mdp, self._model.action_labels, self._model.action_code[self._greedy])
 
     def _enclosure(self, rewards: Floats) -> list[Floats]:
-        operator = StoredOperator(self._mdp, None)
+        operator = StoredOperator(self._model, None)
         backup, offset, *_ = certify(operator.backup(rewards), operator.discount, operator.has_terminals)
-        return [backup.value + np.where(self._mdp.terminal, 0, shift) for shift in offset]
+        return [backup.value + np.where(self._model.terminal, 0, shift) for shift in offset]
 
     def _enough_updates(self) -> int:
         """The step sizes need about 1/(1 - α)² updates of each pair to settle."""
-        mdp = self._mdp
-        most = _MOST_UPDATES // (10 if isinstance(self._learner, LinearLearner) else 1)
-        return int(
-            np.clip(round(40 * mdp.n_pairs / (1 - mdp.discount) ** 2), _LEAST_UPDATES, max(most, 10 * mdp.n_pairs))
-        )
+        model = self._model
+        most = _MOST_LINEAR_UPDATES if isinstance(self._learner, LinearLearner) else _MOST_UPDATES
+        wanted = round(_SETTLING * model.n_pairs / (1 - model.discount) ** 2)
+        return int(np.clip(wanted, _LEAST_UPDATES, max(most, _LEAST_PER_PAIR * model.n_pairs)))
 
     def _greedy_in_experience(self) -> dict[int, int]:
         assert self._source is not None
@@ -203,14 +202,37 @@ class Learning:
     def _take_stock(self) -> None:
         """Replay all that has been seen from now on."""
         assert self._source is not None
-        before = np.full(len(self._source.experience.pairs), -1)
+        experience = self._source.experience
+        before = np.full(len(experience.pairs), -1)
         before[self._replayed] = np.arange(len(self._replayed))
-        self._mdp, self._states, self._replayed = self._source.experience.replay()
+        model, states, self._replayed = experience.replay()
+        self._use(model, states, before[self._replayed])
+        n, start = len(states), start_distribution(experience.starts or None, states, normalize=True)
+        counts = model.n_pairs, model.n_transitions
+        self.mdp = Outline(
+            states,
+            model.terminal_reward[:n],
+            start,
+            model.discount,
+            model.sense,
+            model.terminal[:n],
+            counts,
+            model.action_labels,
+        )
+
+    def _use(self, model: MDP, states: Labels, before: Ints | None = None) -> None:
+        """`states` name the model's first states. `before` has each pair's number in the last model, or -1."""
+        self.mdp = self._model = model
         if isinstance(self._learner, LinearLearner):
-            self._learner.use(self._mdp, self._states)
+            self._learner.use(model, states)
         else:
-            self._learner.use(self._mdp, before[self._replayed])
+            self._learner.use(model, before)
+
+    def _pickled(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in self._ON_DEMAND}
+        kept = super()._pickled() | figures | {"_bare": self.bare()}
+        return {name: value for name, value in kept.items() if name not in ("_learner", "_model", "_source")}
 
     def __repr__(self) -> str:
-        bound = "no bound without a model" if self._source else f"error at most {self.error_bound:.2g}"
-        return f"<Learning: {len(self._states):,} states, {self.method} rule, {self.steps:,} steps, {bound}>"
+        bound = "no bound without a model" if self.error_bound is None else f"error at most {self.error_bound:.2g}"
+        return f"<Learning: {self.mdp.n_states:,} states, {self.method} rule, {self.steps:,} steps, {bound}>"

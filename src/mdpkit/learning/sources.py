@@ -54,6 +54,7 @@ class FunctionSource(Source):
         self._sampler, self._rng, self._next = sampler, rng, 0
         self.experience = Experience(float(sampler.discount), sampler.sense)
         self._number(sampler.start)
+        self.experience.starts[plain(sampler.start)] = 1
 
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
         seen, state, action = self.experience, None, None
@@ -92,7 +93,7 @@ class EnvironmentSource(Source):
         if hasattr(space := env.observation_space, "n"):  # so that states keep their numbers
             for state in range(int(space.start), int(space.start + space.n)):
                 self.experience.add_state(state, self._actions)
-        self._state = self._arrive(env.reset(seed=int(rng.integers(2**31)))[0])
+        self._state = self._reset(seed=int(rng.integers(2**31)))
         self._live, self._curious = {self._state}, True
 
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
@@ -110,9 +111,15 @@ class EnvironmentSource(Source):
             seen.record(pair, END if terminated else state, float(reward))
             (seen.ended if terminated else self._live).add(state)
             if terminated or truncated:
-                state, self._curious = self._arrive(self._env.reset()[0]), self._rng.random() < _CURIOUS
+                state = self._reset()
+                self._curious = self._rng.random() < _CURIOUS
                 self._live.add(state)
         self._state, seen.ended = state, seen.ended - self._live
+
+    def _reset(self, **options: int) -> int:
+        state = self._arrive(self._env.reset(**options)[0])
+        self.experience.starts[self.experience.states[state]] += 1
+        return state
 
     def _arrive(self, observation: Any) -> int:
         number = self.experience.numbers.get(state := observation if type(observation) is int else plain(observation))

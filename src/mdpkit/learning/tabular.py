@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows
+from mdpkit.model.rows import Rows, pick
 from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
-from mdpkit.simulation.episodes import draw_uniform, pick
+from mdpkit.simulation.episodes import draw_uniform
 
 _CHUNK = 4_000_000  # updates between returns to Python
 _PAIR, _OUTCOME, _ACTION = range(3)

@@ -7,11 +7,19 @@ from collections.abc import Iterator
 from mdpkit.bellman.linear.correction import Correction
 from mdpkit.bellman.operator import Backup, Chain, Operator, Vector
 from mdpkit.methods.goal import Goal
+from mdpkit.methods.method import Method
 
+# Only speed rests on these.
 _SLOW_MIXING = 0.9  # the share of the residual that a sweep must leave for the chain to count as slow
-_NEARLY_ONE, _ROUGH_ROUNDS = 0.99995, 7  # the first policies are too poor to be worth evaluating well
-_FREE_SHARE = 0.25
-_PLAIN_ROUNDS = 5  # of a tiny model, which seldom needs more
+_NEARLY_ONE = 0.99995  # a discount from which rough evaluations are risky
+_ROUGH_ROUNDS = 7  # whose policies are too poor to be worth evaluating well even then
+_FREE_SHARE = 0.25  # of a backup's cost, which is spent on sweeps in any case
+_PLAIN_ROUNDS = 5  # that a tiny model gets before any Gauss-Seidel sweeps; it seldom needs more
+_LEAST_REDUCTION = 0.1  # every evaluation cuts the residual at least to this share
+_SETTLING_POWER = 0.75  # and to this power of the share of states whose action changed
+_USUAL_ROUNDS, _LATE_POWER = 12, 4  # and to (usual rounds / rounds so far) to this power
+_KRYLOV_MARGIN = 3  # by which BiCGStab aims beyond its target, since it measures another norm
+_NOTABLE_MOVE = 10  # residuals by which a value must move for Gauss-Seidel sweeps to go on from its state
 
 
 def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
@@ -19,46 +27,59 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
 
     - Tiny models: by elimination.
     - Fast mixing: by plain sweeps, for as long as they work, helped past a few slow modes by a plain Krylov method.
-    - Slow mixing: by a preconditioned one, with Gauss-Seidel sweeps between rounds to carry news far.
+    - Slow mixing: by a preconditioned one, with Gauss-Seidel sweeps between rounds to carry changes far.
     """
-    chain, notes, on_trial, least = operator.chain(), operator.notes, False, math.inf
+    chain, notes = operator.chain(), operator.notes
     if notes.policy is not None:
         chain.follow(notes.policy)
+    order_on_trial = False
+    least_residual = math.inf
     for round_ in itertools.count(1):
-        yield (backup := operator.backup(v))
-        changed, notes.policy = chain.follow(backup.policy), backup.policy
+        backup = operator.backup(v)
+        yield backup
+        changed = chain.follow(backup.policy)
+        notes.policy = backup.policy
+
         # With little discount, an error as large as a payoff can make a cycle look good, and throw the values far off.
-        least = min(least, backup.change.radius)
-        scale = least if operator.discount > _NEARLY_ONE and round_ > _ROUGH_ROUNDS else backup.change.radius
-        target = max(scale * _reduction(changed, round_), goal.residual)
-        correction, relaxing = Correction(operator, chain, backup, goal.expired), operator.few_actions and changed > 0
+        least_residual = min(least_residual, backup.change.radius)
+        cautious = operator.discount > _NEARLY_ONE and round_ > _ROUGH_ROUNDS
+        residual = least_residual if cautious else backup.change.radius
+        target = max(residual * _reduction(changed, round_), goal.residual)
+
+        correction = Correction(operator, chain, backup, goal.expired)
+        wants_gauss_seidel = operator.gauss_seidel_pays and changed > 0
         if correction.solve_directly():
-            relaxing &= round_ > _PLAIN_ROUNDS
+            wants_gauss_seidel &= round_ > _PLAIN_ROUNDS
         elif not notes.mixes_slowly and _swept(correction, chain, target, goal):
-            relaxing = False
-        elif not notes.mixes_slowly and relaxing and not goal.warm:
+            wants_gauss_seidel = False
+        elif not notes.mixes_slowly and wants_gauss_seidel and not goal.warm:
             # Gauss-Seidel sweeps work best from the lower bound. If the solve after them finds a better order of the
             # states, more of them in that order do more than the solve would.
             v = operator.gauss_seidel(backup.value, chain.discount / (1 - chain.discount) * backup.change.low)
-            notes.mixes_slowly = on_trial = True
+            notes.mixes_slowly = order_on_trial = True
             continue
         else:
-            correction.krylov(max(target / 3, goal.residual), good_enough=target, on_trial=on_trial and relaxing)
-            notes.mixes_slowly, on_trial = True, False
-            relaxing &= round_ > 1 or changed < 1  # a warm start's first policy only seems all new
-        v, threshold = correction.result(), 10 * max(correction.radius, target)
-        v = operator.gauss_seidel(v, 0.0, threshold=threshold) if relaxing else v
+            aim = max(target / _KRYLOV_MARGIN, goal.residual)
+            correction.krylov(aim, good_enough=target, on_trial=order_on_trial and wants_gauss_seidel)
+            notes.mixes_slowly, order_on_trial = True, False
+            wants_gauss_seidel &= round_ > 1 or changed < 1  # a warm start's first policy only seems all new
+        v = correction.result()
+        if wants_gauss_seidel:
+            v = operator.gauss_seidel(v, 0.0, threshold=_NOTABLE_MOVE * max(correction.radius, target))
 
 
 def _swept(correction: Correction, chain: Chain, target: float, goal: Goal) -> bool:
     """Whether plain sweeps, or a Krylov method on nothing more, reach the target before they stall."""
-    # Where actions are many, sweeps are nearly free: spend a part of a backup's cost on them in any case.
-    correction.sweep(goal.residual, most=_FREE_SHARE / chain.cost).sweep(target, slowest=_SLOW_MIXING)
+    correction.sweep(goal.residual, most=_FREE_SHARE / chain.cost)
+    correction.sweep(target, slowest=_SLOW_MIXING)
     if correction.wants(target) and chain.scattered:
         correction.accelerate(target)
     return not correction.wants(target)
 
 
 def _reduction(changed: float, round_: int) -> float:
-    """How far to cut the residual: further as the policy settles, and in the end to 0, where convergence is certain."""
-    return min(0.1, changed**0.75, (12 / round_) ** 4)
+    """How far to cut the residual: further as the policy settles, and in the end to 0, which is policy iteration."""
+    return float(min(_LEAST_REDUCTION, changed**_SETTLING_POWER, (_USUAL_ROUNDS / round_) ** _LATE_POWER))
+
+
+METHOD = Method(adaptive)

@@ -1,43 +1,44 @@
-"""What is being optimised, and how a backup bounds it. This is the discounted criterion; the others build on it."""
+"""What the driver asks of a criterion: proven bounds from a method's backups."""
 
-from collections.abc import Callable, Iterator
+import abc
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from mdpkit.bellman.certificate import Certificate, certify
-from mdpkit.bellman.operator import Backup, Notes, Operator, Range, Vector
+from mdpkit.bellman.certificate import Certificate
+from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Operator, Range, Vector
 from mdpkit.methods.goal import Goal
-from mdpkit.runtime.jit import Array, Floats
+from mdpkit.methods.method import Backups
+from mdpkit.runtime.jit import Floats
 
-Method = Callable[[Operator, Vector, Goal], Iterator[Backup]]
 
-
-class Answer(NamedTuple):
-    """For the maximising model: the optimal value lies from `low + offset.low` to `high + offset.high`."""
+class Enclosure(NamedTuple):
+    """In the solvers' sign: the value lies from `low + offset.low` to `high + offset.high`."""
 
     low: Floats
     middle: Floats
     high: Floats
     offset: Range
     error_bound: float
-    choice: Array
-    """The policy, in the form that the model's `chosen` reads."""
     future: Floats | None = None
     """What Q-factors look ahead to, and a warm start begins from, where that is not the value itself."""
 
 
-class Discounted:
-    name = "discounted"
+class Certifier(abc.ABC):
+    operator: Operator
+    """The one that methods are given."""
+    gap: float
+    """The residual that each unit of error allows."""
+    stall_cause = "rounding"
 
-    def __init__(self, operator: Operator) -> None:
-        self.operator = operator
-        self.notes: Notes | None = operator.notes
-        self.gap = 1 - operator.discount
-        """The residual that each unit of error allows."""
+    @property
+    def notes(self) -> Notes | None:
+        """What the solve found out about the model as it was given."""
+        return self.operator.notes
 
     def start(self, values: Floats | None) -> Vector:
         return self.operator.vector(values)
 
-    def backups(self, method: Method, v: Vector, goal: Goal) -> Iterator[Backup]:
+    def backups(self, method: Backups, v: Vector, goal: Goal) -> Iterator[Backup]:
         """They end only if nothing more can be done."""
         return method(self.operator, v, goal)
 
@@ -45,13 +46,16 @@ class Discounted:
         """Whether, if they do end, this is a bound that float64 excuses."""
         return False
 
-    def certify(self, backup: Backup, goal: Goal) -> Certificate:
-        return certify(backup, self.operator.discount, self.operator.has_terminals)
+    @abc.abstractmethod
+    def certify(self, backup: Backup, goal: Goal) -> Certificate: ...
 
+    @abc.abstractmethod
     def near_rounding(self, certificate: Certificate, goal: Goal) -> bool:
         """Whether a lack of progress could be rounding's doing."""
-        return certificate.error_bound * self.gap < 4 * goal.floor
 
-    def answer(self, certificate: Certificate) -> Answer:
-        value, choice = map(self.operator.to_numpy, (certificate.backup.value, certificate.backup.policy))
-        return Answer(value, value, value, certificate.offset, certificate.error_bound, choice)
+    @abc.abstractmethod
+    def enclosure(self, certificate: Certificate) -> Enclosure: ...
+
+    def policy(self, certificate: Certificate) -> LazyPolicy:
+        """One whose value lies within the same bounds."""
+        return self.operator.to_policy(certificate.backup.policy)

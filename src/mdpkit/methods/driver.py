@@ -8,13 +8,17 @@ from typing import Literal, NamedTuple
 
 from mdpkit.bellman.certificate import Certificate
 from mdpkit.bellman.operator import Vector
-from mdpkit.methods.certifier import Discounted, Method
+from mdpkit.bellman.stalling import Stall
+from mdpkit.methods.certifier import Certifier
 from mdpkit.methods.goal import Goal
+from mdpkit.methods.method import Backups
 from mdpkit.methods.policy import policy_iteration
 from mdpkit.runtime.helpers import interruptibly
 from mdpkit.runtime.rounding import UNIT
 
+# These decide when to give up, and never what is claimed.
 _PATIENCE = 40  # certificates without progress that show rounding to be in the way
+_NEAR_FLOOR = 8  # times the error that rounding allows, from which compensated sums pay
 _LONG_WORK = 20_000_000  # transitions from which one kernel could keep Ctrl-C waiting
 
 
@@ -36,12 +40,12 @@ class Run(NamedTuple):
 
 
 def run(
-    method: Method, criterion: Discounted, v: Vector, goal: Goal, watch: Callable[[Run], None] | None = None
+    method: Backups, certifier: Certifier, v: Vector, goal: Goal, watch: Callable[[Run], None] | None = None
 ) -> Run:
     """Ctrl-C ends it with the best so far, if there is one."""
     state = None
     try:
-        for state in _rounds(method, criterion, v, goal):
+        for state in _rounds(method, certifier, v, goal):
             if watch:
                 watch(state)
             if state.ending:
@@ -55,18 +59,21 @@ def run(
     return state
 
 
-def _rounds(method: Method, criterion: Discounted, v: Vector, goal: Goal) -> Iterator[Run]:
-    operator, history = criterion.operator, list[Step]()
-    backups = criterion.backups(method, v, goal)
+def _rounds(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Iterator[Run]:
+    operator = certifier.operator
+    backups = certifier.backups(method, v, goal)
+    history: list[Step] = []
     best: Certificate | None = None
-    iterations, least_size, sharp = 0, 0.0, False
-    record, waited, long = math.inf, 0, operator.work > _LONG_WORK
+    stall = Stall(factor=1 + UNIT**0.5)
+    iterations = 0
+    sharpened = False
     while True:
-        if (backup := interruptibly(partial(next, backups, None)) if long else next(backups, None)) is None:
+        backup = interruptibly(partial(next, backups, None)) if operator.work > _LONG_WORK else next(backups, None)
+        if backup is None:
             assert best is not None
-            yield Run(best, best, history, "converged" if criterion.good_enough(best) else "rounding")
+            yield Run(best, best, history, "converged" if certifier.good_enough(best) else "rounding")
             return
-        certificate = criterion.certify(backup, goal)
+        certificate = certifier.certify(backup, goal)
         error = certificate.error_bound
         iterations += backup.steps
         goal.iterations_left -= backup.steps
@@ -75,26 +82,22 @@ def _rounds(method: Method, criterion: Discounted, v: Vector, goal: Goal) -> Ite
             least_size = UNIT * backup.extent.largest  # where V* is 0, the start is the only measure of "small"
         if best is None or error <= best.error_bound:
             best = certificate
-        goal.update(certificate._replace(size=max(certificate.size, best.size)), least_size, criterion.gap)
+        goal.update(certificate._replace(size=max(certificate.size, best.size)), least_size, certifier.gap)
 
-        record, waited = (error, 0) if error < record * (1 - UNIT**0.5) else (record, waited + 1)
-        stalled = waited > _PATIENCE and criterion.near_rounding(certificate, goal)
+        stalled = stall.update(error) > _PATIENCE and certifier.near_rounding(certificate, goal)
+        near_floor = goal.wanted < goal.floor and error < _NEAR_FLOOR * goal.floor
         state = Run(best, certificate, history, None)
-        if best.error_bound <= goal.wanted or (sharp and best.error_bound <= goal.floor):
+        if best.error_bound <= goal.wanted or (sharpened and best.error_bound <= goal.floor):
             state = state._replace(ending="converged")
         elif goal.iterations_left <= 0 or goal.expired():
             state = state._replace(ending="max_iter" if goal.iterations_left <= 0 else "time_limit")
-        elif not sharp and (stalled or certificate.offset.high == math.inf or _needs_care(goal, error)):
+        elif not sharpened and (stalled or near_floor or certificate.offset.high == math.inf):
             operator.sharpen()
-            sharp, waited = True, 0
+            sharpened, stall.waited = True, 0
         elif stalled and method is not policy_iteration:
             # Rounded sweeps can circle for ever, as on a periodic chain; a linear solve does not.
-            method, waited = policy_iteration, 0
+            method, stall.waited = policy_iteration, 0
             backups = method(operator, best.backup.value, goal)
-        elif stalled and waited > max(_PATIENCE, len(history) // 2):
+        elif stalled and stall.waited > len(history) // 2:
             state = state._replace(ending="rounding")
         yield state
-
-
-def _needs_care(goal: Goal, error: float) -> bool:
-    return goal.wanted < goal.floor and error < 8 * goal.floor

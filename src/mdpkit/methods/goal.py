@@ -15,12 +15,14 @@ class Goal:
     def __init__(
         self, tol: float | None, max_iter: int | None, time_limit: float | None, team: Team | None = None
     ) -> None:
-        self.tol, self._team = tol, team if time_limit is not None else None
+        self.tol = tol
+        self._team = team if time_limit is not None else None
         self.iterations_left: float = math.inf if max_iter is None else max_iter
         self.started = time.perf_counter()
         self._deadline = self.started + (math.inf if time_limit is None else time_limit)
         self.wanted = self.floor = self._gap = 0.0
         self.warm = False
+        """Whether the solve begins from values that the user gave."""
         self.sign_only = False
         """Whether bounds that leave out 0 are enough."""
 

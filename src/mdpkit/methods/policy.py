@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.linear.correction import Correction
 from mdpkit.bellman.operator import Backup, Operator, Vector
 from mdpkit.methods.goal import Goal
+from mdpkit.methods.method import Method
+
+_SLOW_SWEEP = 0.8  # the share of the residual that a sweep must leave for a Krylov method to take over (speed)
 
 
 def policy_iteration(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
@@ -14,9 +18,13 @@ def policy_iteration(operator: Operator, v: Vector, goal: Goal) -> Iterator[Back
     """
     chain = operator.chain()
     while True:
-        yield (backup := operator.backup(v))
+        backup = operator.backup(v)
+        yield backup
         chain.follow(backup.policy)
         correction = Correction(operator, chain, backup, goal.expired)
         if not correction.solve_directly():
-            correction.sweep(goal.residual, slowest=0.8).krylov(goal.residual)
+            correction.sweep(goal.residual, slowest=_SLOW_SWEEP).krylov(goal.residual)
         v = correction.result()
+
+
+METHOD = Method(policy_iteration, frozenset({Capability.ENDLESS}))

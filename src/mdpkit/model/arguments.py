@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
+from mdpkit.model.outline import Outline
 from mdpkit.model.terms import checked_discount
 
 
 def check_model(model: Any, *, undiscounted: bool = False) -> MDP | Model:
     """The model; for a solution's `mdp` that is not stored, the `Model` behind it."""
-    model = getattr(model, "source", model)
+    model = getattr(model, "source", model) if isinstance(model, Enumerated) else model
+    if isinstance(model, Outline):
+        model.stored()  # raises, and says why there are no transitions
     if not isinstance(model, MDP | Model):
         raise TypeError(
             f"Expected a model, not a {type(model).__name__}. "
@@ -25,11 +29,6 @@ def check_model(model: Any, *, undiscounted: bool = False) -> MDP | Model:
 def check_setting(name: str, value: Any, kind: type, least: float, wanted: str) -> None:
     if value is not None and not (isinstance(value, kind) and value >= least):  # type: ignore[operator]
         raise ValueError(f"{name} must be {wanted}; got {value!r}.")
-
-
-def check_criterion(criterion: Any) -> None:
-    if criterion not in (None, "discounted", "total", "average"):
-        raise ValueError(f'criterion must be "discounted", "total" or "average"; got {criterion!r}.')
 
 
 def checked_seed(seed: Any) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels
+from mdpkit.model.matching import ByState
 from mdpkit.model.terms import Sense
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -57,20 +58,6 @@ class Enumerated(Public, abc.ABC):
     def terminal(self) -> Array:
         """Whether the process ends, by state."""
 
-    def by_state(self, values: Array, filler: int | None) -> Array:
-        """Spread out what the states that are not terminal have."""
-        if len(values) == self.n_states:
-            return values
-        spread = np.full((self.n_states, *values.shape[1:]), filler)
-        spread[~self.terminal] = values
-        return spread
-
-    def policy_array(self, labels: Labels, codes: Ints) -> Array:
-        """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
-        actions = labels.take(codes)
-        numbered = actions.dtype.kind in "iu" and (actions.ndim == 2 or -1 not in labels)
-        return self.by_state(actions, -1 if numbered else None)
-
     def undiscounted(self) -> Self:
         return dataclasses.replace(self, discount=1.0)
 
@@ -86,6 +73,6 @@ class Enumerated(Public, abc.ABC):
     @abc.abstractmethod
     def stored(self) -> "MDP": ...
 
-    @abc.abstractmethod
-    def q(self, value: Floats) -> Floats:
-        """Each pair's payoff plus the discounted value that follows it."""
+    def q(self, value: ByState) -> Floats:
+        """Each pair's payoff plus the discounted `value` of what follows it."""
+        return self.stored().q(value)

@@ -59,12 +59,12 @@ def joined_columns(first: dict[str, Array], *others: dict[str, Array]) -> dict[s
 
 
 def frame_of(columns: dict[str, Array]) -> "pl.DataFrame":
-    """A Polars frame. A column of labels gets a native type where they all have the same one."""
+    """A Polars frame, with nulls for NaN. A column of labels gets a native type where they all have the same one."""
     import polars as pl
 
     def series(column: Array) -> pl.Series:
         if column.dtype != object:
-            return pl.Series(column)
+            return pl.Series(column, nan_to_null=True)
         kinds = set(map(type, column)) - {type(None)}
         return pl.Series(
             column.tolist(), dtype=None if len(kinds) <= 1 and kinds < {int, float, str, bool} else pl.Object

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +12,33 @@ from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.rows import as_floats
 from mdpkit.runtime.jit import Array, Floats, Ints
 
+Sense = Literal["max", "min"]
+"""Whether payoffs are rewards, to maximise, or costs, to minimise."""
+
 
 class StateValues(abc.ABC):
     """Something with a value for each of its own states, such as an earlier result."""
 
+    @property
+    @abc.abstractmethod
+    def sense(self) -> Sense:
+        """ "max" if the values are rewards, and "min" if they are costs."""
+
     @abc.abstractmethod
     def values_for(self, states: Labels, name: str) -> Floats:
         """The values of these states. `name` is the argument to blame for a state that has none."""
+
+
+class LabelledValues(StateValues):
+    def __init__(self, states: Labels, values: Floats, sense: Sense) -> None:
+        self.states, self.values, self._sense = states, values, sense
+
+    @property
+    def sense(self) -> Sense:
+        return self._sense
+
+    def values_for(self, states: Labels, name: str) -> Floats:
+        return self.values[positions_in(self.states, states, name)]
 
 
 ByState: TypeAlias = ArrayLike | Mapping[Any, float] | Callable[[Any], float] | StateValues
@@ -85,10 +105,10 @@ def positions_of(given: Array, labels: Labels, name: str) -> Ints:
     return positions
 
 
-def positions_in(own: Labels, states: Labels, name: str) -> Ints:
+def positions_in(own: Labels, states: Labels, name: str) -> Ints | slice:
     """Where each of a model's `states` stands among a result's `own`. One that the result lacks is refused."""
     if same_labels(own, states):
-        return np.arange(len(states))
+        return slice(None)
     positions = own.positions(states.array)
     if (positions < 0).any():
         missing = states[np.argmax(positions < 0)]

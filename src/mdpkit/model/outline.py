@@ -6,7 +6,7 @@ from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.jit import Array, Ints
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -16,6 +16,13 @@ class Outline(Enumerated):
     idle: Array
     counts: tuple[int, int]
     action_labels: Labels
+
+    @classmethod
+    def of(cls, mdp: Enumerated, actions: Labels) -> "Outline":
+        counts = mdp.n_pairs, mdp.n_transitions
+        return Outline(
+            mdp.state_labels, mdp.terminal_reward, mdp.start, mdp.discount, mdp.sense, mdp.terminal, counts, actions
+        )
 
     @property
     def n_pairs(self) -> int:
@@ -33,10 +40,9 @@ class Outline(Enumerated):
         return self.action_labels, choices
 
     def stored(self) -> MDP:
-        raise ModelError("A loaded result does not hold its model's transitions. Use the model: mdp.q(result.value).")
-
-    def q(self, value: Floats) -> Floats:
-        return self.stored().q(value)
+        raise ModelError(
+            "A loaded or unpickled result does not hold its model's transitions. Use the model itself, as in mdp.q(result)."
+        )
 
     def __repr__(self) -> str:
         return f"<The outline of a model: {self.n_states:,} states, {self.n_pairs:,} pairs>"

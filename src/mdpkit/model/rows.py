@@ -7,7 +7,19 @@ from numpy.typing import DTypeLike
 
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
-from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, signed_int, unsigned
+from mdpkit.runtime.jit import (
+    ONE,
+    Array,
+    Floats,
+    Ints,
+    as_unsigned,
+    exact_anywhere,
+    frozen,
+    inlined,
+    kernel,
+    signed_int,
+    unsigned,
+)
 from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.rounding import UNIT, add_product
 from mdpkit.runtime.threads import Blocks
@@ -126,6 +138,27 @@ def offsets(lengths: Ints) -> Ints:
 def _entries(count: int, kind: DTypeLike) -> tuple[Ints, Floats]:
     require_room(count * (8 + np.dtype(kind).itemsize), f"Storing {count:,} transitions")
     return np.empty(count, kind), np.empty(count)
+
+
+@exact_anywhere
+def pick(first: Ints, probability: Floats, row: int, uniform: float) -> int:
+    """The entry of a row on which a uniform random number falls."""
+    entry = low = unsigned(first[row])
+    for k in range(low, unsigned(first[row + 1])):
+        if probability[k] > 0:
+            entry = k
+            uniform -= probability[k]
+            if uniform < 0:
+                break
+    return entry
+
+
+def entries_of(first: Ints, rows: Ints) -> tuple[Ints, Ints]:
+    """The entries of some rows that begin at `first`, in order, and which of those rows each belongs to."""
+    begin = first[rows].astype(np.int64)
+    lengths = first[rows + 1].astype(np.int64) - begin
+    owner = np.repeat(np.arange(len(rows)), lengths)
+    return (begin - offsets(lengths)[:-1])[owner] + np.arange(len(owner)), owner
 
 
 def is_sparse(matrix: object) -> bool:

@@ -3,18 +3,17 @@
 import math
 import numbers
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.matching import by_state, in_order, is_pandas, positions_of
+from mdpkit.model.matching import ByState, StateValues, by_state, in_order, is_pandas, positions_of
+from mdpkit.model.matching import Sense as Sense
 from mdpkit.model.rows import as_floats
 from mdpkit.runtime.jit import Floats, Ints
-
-Sense = Literal["max", "min"]
 
 Start: TypeAlias = Hashable | Mapping[Any, float] | ArrayLike
 """A state, {state: probability}, or a probability for each state."""
@@ -73,7 +72,7 @@ def check_terminal_payoffs(payoffs: Floats, ends: Ints, worth: Floats, states: L
     acting = np.delete(payoffs, ends, axis=0)
     acting = acting[np.isfinite(acting)]
     varies = len(acting) > 0 and acting.min() < acting.max()
-    if not len(acting) or (payoffs.ndim == 2 and varies):
+    if not (len(acting) and len(ends)) or (payoffs.ndim == 2 and varies):
         return
     own = payoffs[ends].reshape(len(ends), -1)
     filler = (own == 0) | (own == worth[:, None]) | ~np.isfinite(own) | (own == (0 if varies else acting[0]))
@@ -109,6 +108,15 @@ def checked_discount(discount: Any, *, undiscounted: bool = False) -> float:
     if LARGEST_DISCOUNT < float(discount) < 1:
         raise ModelError(f"The discount {discount} is too near 1 for float64. Use at most {LARGEST_DISCOUNT}, or 1.")
     return float(discount)
+
+
+def rewards_by_state(given: ByState, states: Labels, sense: Sense, name: str) -> Floats:
+    """Finite values in the solvers' sign. Those of a result are in its own model's sign, and all others in `sense`."""
+    values = by_state(given, states, name)
+    if (bad := np.flatnonzero(~(np.abs(values) <= LARGEST_PAYOFF / (1 - LARGEST_DISCOUNT)))).size:
+        raise ModelError(f"{name} is {values[bad[0]]} in state {states[bad[0]]!r}. Give a finite number.")
+    rewards: Floats = signed(values, given.sense if isinstance(given, StateValues) else sense)
+    return rewards
 
 
 def terminal_states(terminal: Any, states: Labels) -> tuple[Ints, Floats]:

@@ -24,16 +24,15 @@ def draw(
     figure: "Figure", fit: Any, exact: Evaluation | None, x: str | None, y: str | None, at: Mapping[str, Any]
 ) -> None:
     """Without an exact value, the fit of a `Model` is shown alone, over its relevant states."""
+    model: Any
     if isinstance(fit, FunctionalFit):
         model, labels = fit.model, fit.relevant if exact is None else exact.mdp.state_labels
         view = section(labels, x, y, at)
         values = fit.values_at(labels.listed(view.states))
-    elif hasattr(fit, "mdp"):
-        model = fit.mdp
-        if exact is not None and not np.array_equal(exact.mdp.states, fit.mdp.states):
-            raise ModelError("exact= has other states than the fit. Give a solution of the same model.")
-        view = section(fit.mdp.state_labels, x, y, at, fit.mdp.start)
-        values = fit.value[view.states]
+    elif listed := fit if isinstance(fit, StoredFit) else fit.listing:
+        model, labels = listed.mdp, listed.mdp.state_labels
+        view = section(labels, x, y, at, model.start)
+        values = listed.value[view.states]
         exact = solve(fit.mdp) if exact is None and isinstance(fit, StoredFit) else exact
     else:
         raise ModelError("This fit needs its model and features. Call .restore(model, features) first.")
@@ -42,7 +41,7 @@ def draw(
         if (exact.mdp.discount, exact.mdp.sense) != (model.discount, model.sense):
             raise ModelError("exact= has another discount or sense than the fit. Give a solution of the same model.")
     label = f"value ({payoff_name(model.sense)})"
-    truth = None if exact is None else exact.value[view.states]
+    truth = None if exact is None else exact.values_for(labels, "exact=")[view.states]
     (_lines if len(view.fields) == 1 else _maps)(figure, view, values, truth, label)
     heading = "Approximate and exact value" if exact else "Approximate value"
     figure.suptitle(view.title(f"{heading}, {len(fit.coefficients):,} features"), wrap=True)

@@ -69,7 +69,8 @@ def plot(
     elif kind == "approximation":
         approximation.draw(figure, result, exact, x, y, at or {})
     else:
-        policy.draw(figure, result, x, y, at or {}, actions=kind == "policy")
+        listed: Any = result.listing if isinstance(result, SavedFit) else result
+        policy.draw(figure, listed, x, y, at or {}, actions=kind == "policy")
     if path is not None:
         with replacing(Path(path)) as draft:
             figure.savefig(draft, format=Path(path).suffix[1:].lower())
@@ -104,7 +105,7 @@ def _kinds(result: Any) -> list[str]:
     if isinstance(result, Evaluation):
         return ["policy", "value", "convergence"] if isinstance(result, Solution) else ["value"]
     if isinstance(result, Fit | SavedFit):
-        stored = isinstance(result, StoredFit) or hasattr(result, "chosen")
+        stored = isinstance(result, StoredFit) or (isinstance(result, SavedFit) and result.listing is not None)
         return ["rounds"] * bool(result.rounds) + ["approximation"] + ["policy"] * stored
     if isinstance(result, Learning):
         return ["learning"]

@@ -10,6 +10,7 @@ from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
 from mdpkit.plots.section import Field, Section, section
 from mdpkit.results.horizon import HorizonSolution
+from mdpkit.results.result import ListedResult
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats, Ints
 
@@ -23,19 +24,22 @@ _MOST_PARTS = 3  # of an action, with a panel each
 _MOST_CELLS = 1200  # states or times, in a policy by time
 
 
-def draw(figure: "Figure", result: Any, x: str | None, y: str | None, at: Mapping[str, Any], *, actions: bool) -> None:
+def draw(
+    figure: "Figure", result: ListedResult, x: str | None, y: str | None, at: Mapping[str, Any], *, actions: bool
+) -> None:
     """`result` is an evaluation, a solution, or the fit of a stored model."""
     mdp = result.mdp
-    chosen = mdp.by_state(result.chosen[1].astype(np.int64), -1) if hasattr(result, "chosen") else None
+    chosen = None if type(result) is Evaluation else result.table.likeliest
     view = section(mdp.state_labels, x, y, at, mdp.start, chosen)
     flat, acting = len(view.fields) == 1, ~mdp.terminal[view.states]
-    by_time = actions and flat and isinstance(result, HorizonSolution)
+    by_time = actions and flat and isinstance(result, HorizonSolution) and result.horizon > 0
     over, parts = view.fields, []
     if by_time:
+        assert isinstance(result, HorizonSolution)
         over, acting, codes = _by_time(result, view)
-        parts = _parts(result.schedule.labels, codes)
-    elif actions and chosen is not None:
-        parts = _parts(result.chosen[0], chosen[view.states[acting]])
+        parts = _parts(result.table.actions, codes)
+    elif actions and chosen is not None and result.table.acting.any():
+        parts = _parts(result.table.actions, chosen[view.states[acting]])
 
     count, stacked = len(parts) + 1, len(over) == 1
     figure.set_size_inches((7, 1.8 + 2.2 * count) if stacked else (0.6 + 5.2 * count, 4.6))
@@ -71,8 +75,7 @@ def _by_time(result: HorizonSolution, view: Section) -> tuple[list[Field], Any, 
     shown = np.argsort(field.codes)[:: -(-len(field.codes) // _MOST_CELLS)]
     states = view.states[shown]
     acting = ~mdp.terminal[states]
-    rank = (np.cumsum(~mdp.terminal) - 1)[states[acting]]
-    codes = np.concatenate([result.schedule.policy(result.horizon - time)[rank] for time in times.tolist()])
+    codes = np.concatenate([result.by_time.at_time(time).likeliest[states[acting]] for time in times.tolist()])
     state = Field.of(field.name, field.levels.take(field.codes[shown]))
     over = [Field.of("time", np.repeat(times, len(states))), state._replace(codes=np.tile(state.codes, len(times)))]
     return over, np.tile(acting, len(times)), codes
@@ -120,5 +123,9 @@ def _criterion(result: Any) -> str:
         low, high = (f"{bound:.4g}" for bound in result.gain_bounds)
         gain = f"{result.gain:.6g}" if low == high or result.error_bound < 1e-5 else f"{low} to {high}"
         return f"average {payoff_name(result.mdp.sense)} {gain} a step"
-    discount = "undiscounted" if result.mdp.discount == 1 else f"discount {result.mdp.discount:.12g}"
+    discount = "undiscounted" if _undiscounted(result) else f"discount {result.mdp.discount:.12g}"
     return f"horizon {result.horizon:,}, {discount}" if getattr(result, "horizon", None) else discount
+
+
+def _undiscounted(result: ListedResult) -> bool:
+    return result.mdp.discount == 1 or (isinstance(result, Evaluation) and not result.judged_by.discounts)

@@ -1,13 +1,16 @@
 """The exploration policy ν of enhanced policy iteration."""
 
 import numbers
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mdpkit.model.mdp import MDP
-from mdpkit.policy.reading import policy_rows
+from mdpkit.policy.reading import PolicyLike, policy_rows
 from mdpkit.runtime.jit import Floats
+
+ExplorationLike: TypeAlias = Literal["greedy"] | float | PolicyLike
+"""The names "greedy", "uniform", an ε that mixes the two, or a policy."""
 
 _NAMED = {"greedy": 0.0, "uniform": 1.0}
 
@@ -20,8 +23,8 @@ class Exploration(NamedTuple):
     """By pair; empty where they are uniform."""
 
     @classmethod
-    def of(cls, mdp: MDP, exploration: Any) -> "Exploration":
-        """From "greedy", "uniform", an ε that mixes the two, or a policy."""
+    def of(cls, mdp: MDP | None, exploration: Any) -> "Exploration":
+        """From "greedy", "uniform", an ε that mixes the two or, given the whole model, a policy."""
         epsilon = _NAMED.get(exploration, exploration) if isinstance(exploration, str) else exploration
         if isinstance(epsilon, str | numbers.Real):
             if isinstance(epsilon, str) or not 0 <= float(epsilon) <= 1:
@@ -29,6 +32,8 @@ class Exploration(NamedTuple):
                     f'exploration must be "greedy", "uniform", a number from 0 to 1 or a policy; got {exploration!r}.'
                 )
             return cls(float(epsilon), np.empty(0))
+        if mdp is None:
+            raise ValueError("A policy as the exploration needs the whole model in one process. Run it without MPI.")
         choices = policy_rows(mdp, exploration)
         return cls(1.0, np.bincount(choices.successor.astype(np.int64), choices.probability, mdp.n_pairs))
 

@@ -1,75 +1,64 @@
 """The solution over a finite horizon."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from mdpkit.methods.certifier import Answer
+from mdpkit.criteria.horizon import Horizon
+from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.labels import Labels, frame_of, joined_columns
-from mdpkit.policy.schedule import Schedule, Stage
+from mdpkit.model.labels import frame_of, joined_columns
+from mdpkit.model.matching import by_state
+from mdpkit.policy.schedule import PolicyByTime
 from mdpkit.results.solution import Solution
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.jit import Array, Floats
 
 if TYPE_CHECKING:
     import polars as pl
 
 
 class HorizonSolution(Solution):
-    """`value` and `policy` are those at time 0, with `horizon` decisions to come."""
+    """A solution whose policy changes with time. `value` and `policy` are those at time 0."""
+
+    _public: ClassVar[tuple[str, ...]] = ("policy_at", "terminal_values")
 
     horizon: int
+    judged_by: Horizon
 
     def __init__(
-        self, mdp: Enumerated, answer: Answer, history: list[Step], schedule: Schedule, terminal_values: Floats
+        self, mdp: Enumerated, criterion: Horizon, enclosure: Enclosure, policy: PolicyByTime, history: list[Step]
     ) -> None:
-        super().__init__(mdp, answer, "horizon", "backward induction", history, converged=True)
-        self.horizon, self.schedule, self.terminal_values = self.iterations, schedule, terminal_values
+        super().__init__(mdp, criterion, enclosure, lambda: policy, "backward induction", history, converged=True)
+        self.by_time = policy
 
-    @cached_property
-    def chosen(self) -> tuple[Labels, Ints]:
-        return self.schedule.labels, self.schedule.policy(self.horizon).astype(np.int64)
-
-    def action(self, state: Any, time: int = 0) -> Any:
-        """The action to take after `time` decisions have been made, or None in a terminal state."""
-        position, steps_left = self.mdp.state_labels.position(state), self._steps_left(time)
-        if self.mdp.terminal[position]:
-            return None
-        return self.schedule.labels[self.schedule.code(steps_left, self._rank[position])]
+    @property
+    def terminal_values(self) -> Floats:
+        """What each state is worth at the horizon."""
+        assert self.judged_by.terminal_values is not None
+        return by_state(self.judged_by.terminal_values, self.mdp.state_labels, "terminal_values")
 
     def policy_at(self, time: int) -> Array:
-        """An action per state."""
-        codes = self.schedule.policy(self._steps_left(time)).astype(np.int64)
-        return self.mdp.policy_array(self.schedule.labels, codes)
-
-    def stages(self) -> Iterator[tuple[int, int, Stage]]:
-        """(first time, end, policy) for each stretch of time in which the policy stays the same."""
-        for begin, end, codes in self.schedule.stretches(self.horizon):
-            yield begin, end, Stage(self.mdp, (self.schedule.labels, codes.astype(np.int64)))
+        """The action of each state after `time` decisions."""
+        return self.by_time.at_time(self.by_time.checked_time(time)).as_array()
 
     def to_frame(self) -> "pl.DataFrame":
         """A row for each state at time 0, with its value, and one for each later time at which its action changes."""
-        mdp, acting = self.mdp, np.flatnonzero(~self.mdp.terminal)
-        rows, before = [(np.arange(mdp.n_states), np.zeros(mdp.n_states, int), self._codes)], self.chosen[1]
-        for begin, _, codes in self.schedule.stretches(self.horizon):
-            changed, before = np.flatnonzero(codes != before), codes
-            rows.append((acting[changed], np.full(len(changed), begin), codes[changed]))
-        state, when, code = map(np.concatenate, zip(*rows, strict=True))
-        order = np.argsort(state, kind="stable")
-        state, when, code = state[order], when[order], code[order]
-        values = {name: np.where(when == 0, column, np.nan) for name, column in self._figures(state).items()}
-        frame = frame_of(joined_columns(mdp.state_labels.columns(state), {"time": when}, self._actions(code), values))
-        return frame.with_columns(frame[name].fill_nan(None) for name in values)
-
-    @cached_property
-    def _rank(self) -> Ints:
-        rank: Ints = np.cumsum(~self.mdp.terminal) - 1
-        return rank
-
-    def _steps_left(self, time: Any) -> int:
-        if not (isinstance(time, int | np.integer) and 0 <= time < self.horizon):
-            raise ValueError(f"time must be a whole number from 0 to {self.horizon - 1:,}; got {time!r}.")
-        return self.horizon - int(time)
+        states, times, actions = [], [], []
+        before = None
+        for time in self.by_time.change_times() or [0]:
+            table = self.by_time.at_time(time)
+            if before is None:
+                changed = np.arange(self.mdp.n_states)
+            else:
+                changed = np.flatnonzero(table.likeliest != before if table.probability is None else table.acting)
+            before = table.likeliest
+            rows, columns = table.columns(changed)
+            states.append(rows)
+            times.append(np.full(len(rows), time))
+            actions.append(columns)
+        order = np.argsort(np.concatenate(states), kind="stable")
+        state, when = np.concatenate(states)[order], np.concatenate(times)[order]
+        chosen = {name: np.concatenate([own[name] for own in actions])[order] for name in actions[0]}
+        values = {name: np.where(when == 0, column[state], np.nan) for name, column in self._figures().items()}
+        return frame_of(joined_columns(self.mdp.state_labels.columns(state), {"time": when}, chosen, values))

@@ -1,49 +1,72 @@
 """What `solve` and `evaluate` return."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from mdpkit.bellman.operator import Notes
-from mdpkit.errors import ModelError
-from mdpkit.methods.certifier import Answer
+from mdpkit.criteria.average import Average
+from mdpkit.criteria.criterion import Criterion
+from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.model.display import ROWS_SHOWN, Tabular
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.labels import Labels, frame_of, joined_columns
+from mdpkit.model.labels import frame_of, joined_columns
+from mdpkit.model.matching import LabelledValues, StateValues
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
+from mdpkit.policy.base import Policy
+from mdpkit.policy.schedule import PolicyByTime
+from mdpkit.results.result import ListedResult
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class Evaluation(Tabular):
-    """A value for each state, with proven bounds. Arrays follow `mdp.states`, and are in the user's own sign."""
+class Evaluation(ListedResult, Tabular):
+    """A policy's value in each state, with proven bounds. Arrays follow `states`.
 
-    horizon: int | None = None
-    notes: Notes | None = None
+    Attributes:
+        criterion: "discounted", "total", "average" or "horizon".
+        horizon: The number of decisions, under that criterion; else None.
+        error_bound: No entry of `value` is further than this from the truth.
+    """
 
-    def __init__(self, mdp: Enumerated, answer: Answer, criterion: str) -> None:
-        self.mdp, self.answer = mdp, answer
-        self.criterion = criterion
-        """"discounted", "total", "average" or "horizon"."""
-        self.error_bound: float = answer.error_bound
-        """No entry of `value` is further than this from the truth."""
+    _public: ClassVar[tuple[str, ...]] = (
+        "bias",
+        "criterion",
+        "error_bound",
+        "gain",
+        "gain_bounds",
+        "horizon",
+        "lower",
+        "q",
+        "upper",
+    )
+
+    def __init__(
+        self, mdp: Enumerated, criterion: Criterion, enclosure: Enclosure, find_policy: Callable[[], Policy]
+    ) -> None:
+        self.mdp, self.judged_by, self.enclosure, self._find_policy = mdp, criterion, enclosure, find_policy
+        self.criterion, self.horizon = criterion.name, criterion.horizon
+        self.error_bound: float = enclosure.error_bound
 
     @cached_property
     def value(self) -> Floats:
-        return self._shifted(self.answer.middle, sum(self.answer.offset) / 2)
+        return self._shifted(self.enclosure.middle, sum(self.enclosure.offset) / 2)
 
     @cached_property
     def lower(self) -> Floats:
-        return self._bound(high=self.mdp.sense == "min")
+        """The true value is at least this."""
+        return self._bound(high=self.sense == "min")
 
     @cached_property
     def upper(self) -> Floats:
-        return self._bound(high=self.mdp.sense == "max")
+        """The true value is at most this."""
+        return self._bound(high=self.sense == "max")
 
     @property
     def gain(self) -> float:
@@ -52,72 +75,82 @@ class Evaluation(Tabular):
 
     @property
     def gain_bounds(self) -> tuple[float, float]:
-        low, high = sorted(signed(bound, self.mdp.sense) for bound in self._averaged.offset)
+        """The true gain lies between these."""
+        self._check_averaged()
+        low, high = sorted(signed(bound, self.sense) for bound in self.enclosure.offset)
         return low, high
 
     @cached_property
     def bias(self) -> Floats:
         """Under the average criterion, what starting in each state adds to the total, compared with the others."""
-        bias: Floats = signed(self._averaged.future, self.mdp.sense)
+        self._check_averaged()
+        bias: Floats = signed(self.enclosure.future, self.sense)
         return bias
 
-    @property
-    def start_value(self) -> float:
-        """The expected value from the model's start."""
-        if self.mdp.start is None:
-            raise ModelError("The model has no start. Give start= when you build it, or use value_of(state).")
-        return float(self.mdp.start @ self.value)
+    def action(self, state: Any, time: int = 0) -> Any:
+        """The action in `state` after `time` decisions, which matters only over a horizon; None in a terminal state.
 
-    def value_of(self, state: Any) -> float:
-        return float(self.value[self.mdp.state_labels.position(state)])
+        A policy that randomises gives {action: probability}.
+        """
+        policy = self.bare()
+        return policy.action(state, time) if isinstance(policy, PolicyByTime) else policy.action(state)
 
     def q(self) -> Floats:
         """Each pair's payoff plus the discounted value that follows it, in the order of `mdp.pair_states`.
 
         Under the average criterion, that is the payoff less the gain, plus the bias that follows.
         """
-        if self.criterion == "average":
-            return self.mdp.undiscounted().q(self.bias) - self.gain
-        return self.mdp.q(self.value if self.answer.future is None else signed(self.answer.future, self.mdp.sense))
+        future = self.value if self.enclosure.future is None else signed(self.enclosure.future, self.sense)
+        q = self.judged_by.applied(self.mdp).q(future)
+        return q - self.gain if self._averaged else q
 
     def to_frame(self) -> "pl.DataFrame":
         """A Polars frame with a row per state, and a column for each part of its states and actions."""
         return frame_of(self._columns(np.arange(self.mdp.n_states)))
 
-    def notes_for(self, mdp: Enumerated) -> Notes | None:
-        """What the solve found out, if it holds for this other model."""
-        return self.notes if isinstance(mdp, MDP) and isinstance(self.mdp, MDP) and mdp.rows is self.mdp.rows else None
+    def own_criterion(self) -> Criterion | None:
+        overrides_discount = not self.judged_by.discounts and self.mdp.discount < 1
+        return self.judged_by if self._averaged or overrides_discount or self.horizon is not None else None
 
-    @property
-    def _averaged(self) -> Answer:
-        if self.criterion != "average":
-            raise AttributeError('Only a result of criterion="average" has a gain and a bias.')
-        return self.answer
+    def warm_start(self) -> StateValues:
+        return LabelledValues(self.mdp.state_labels, self.bias, self.sense) if self._averaged else self
 
     def head(self) -> tuple[dict[str, Array], int]:
-        columns = self._columns(np.arange(min(self.mdp.n_states, ROWS_SHOWN)))
-        hidden = ("lower", "upper", "value" if self.criterion == "average" else "")
-        return {name: column for name, column in columns.items() if name not in hidden}, self.mdp.n_states
+        shown = min(self.mdp.n_states, ROWS_SHOWN)
+        columns = self._columns(np.arange(shown))
+        hidden = {"lower", "upper", "value"} if self._averaged else {"lower", "upper"}
+        rows = len(columns["value"]) + self.mdp.n_states - shown
+        return {name: column for name, column in columns.items() if name not in hidden}, rows
+
+    @property
+    def _averaged(self) -> bool:
+        return isinstance(self.judged_by, Average)
+
+    def _check_averaged(self) -> None:
+        if not self._averaged:
+            raise AttributeError('Only a result of criterion="average" has a gain and a bias.')
 
     def _columns(self, states: Ints) -> dict[str, Array]:
-        return joined_columns(self.mdp.state_labels.columns(states), self._figures(states))
+        figures = {name: column[states] for name, column in self._figures().items()}
+        return joined_columns(self.mdp.state_labels.columns(states), figures)
 
-    def _figures(self, states: Ints) -> dict[str, Array]:
-        names = ["value", "lower", "upper", *["bias"] * (self.criterion == "average")]
-        return {name: getattr(self, name)[states] for name in names}
+    def _figures(self) -> dict[str, Floats]:
+        figures = {"value": self.value, "lower": self.lower, "upper": self.upper}
+        return figures | {"bias": self.bias} if self._averaged else figures
 
     def _bound(self, *, high: bool) -> Floats:
-        return self._shifted(self.answer.high if high else self.answer.low, self.answer.offset[high])
+        own = self.enclosure
+        return self._shifted(own.high, own.offset.high) if high else self._shifted(own.low, own.offset.low)
 
     def _shifted(self, base: Floats, offset: float) -> Floats:
         values = base + offset
         if self.mdp.terminal.any():
             np.copyto(values, base, where=self.mdp.terminal)  # their worth is exact
-        shifted: Floats = signed(values, self.mdp.sense)
+        shifted: Floats = signed(values, self.sense)
         return shifted
 
     def _summary(self) -> str:
-        gain = f"gain {self.gain:.8g}, " if self.criterion == "average" else ""
+        gain = f"gain {self.gain:.8g}, " if self._averaged else ""
         return f"{gain}error at most {self.error_bound:.2g}"
 
     def __repr__(self) -> str:
@@ -125,60 +158,51 @@ class Evaluation(Tabular):
 
 
 class Solution(Evaluation):
-    """The optimal value, enclosed by `lower` and `upper`, and a policy that loses at most `loss_bound` in any state."""
+    """The optimal value, enclosed by `lower` and `upper`, and a policy that nearly attains it.
+
+    Attributes:
+        loss_bound: In no state does the policy fall further short of optimal.
+        converged: Whether the solve reached its tolerance. The bounds hold in any case.
+        method: The name of the method.
+        iterations: The number of backups.
+        history: (iteration, seconds, error_bound) for each certificate.
+        occupancy: From method "lp", the discounted visits to each pair, from the model's start or else a uniform one.
+    """
+
+    _public: ClassVar[tuple[str, ...]] = ("converged", "history", "iterations", "loss_bound", "method", "occupancy")
 
     occupancy: Floats | None = None
-    """From method "lp": the discounted visits to each pair, from the model's start or else from a uniform one."""
+    notes: Notes | None = None
 
     def __init__(
-        self, mdp: Enumerated, answer: Answer, criterion: str, method: str, history: list[Step], *, converged: bool
+        self,
+        mdp: Enumerated,
+        criterion: Criterion,
+        enclosure: Enclosure,
+        find_policy: Callable[[], Policy],
+        method: str,
+        history: list[Step],
+        *,
+        converged: bool,
     ) -> None:
-        super().__init__(mdp, answer, criterion)
+        super().__init__(mdp, criterion, enclosure, find_policy)
         self.method, self.history, self.converged = method, history, converged
         self.iterations: int = history[-1].iteration
         self.loss_bound: float = 2 * self.error_bound
 
-    @cached_property
-    def chosen(self) -> tuple[Labels, Ints]:
-        """The actions' labels, and a position among them for each state that is not terminal."""
-        return self.mdp.chosen(self.answer.choice)
-
-    @cached_property
-    def policy(self) -> Array:
-        """An action per state. Terminal states hold -1 if the actions are integers other than -1, else None."""
-        return self.mdp.policy_array(*self.chosen)
-
-    def action(self, state: Any) -> Any:
-        """The action to take, or None in a terminal state."""
-        position = self.mdp.state_labels.position(state)
-        return None if self.mdp.terminal[position] else self.chosen[0][self._codes[position]]
-
-    @cached_property
-    def _codes(self) -> Ints:
-        return self.mdp.by_state(self.chosen[1], -1)
+    def notes_for(self, mdp: Enumerated) -> Notes | None:
+        """What the solve found out, if it holds for this other model."""
+        return self.notes if isinstance(mdp, MDP) and isinstance(self.mdp, MDP) and mdp.rows is self.mdp.rows else None
 
     def _columns(self, states: Ints) -> dict[str, Array]:
-        return joined_columns(
-            self.mdp.state_labels.columns(states), self._actions(self._codes[states]), self._figures(states)
-        )
+        return self.policy_columns(states, self._figures())
 
-    def _actions(self, codes: Ints) -> dict[str, Array]:
-        """As columns, with None for a code of -1."""
-        columns = self.chosen[0].columns(codes[acting := codes >= 0])
-        for name, column in columns.items() if not acting.all() else ():
-            columns[name] = np.full(len(codes), None)
-            columns[name][acting] = column
-        return columns
+    def _pickled(self) -> dict[str, Any]:
+        return super()._pickled() | {"notes": None}
 
     def __repr__(self) -> str:
-        ending = f"{'converged' if self.converged else 'stopped early'} after {self.iterations:,} iterations"
-        ending = f"over a horizon of {self.horizon:,}" if self.horizon else ending
+        if self.horizon is None:
+            ending = f"{'converged' if self.converged else 'stopped early'} after {self.iterations:,} iterations"
+        else:
+            ending = f"over a horizon of {self.horizon:,}"
         return f"<Solution: {self.mdp.n_states:,} states, {self.method} {ending}, {self._summary()}>"
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped `solve` or `resample`. `solution` is the best answer that it had; a solve's bounds hold."""
-
-    def __init__(self, solution: Any) -> None:
-        super().__init__(f"The best answer so far is this exception's .solution: {solution!r}")
-        self.solution = solution

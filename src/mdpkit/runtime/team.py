@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,13 @@ from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.limits import core_limits
 from mdpkit.runtime.threads import allowed_cores, at_most
 
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
+
 T = TypeVar("T")
+
+Communicator: TypeAlias = "Comm | Team"
+"""mpi4py's, such as `MPI.COMM_WORLD`; or a team that is already at work on it."""
 
 _INTERRUPTED = 130  # the shells' status for Ctrl-C
 _GRACE_SECONDS = 5  # for the other ranks to meet the same error

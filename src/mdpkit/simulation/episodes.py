@@ -1,7 +1,7 @@
 """The loops that simulate runs, for stored models and for models written as functions.
 
 Random numbers are a hash of (seed, run, step). So results do not depend on the threads, and two policies simulated with
-one seed meet the same luck.
+one seed meet the same random numbers.
 """
 
 from typing import Any, NamedTuple
@@ -10,12 +10,15 @@ import numpy as np
 
 from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
 from mdpkit.compiler.runner import Dynamics
-from mdpkit.model.rows import Rows
-from mdpkit.model.terms import LARGEST_PAYOFF
-from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, unsigned
+from mdpkit.model.rows import Rows, pick
+from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE
+from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, signed_int, unsigned
 
 START, ACTION, OUTCOME = range(3)
 """The uses of random numbers."""
+
+_NO_WEIGHT = 1e-150  # a discount below this counts as 0, since subnormal numbers are slow
+_EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescaling
 
 _GOLDEN, _FIRST, _SECOND = (np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
@@ -41,7 +44,7 @@ class Trace(NamedTuple):
     payoff: Floats
 
 
-class Plan(NamedTuple):
+class Setting(NamedTuple):
     seed: int
     steps: int
     warmup: int
@@ -65,42 +68,39 @@ def draw_uniform(seed: int, run: int, step: int, use: int) -> float:
 
 
 @shared
-def pick(first: Ints, probability: Floats, row: int, uniform: float) -> int:
-    """The entry of a row on which a uniform number falls."""
-    entry = low = unsigned(first[row])
-    for k in range(low, unsigned(first[row + 1])):
-        if probability[k] > 0:
-            entry, uniform = k, uniform - probability[k]
-            if uniform < 0:
-                break
-    return entry
-
-
-@shared
-def _record(runs: Runs, trace: Trace, plan: Plan, run: int, state: Any, action: Any, payoff: float) -> None:
+def _record(runs: Runs, trace: Trace, setting: Setting, run: int, state: Any, action: Any, payoff: float) -> None:
     step = runs.length[run]
     if len(trace.payoff):
-        write(trace.state, run * plan.steps + step, state)
-        write(trace.action, run * plan.steps + step, action)
-        trace.payoff[run * plan.steps + step] = payoff
+        write(trace.state, run * setting.steps + step, state)
+        write(trace.action, run * setting.steps + step, action)
+        trace.payoff[run * setting.steps + step] = payoff
     runs.discounted[run] += runs.weight[run] * payoff
-    runs.total[run] += payoff if step >= plan.warmup else 0.0
-    weight = runs.weight[run] * plan.discount
-    runs.length[run], runs.weight[run] = step + 1, weight if weight > 1e-150 else 0.0  # subnormal numbers are slow
+    runs.total[run] += payoff if step >= setting.warmup else 0.0
+    weight = runs.weight[run] * setting.discount
+    runs.weight[run] = weight if weight > _NO_WEIGHT else 0.0
+    runs.length[run] = step + 1
 
 
 @kernel
-def draw_starts(plan: Plan, cumulative: Floats, out: Ints) -> None:
+def draw_starts(setting: Setting, cumulative: Floats, out: Ints) -> None:
     for run in range(len(out)):
         out[run] = min(
-            np.searchsorted(cumulative, draw_uniform(plan.seed, plan.first_run + run, 0, START), side="right"),
+            np.searchsorted(cumulative, draw_uniform(setting.seed, setting.first_run + run, 0, START), side="right"),
             len(cumulative) - 1,
         )
 
 
 @kernel
 def stored_runs(
-    begin: int, end: int, until: int, plan: Plan, runs: Runs, trace: Trace, policy: Rows, rows: Rows, payoff: Floats
+    begin: int,
+    end: int,
+    until: int,
+    setting: Setting,
+    runs: Runs,
+    trace: Trace,
+    policy: Rows,
+    rows: Rows,
+    payoff: Floats,
 ) -> None:
     """States are positions, and the trace holds pairs for actions."""
     for run in range(begin, end):
@@ -109,15 +109,19 @@ def stored_runs(
             step, entry = runs.length[run], unsigned(policy.first[state])
             if policy.first[state + 1] - entry > 1:
                 entry = pick(
-                    policy.first, policy.probability, state, draw_uniform(plan.seed, plan.first_run + run, step, ACTION)
+                    policy.first,
+                    policy.probability,
+                    state,
+                    draw_uniform(setting.seed, setting.first_run + run, step, ACTION),
                 )
-            pair = np.int64(policy.successor[entry])
-            _record(runs, trace, plan, run, state, pair, payoff[pair])
+            pair = signed_int(policy.successor[entry])
+            _record(runs, trace, setting, run, state, pair, payoff[pair])
             entry = pick(
-                rows.first, rows.probability, pair, draw_uniform(plan.seed, plan.first_run + run, step, OUTCOME)
+                rows.first, rows.probability, pair, draw_uniform(setting.seed, setting.first_run + run, step, OUTCOME)
             )
             state = np.int64(rows.successor[entry])
-        runs.state[run, 0], runs.ended[run] = state, policy.first[state] == policy.first[state + 1]
+        runs.state[run, 0] = state
+        runs.ended[run] = policy.first[state] == policy.first[state + 1]
 
 
 def model_runs(
@@ -126,7 +130,7 @@ def model_runs(
     begin: int,
     end: int,
     until: int,
-    plan: Plan,
+    setting: Setting,
     runs: Runs,
     trace: Trace,
     policy: Any,
@@ -136,34 +140,38 @@ def model_runs(
     grid: Any,
 ) -> None:
     for run in range(begin, end):
-        at[0], state = run, read(runs.state, run, dynamics.like)
+        at[0] = run
+        state = read(runs.state, run, dynamics.like)
         while has_any(dynamics.actions(state, *dynamics.action_args)):
             step = runs.length[run]
             if step >= until:
                 break
             action = conform(
-                policy(state, draw_uniform(plan.seed, plan.first_run + run, step, ACTION), *policy_args),
+                policy(state, draw_uniform(setting.seed, setting.first_run + run, step, ACTION), *policy_args),
                 dynamics.like_action,
             )
             if not offers(dynamics.actions(state, *dynamics.action_args), action):
                 raise ValueError("an infeasible action")
-            uniform, after, paid = draw_uniform(plan.seed, plan.first_run + run, step, OUTCOME), state, 0.0
-            for _ in range(2):  # once more, with the luck rescaled, if the probabilities do not sum to 1
+            uniform = draw_uniform(setting.seed, setting.first_run + run, step, OUTCOME)
+            after, paid = state, 0.0
+            for _ in range(2):  # once more, with the random number rescaled, if the probabilities do not sum to 1
                 mass = 0.0
                 for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                    if not probability >= 0 or (probability > 0 and not abs(payoff) <= LARGEST_PAYOFF):
+                    if not probability >= -NEGATIVE_TOLERANCE or (
+                        probability > 0 and not abs(payoff) <= LARGEST_PAYOFF
+                    ):
                         raise ValueError("a bad outcome")
                     if probability > 0 and mass <= uniform:
                         after, paid = conform(following, dynamics.like), float(payoff)
                     mass += probability
                 if not (mass > 0 and abs(mass - 1) < tolerance):
                     raise ValueError("bad probabilities")
-                if abs(mass - 1) < 1e-12:
+                if abs(mass - 1) < _EXACT_SUM:
                     break
                 uniform *= mass
             if bounded and locate(grid, after) < 0:
                 raise ValueError("off the grid")
-            _record(runs, trace, plan, run, state, action, paid)
+            _record(runs, trace, setting, run, state, action, paid)
             state = after
             write(runs.state, run, state)
         else:

@@ -1,111 +1,169 @@
 """`simulate`: run a policy many times."""
 
-import math
 import numbers
 import warnings
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.errors import ConvergenceWarning, ModelError, TooLargeError
-from mdpkit.model.arguments import check_count, check_criterion, check_model, check_required, checked_seed
+from mdpkit.compiler.states import states_of
+from mdpkit.criteria.average import Average
+from mdpkit.criteria.criterion import Criterion
+from mdpkit.criteria.horizon import Horizon
+from mdpkit.criteria.problem import CriterionName, criterion_of
+from mdpkit.criteria.total import Total
+from mdpkit.errors import ConvergenceWarning, ModelError
+from mdpkit.model.arguments import check_count, check_model, check_required, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of
+from mdpkit.model.matching import ByState, LabelledValues, by_state
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Floats, Ints
-from mdpkit.runtime.memory import available_memory
-from mdpkit.runtime.team import team_of
-from mdpkit.simulation.episodes import Plan
-from mdpkit.simulation.running import advance_runs
-from mdpkit.simulation.simulation import Simulation
+from mdpkit.model.terms import Start, signed
+from mdpkit.policy.reading import PolicyLike, read_policy
+from mdpkit.results.result import inherited_criterion
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.memory import require_room
+from mdpkit.runtime.team import Communicator, team_of
+from mdpkit.simulation.episodes import Setting
+from mdpkit.simulation.running import Batch, Columns, Done, advance_runs
+from mdpkit.simulation.simulation import Simulation, stretch_ends
 
-_NEGLIGIBLE = 1e-6  # the discount at which runs stop by default
-_LONG_RUN = 10_000  # steps
-_BYTES_PER_RUN, _BYTES_PER_TRACED_STEP = 100, 200
+# Only the check for memory rests on these.
+_BYTES_PER_RUN = 130
+_BYTES_PER_TRACED_STEP = 200
+
+
+class _Share(NamedTuple):
+    """One rank's runs."""
+
+    returns: Floats
+    totals: Floats
+    lengths: Ints
+    cut_short: Array
+    marked: Floats
+    columns: Columns
 
 
 def simulate(
     model: Model | MDP,
-    policy: Any,
+    policy: PolicyLike,
     steps: int | None = None,
     runs: int = 1000,
     seed: int | None = None,
     *,
-    criterion: str | None = None,
-    start: Any = None,
+    criterion: CriterionName | None = None,
+    horizon: int | None = None,
+    terminal_values: ByState | None = None,
+    start: Start | None = None,
     warmup: int = 0,
     trajectories: bool = False,
     confidence: float = 0.95,
     threads: int | None = None,
-    comm: Any = None,
+    comm: "Communicator | None" = None,
 ) -> Simulation:
-    """Run a policy from the model's start, or from `start`, until a terminal state or for `steps` steps.
+    """Independent runs of a policy, each until a terminal state or a limit of steps, with confidence intervals.
 
-    With `criterion="total"`, payoffs are not discounted. By default `steps` is the policy's horizon, if it has one;
-    else where the discount has fallen to 1e-6; or 10,000 without discounting, under `criterion="average"`, or for a
-    solution of that criterion. `warmup` steps are left out of the average per step. The same seed gives the same result
-    on any number of threads, or of ranks in `comm`, and the same luck to any policy.
+    Args:
+        model: A stored model, or a `Model`, which may have infinitely many states.
+        policy: In any form that `evaluate` takes.
+        steps: The most steps of a run. By default it is the horizon; or where the discount has fallen to 1e-6; or else
+            10,000. The default comes after the warm-up.
+        runs: How many.
+        seed: The same seed gives the same result on any number of threads or ranks, and the same random numbers to any
+            policy. Without one, a new one is drawn, and kept in the result.
+        criterion: As for `solve`. This and the next two are by default those of a result given as the policy.
+        horizon: As for `solve`.
+        terminal_values: As for `solve`.
+        start: In place of the model's.
+        warmup: The first steps of each run, which are left out of the average per step.
+        trajectories: Whether to keep every step.
+        confidence: Of the intervals.
+        threads: How many to use; by default, all cores.
+        comm: An mpi4py communicator, whose ranks share out the runs.
+
+    Example:
+        >>> model = mk.gallery.queue(size=50, discount=0.9)
+        >>> best = mk.solve(model)
+        >>> low, high = mk.simulate(model, best, runs=200, seed=1).mean_interval
+        >>> low < best.start_value < high
+        True
     """
     model = check_model(model, undiscounted=True)
+    chosen = criterion_of(model.discount, criterion, horizon, terminal_values, inherited_criterion(policy))
+    length = checked_steps(chosen, model.discount, steps, runs, warmup)
     check_count("threads", threads)
-    model = model.replace(discount=1.0) if criterion == "total" else model
-    criterion = criterion or ("average" if getattr(policy, "criterion", None) == "average" else None)
-    seed, horizon, capped = checked_seed(seed), getattr(policy, "horizon", None), steps is None
-    steps = checked_steps(model, criterion, horizon if capped else steps, runs, warmup)
-    if horizon and steps > horizon:
-        raise ValueError(f"steps must be at most the policy's horizon, {horizon:,}; got {steps:,}.")
+    seed = checked_seed(seed)
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence!r}.")
-    if runs * (_BYTES_PER_RUN + trajectories * steps * _BYTES_PER_TRACED_STEP) > available_memory():
-        raise TooLargeError(f"{runs:,} runs of {steps:,} steps do not fit in memory. Record fewer.")
+    size = runs * (_BYTES_PER_RUN + (length * _BYTES_PER_TRACED_STEP if trajectories else 0))
+    require_room(size, f"Keeping {runs:,} runs of {length:,} steps", "Record fewer.")
+    acting = read_policy(policy, model)
+    final = _final_values(chosen, model) if isinstance(chosen, Horizon) and length == chosen.horizon else None
     model = model if start is None else model.replace(start=start)
     if model.start is None:
         raise ModelError("The model has no start. Give one with start=.")
+    # The average stands for the long run, unless the user has asked about so many steps.
+    for_long_run = isinstance(chosen, Average) or (steps is None and chosen.horizon is None)
+    marks = stretch_ends(length, warmup) if for_long_run else []
 
-    def share(seed: int, first: int, end: int) -> tuple[Any, ...]:
+    def share(seed: int, first: int, end: int) -> _Share:
         key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> np.uint64(1))
-        plan, traced = Plan(key, int(steps), int(warmup), model.discount, first), (end - first) * steps * trajectories
-        spent = np.zeros(end - first, np.int64)
-        done, worth, columns, last = advance_runs(model, policy, plan, spent, None, traced, threads)
-        cut_short = ~done.ended
-        if steps == horizon:
-            worth, cut_short = np.where(cut_short, _terminal_values(policy, *last), worth), cut_short & False
-        return done.discounted + done.weight * worth, done.total, done.length, cut_short, columns
+        setting = Setting(key, length, int(warmup), model.discount if chosen.discounts else 1.0, first)
+        batch = Batch(setting, np.zeros(end - first, np.int64), None, trajectories, marks, threads)
+        done = advance_runs(model, acting, batch)
+        worth, cut_short = done.worth, ~done.runs.ended
+        if final is not None:
+            worth, cut_short = _worth_at_horizon(final, done, model), np.zeros(end - first, bool)
+        returns = done.runs.discounted + done.runs.weight * worth
+        return _Share(returns, done.runs.total, done.runs.length, cut_short, done.marked.T, done.columns)
 
     with team_of(comm) as team:
-        seed, (first, end) = team.broadcast(seed), team.share(runs)
-        *parts, traces = zip(
-            *filter(None, team.allgather(team.together(lambda: first < end and share(seed, first, end)))), strict=True
-        )
-    returns, totals, lengths, cut_short = map(np.concatenate, parts)
-    if capped and model.discount == 1 and cut_short.any() and criterion != "average":
-        message = f"{cut_short.sum():,} runs had not ended after {steps:,} steps, so their totals are cut short."
+        seed = team.broadcast(seed)
+        first, end = team.share(runs)
+        own = team.together(lambda: share(seed, first, end) if first < end else None)
+        *parts, traces = zip(*filter(None, team.allgather(own)), strict=True)
+    returns, totals, lengths, cut_short, marked = map(np.concatenate, parts)
+    if isinstance(chosen, Total) and steps is None and cut_short.any():
+        message = f"{cut_short.sum():,} runs had not ended after {length:,} steps, so their totals are cut short."
         warnings.warn(f"{message} Raise steps= if they would end.", ConvergenceWarning, stacklevel=2)
-    frame = (
-        frame_of({name: np.concatenate([own[name] for own in traces]) for name in traces[0]}) if trajectories else None
-    )
-    return Simulation(returns, totals, lengths, cut_short, steps, warmup, seed, confidence, frame)
+    if isinstance(chosen, Horizon):
+        chosen = Horizon(chosen.horizon)  # its terminal values may be code, which could not be pickled
+    frame = None
+    if trajectories:
+        frame = frame_of({name: np.concatenate([trace[name] for trace in traces]) for name in traces[0]})
+    return Simulation(returns, totals, lengths, cut_short, length, warmup, seed, confidence, frame, chosen, marked)
 
 
-def checked_steps(model: Model | MDP, criterion: str | None, steps: int | None, runs: int, warmup: int) -> int:
+def checked_steps(criterion: Criterion, discount: float, steps: int | None, runs: int, warmup: int) -> int:
     """The most steps of a run."""
-    check_criterion(criterion)
     check_count("steps", steps)
     check_required("runs", runs)
     if not (isinstance(warmup, numbers.Integral) and warmup >= 0):
         raise ValueError(f"warmup must be a whole number from 0 up; got {warmup!r}.")
-    steps = steps or warmup + _enough_steps(model.discount, criterion)
-    if warmup >= steps:
+    if steps is None:
+        steps = criterion.run_length(discount) + (warmup if criterion.horizon is None else 0)
+    if criterion.horizon is not None and steps > criterion.horizon:
+        raise ValueError(f"steps must be at most the horizon, {criterion.horizon:,}; got {steps:,}.")
+    if warmup >= max(steps, 1):
         raise ValueError(f"warmup must be a whole number below steps, {steps:,}; got {warmup!r}.")
-    return steps
+    return int(steps)
 
 
-def _enough_steps(discount: float, criterion: str | None) -> int:
-    if discount == 1 or criterion in ("total", "average"):
-        return _LONG_RUN
-    return math.ceil(math.log(_NEGLIGIBLE, discount)) if discount else 1
+def _final_values(criterion: Horizon, model: Model | MDP) -> Horizon:
+    """With terminal values that can be asked about any few of the states."""
+    given: Any = criterion.terminal_values
+    if not (isinstance(given, Mapping) or np.ndim(given)):
+        return criterion
+    states = model.state_labels if isinstance(model, MDP) else states_of(model)
+    return Horizon(criterion.horizon, LabelledValues(states, by_state(given, states, "terminal_values"), model.sense))
 
 
-def _terminal_values(policy: Any, labels: Labels, last: Ints) -> Floats:
-    positions = policy.mdp.state_labels.positions(labels.take(last))
-    return np.where(positions < 0, 0.0, policy.terminal_values[positions])
+def _worth_at_horizon(criterion: Horizon, done: Done, model: Model | MDP) -> Floats:
+    labels, last = done.last
+    going, worth = ~done.runs.ended, done.worth.copy()
+    distinct, which = np.unique(last[going], return_inverse=True)
+    if len(distinct):
+        rewards = criterion.final_rewards(Labels("state", labels.flat(distinct)), model.sense)
+        worth[going] = signed(rewards, model.sense)[which]
+    return worth

@@ -1,23 +1,20 @@
 """Where a policy spends its time: discounted, and in the long run."""
 
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csgraph
 
-from mdpkit.compiler.tabulate import stored_with
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start
-from mdpkit.policy.reading import policy_rows
+from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.simulation.balance import equilibrium, visits
 from mdpkit.simulation.elimination import Matrix
 
 
-def occupancy(model: Model | MDP, policy: Any, *, start: Start | None = None, pairs: bool = False) -> Floats:
+def occupancy(model: Model | MDP, policy: PolicyLike, *, start: Start | None = None, pairs: bool = False) -> Floats:
     """The expected discounted number of visits to each state under a policy.
 
     Without terminal states the visits sum to 1/(1 - discount). A terminal state is visited once. They are as accurate
@@ -46,7 +43,7 @@ def occupancy(model: Model | MDP, policy: Any, *, start: Start | None = None, pa
 
 
 def stationary_distribution(
-    model: Model | MDP, policy: Any, *, start: Start | None = None, pairs: bool = False
+    model: Model | MDP, policy: PolicyLike, *, start: Start | None = None, pairs: bool = False
 ) -> Floats:
     """The long-run share of time in each state under a policy, even if its chain is periodic. Terminal states absorb.
 
@@ -79,10 +76,10 @@ def stationary_distribution(
     return shares @ choices if pairs else shares
 
 
-def _chain(model: Model | MDP, policy: Any, start: Start | None) -> tuple[MDP, Matrix, Matrix]:
+def _chain(model: Model | MDP, policy: PolicyLike, start: Start | None) -> tuple[MDP, Matrix, Matrix]:
     """The stored model, the policy as a matrix from states to pairs, and its transition matrix."""
     model = model if start is None else model.replace(start=start)
-    mdp, policy = stored_with(model, policy, undiscounted=True)
+    mdp, policy = stored_with(check_model(model, undiscounted=True), policy)
     choices = policy_rows(mdp, policy).to_scipy(mdp.n_pairs)
     P = choices @ mdp.P
     P.eliminate_zeros()

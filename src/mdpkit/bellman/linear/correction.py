@@ -37,7 +37,7 @@ class Correction:
         """Of the residual."""
         self.sweeps = 0
         # Sweeps may stall at first. Giving up on them is dear where Gauss-Seidel sweeps follow.
-        self._fair_trial = max(_SWEEPS_TO_JUDGE, operator.few_actions * 1.4 / chain.cost)
+        self._fair_trial = max(_SWEEPS_TO_JUDGE, operator.gauss_seidel_pays * 1.4 / chain.cost)
         self._finest = self.radius * min(0.1, 64 * UNIT * (1 + backup.rounding.depth) / gap)
 
     def result(self) -> Vector:

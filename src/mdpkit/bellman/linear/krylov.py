@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from mdpkit.bellman.operator import Chain, Space, System, Vector
+from mdpkit.bellman.stalling import Stall
 
 _DIVERGED = 1e10  # growth of the residual past which the digits that matter are gone
 
@@ -40,9 +41,9 @@ def bicgstab(
     if system.exact:
         return system.recover(r), True
     shadow, p, y, v, t = (combine((weight, r)) for weight in (1, 1, 0, 0, 0))
-    rho = first = milestone = left = dots(r, r)[0]
-    enough, waited = first * reduction**2, 0
-    while waited < patience:
+    rho = first = left = dots(r, r)[0]  # squared norms
+    enough, stall = first * reduction**2, Stall(factor=10**2, record=first)
+    while stall.waited < patience:
         system.apply(p, v)
         alpha = _ratio(rho, dots(shadow, v)[0])
         if alpha == 0:
@@ -55,10 +56,11 @@ def bicgstab(
         omega = _ratio(*dots(r, t))
         combine((1, y), (alpha, p), (omega, r), out=y)
         combine((1, r), (-omega, t), out=r)
-        previous, (rho, left) = rho, dots(shadow, r)
+        previous = rho
+        rho, left = dots(shadow, r)
         if not enough < left < first * _DIVERGED**2 or expired():
             break
-        milestone, waited = (left, 0) if left < milestone / 100 else (milestone, waited + 1)
+        stall.update(left)
         beta = _ratio(rho * alpha, previous * omega)
         if beta == 0:
             break

@@ -1,24 +1,61 @@
-"""Choose the operator for a model."""
+"""Choose where a model's transitions live, and the operator that goes with that."""
 
+import dataclasses
+
+from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.operator import Notes, Operator
-from mdpkit.bellman.storage.distributed.parts import Part
-from mdpkit.bellman.storage.implicit.operator import ImplicitOperator
-from mdpkit.bellman.storage.stored.operator import StoredOperator
-from mdpkit.compiler.implicit import Implicit
+from mdpkit.bellman.rules.rule import Rule
+from mdpkit.bellman.storage.distributed.parts import Part, part_of
+from mdpkit.bellman.storage.implicit.operator import ImplicitOperator, ImplicitRuleOperator
+from mdpkit.bellman.storage.stored.operator import StoredOperator, StoredRuleOperator
+from mdpkit.compiler.implicit import Implicit, enumerated
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.team import Team
 
+_MATRIX_FREE = Limits("store=False", frozenset({Capability.STORED_ROWS}), "Leave out store=False.")
+_DISTRIBUTED = Limits("several ranks", frozenset({Capability.WHOLE_MODEL}), "Run it without MPI.")
 
-def operator_of(
-    model: Enumerated, threads: int | None, notes: Notes | None = None, team: Team | None = None
-) -> Operator:
-    if isinstance(model, Part):
-        from mdpkit.bellman.storage.distributed.operator import DistributedOperator  # needs mpi4py
 
-        assert team is not None
-        return DistributedOperator(model, team, threads)
-    if isinstance(model, Implicit):
-        return ImplicitOperator(model, threads)
-    assert isinstance(model, MDP)
-    return StoredOperator(model, threads, notes)
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """The user's wishes about where the work is done."""
+
+    threads: int | None = None
+    team: Team = dataclasses.field(default_factory=Team)
+    store: bool | None = None
+    max_states: int | None = None
+
+    def limits(self, model: Model | MDP | Part) -> list[Limits]:
+        limits = [_MATRIX_FREE] if self.store is False else []
+        if self._shares_out(model):
+            if limits:
+                raise ValueError(f"store=False needs {Capability.WHOLE_MODEL.value}. {_DISTRIBUTED.remedy}")
+            return [_DISTRIBUTED]
+        return limits
+
+    def listed(self, model: Model | MDP | Part, needs: frozenset[Capability]) -> Enumerated:
+        """The model with its states listed, in a storage that has what is needed."""
+        if isinstance(model, Part) or self._shares_out(model):
+            return part_of(model, self.team, self.max_states, self.threads)
+        if isinstance(model, MDP):
+            return model
+        return enumerated(model, Capability.STORED_ROWS in needs or self.store, self.max_states, self.threads)
+
+    def operator(self, model: Enumerated, rule: Rule | None = None, notes: Notes | None = None) -> Operator:
+        if isinstance(model, Part):
+            from mdpkit.bellman.storage.distributed.operator import DistributedOperator  # needs mpi4py
+
+            return DistributedOperator(model, rule, self.team, self.threads)
+        if isinstance(model, Implicit):
+            if rule is None:
+                return ImplicitOperator(model, self.threads)
+            return ImplicitRuleOperator(model, rule, self.threads)
+        assert isinstance(model, MDP)
+        if rule is None:
+            return StoredOperator(model, self.threads, notes)
+        return StoredRuleOperator(model, rule, self.threads)
+
+    def _shares_out(self, model: Model | MDP | Part) -> bool:
+        return self.team.size > 1 or isinstance(model, Part)

@@ -6,11 +6,12 @@ from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.bellman.storage.distributed.space import DistributedSpace
 from mdpkit.bellman.storage.stored.chain import StoredChain
 from mdpkit.bellman.storage.stored.ilu import IncompleteLU
+from mdpkit.bellman.storage.stored.rebuilt import RebuiltChain
 from mdpkit.runtime.jit import Floats, Ints
 
 
 class DistributedChain:
-    def __init__(self, local: StoredChain, space: DistributedSpace, halo: Halo, part: Part) -> None:
+    def __init__(self, local: StoredChain | RebuiltChain, space: DistributedSpace, halo: Halo, part: Part) -> None:
         self._local, self.space, self._halo, self._n = local, space, halo, part.n_states
         self.cost = float(halo.team.figures(local.cost).max())
         self.set_discount, self.reorder = local.set_discount, local.reorder
@@ -24,7 +25,8 @@ class DistributedChain:
         return any(self._halo.team.allgather(self._local.scattered))
 
     def follow(self, policy: Ints) -> float:
-        return float(self._halo.team.figures(round(self._local.follow(policy) * len(policy))).sum()) / self._n
+        changed = self._local.follow(policy) * self._local.space.n
+        return float(self._halo.team.figures(changed).sum()) / self._n
 
     def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
         out = self._local.sweep(rhs, self._halo.exchange(x), 1)[0]

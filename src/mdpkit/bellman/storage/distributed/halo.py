@@ -41,7 +41,7 @@ class Gossip:
         self._poll: Any = None
         self._votes = np.zeros((2, 2))
 
-    def goes_on(self, change: float, target: float, *, late: bool) -> bool:
+    def goes_on(self, change: float, target: float, late: bool) -> bool:
         """Until a poll, which also runs in the background, finds every rank's change below the target or one `late`."""
         self._receive()
         for rank, states in self._halo.targets.items():

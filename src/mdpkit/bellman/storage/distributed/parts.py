@@ -40,7 +40,7 @@ class Part(Outline):
         return dataclasses.replace(self, discount=1.0, local=self.local.undiscounted())
 
     def stored(self) -> MDP:
-        raise TooLargeError("No rank holds the whole model. Use the model itself: mdp.q(result.value).")
+        raise TooLargeError("No rank holds the whole model. Use the model itself: mdp.q(result).")
 
     def replace(self, *, discount: Any = None, start: Any = None) -> Self:
         local, weights = self.local.replace(discount=discount), start_distribution(start, self.state_labels, False)
@@ -69,8 +69,7 @@ def _of_stored(mdp: MDP, team: Team) -> Part:
     rows = Rows.of(rows.first, rows.successor.copy(), rows.probability)
     draft = Draft(mdp.state_labels, mdp.action_labels, state, mdp.action_code[pairs], rows, payoff, mdp.sense)
     draft.cancelled, draft.extra_roundings = mdp.cancelled_reward, mdp.extra_roundings
-    terms = mdp.terminal_reward, mdp.start, mdp.discount, mdp.sense, mdp.terminal, (0, 0), mdp.action_labels
-    return joined(Outline(mdp.state_labels, *terms), cuts, draft, team, normalize=False)
+    return joined(Outline.of(mdp, mdp.action_labels), cuts, draft, team, normalize=False)
 
 
 def _of_functions(model: Model, team: Team, max_states: int | None, threads: int | None) -> Part:

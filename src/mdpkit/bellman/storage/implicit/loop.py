@@ -1,39 +1,37 @@
-"""The one pass over a model's functions that backups and sweeps share."""
+"""The passes over a model's functions that backups and sweeps share."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.bellman.operator import Range
-from mdpkit.bellman.vectors import NOTHING_YET, Tally, range_of, tallied
+from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.compiler.implicit import Implicit
-from mdpkit.compiler.primitives import conform, locate, read, state_at, write
+from mdpkit.compiler.primitives import conform, count_of, locate, read, shared_with_users, state_at, write
 from mdpkit.compiler.runner import Dynamics
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 from mdpkit.runtime.rounding import add_product
-from mdpkit.runtime.threads import Blocks
+
+T = TypeVar("T")
 
 
-def maximise(
-    process: Implicit, dynamics: Dynamics, blocks: Blocks, *arguments: Any, in_turn: int = 0
-) -> tuple[Range, Range]:
-    """Run `_maximise` over all blocks: side by side, or one after another in the direction `in_turn`."""
+class Weights(NamedTuple):
+    """A pass computes E[payoff·`payoff` + v(next)·`future`]."""
+
+    payoff: float
+    future: float
+    compensated: bool = False
+
+
+def on_states(process: Implicit, loop: Callable[..., T], dynamics: Dynamics, states: range, *arguments: Any) -> T:
+    """Run one of the loops below."""
     runner = process.runner
-
-    def block(begin: int, end: int) -> tuple[Tally, Tally]:
-        states = (end - 1, begin - 1, -1) if in_turn < 0 else (begin, end, 1)
-        return runner.call(
-            _maximise, runner.blame_state(process.state_labels), dynamics, process.index, *states, *arguments
-        )
-
-    tallies = [block(*cut) for cut in blocks.ranges[::in_turn]] if in_turn else blocks.run(block)
-    change, extent = zip(*tallies, strict=True)
-    return range_of(change), range_of(extent)
+    blame = runner.blame_state(process.state_labels)
+    return runner.call(loop, blame, dynamics, process.index, states.start, states.stop, states.step, *arguments)
 
 
 def following(process: Implicit, policy: Array) -> Dynamics:
-    """The rules of the model in which each state has only the policy's action."""
+    """The model in which each state has only the policy's action."""
     dynamics = process.runner.dynamics
     arguments = process.index, process.idle, policy, dynamics.like_action
     return dynamics._replace(actions=process.runner.own(_only_action), action_args=arguments)
@@ -45,39 +43,44 @@ def _only_action(state: Any, index: Any, idle: Array, policy: Array, like: Any) 
         yield read(policy, i, like)
 
 
-def _maximise(
+@shared_with_users
+def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> float:
+    payoffs = future = future_lost = mass = mass_lost = 0.0
+    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
+        probability = float(chance)
+        if probability > 0:
+            payoffs += probability * payoff
+            j = max(locate(index, conform(successor, dynamics.like)), 0)  # only a forbidden outcome can miss
+            if weights.compensated:
+                future, future_lost = add_product(future, future_lost, probability, v[unsigned(j)])
+                mass, mass_lost = add_product(mass, mass_lost, probability, 1.0)
+            else:
+                future += probability * v[unsigned(j)]
+                mass += probability
+    return (weights.payoff * payoffs + weights.future * (future + future_lost)) / (mass + mass_lost)
+
+
+def maximise(
     at: Ints,
     dynamics: Dynamics,
     index: Any,
     begin: int,
     end: int,
     step: int,
-    careful: bool,
-    sign: float,
-    discount: float,
+    weights: Weights,
     otherwise: Floats,
     v: Floats,
     out: Floats,
     policy: Array,
 ) -> tuple[Tally, Tally]:
-    """out ← the maximum of E[sign·payoff + discount·v], or `otherwise` in a state without actions."""
+    """out ← the greatest Q-factor, or `otherwise` in a state without actions."""
     change = extent = NOTHING_YET
     for i in range(begin, end, step):
         at[0] = i
-        state, best, choice = state_at(index, i, dynamics.like), -np.inf, dynamics.like_action
+        state = state_at(index, i, dynamics.like)
+        best, choice = -np.inf, dynamics.like_action
         for action in dynamics.actions(state, *dynamics.action_args):
-            reward = future = future_lost = mass = mass_lost = 0.0
-            for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                probability = float(chance)
-                if probability > 0:
-                    reward += probability * payoff
-                    j = max(locate(index, conform(successor, dynamics.like)), 0)  # only a forbidden outcome can miss
-                    if careful:
-                        future, future_lost = add_product(future, future_lost, probability, v[unsigned(j)])
-                        mass, mass_lost = add_product(mass, mass_lost, probability, 1.0)
-                    else:
-                        future, mass = future + probability * v[unsigned(j)], mass + probability
-            q = (sign * reward + discount * (future + future_lost)) / (mass + mass_lost)
+            q = _q_factor(dynamics, index, state, action, weights, v)
             if q > best:
                 best, choice = q, conform(action, dynamics.like_action)
         best = best if best > -np.inf else otherwise[i]
@@ -85,3 +88,34 @@ def _maximise(
         out[i] = best
         write(policy, i, choice)
     return change, extent
+
+
+def count_actions(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, step: int, counts: Ints) -> None:
+    for i in range(begin, end, step):
+        at[0] = i
+        counts[i] = count_of(dynamics.actions(state_at(index, i, dynamics.like), *dynamics.action_args))
+
+
+def q_factors(
+    at: Ints,
+    dynamics: Dynamics,
+    index: Any,
+    begin: int,
+    end: int,
+    step: int,
+    weights: Weights,
+    first_pair: Ints,
+    v: Floats,
+    q: Floats,
+    actions: Array,
+) -> None:
+    """Each pair's Q-factor and action, forbidden ones included."""
+    for i in range(begin, end, step):
+        at[0] = i
+        state, pair = state_at(index, i, dynamics.like), first_pair[i]
+        for action in dynamics.actions(state, *dynamics.action_args):
+            if pair == first_pair[i + 1]:
+                raise ValueError("the actions differ between calls")
+            q[pair] = _q_factor(dynamics, index, state, action, weights, v)
+            write(actions, pair, conform(action, dynamics.like_action))
+            pair += 1

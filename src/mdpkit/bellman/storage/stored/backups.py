@@ -34,6 +34,25 @@ class PlainBackups:
 
 
 @kernel
+def q_factors(
+    begin: int,
+    end: int,
+    reward: Floats,
+    discount: float,
+    first: Ints,
+    successor: Ints,
+    probability: Floats,
+    sum_mode: SumMode,
+    v: Floats,
+    q: Floats,
+) -> None:
+    for pair in range(unsigned(begin), unsigned(end)):
+        k = unsigned(first[pair])
+        future = expect(k, unsigned(first[pair + ONE]), k + AHEAD, successor, probability, v, sum_mode)
+        q[pair] = reward[pair] + discount * future
+
+
+@kernel
 def _backup(
     begin: int,
     end: int,

@@ -1,7 +1,7 @@
 """Optimising Gauss-Seidel sweeps."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,30 +13,32 @@ from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, ke
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.threads import Blocks
 
-_REACH = 200  # states past the last news
+# Only speed rests on these.
+_REACH = 200  # states that a sweep goes on for, past the last one whose value moved
+_BYTES_PER_ENTRY = 12  # of a copy of the model, for each transition and each pair
+_ROOM_FOR_COPY = 4  # times its size must be free
 
 
-def gauss_seidel(
-    mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, bonus: float, inertia: float, threshold: float
-) -> Floats:
-    """Through the states in order and back, from each seed on for as long as values move by `news`. Overwrites v."""
-    size, order = 12 * mdp.n_transitions + 12 * mdp.n_pairs, ordering.order
-    if ordering.scattered and ordering.gathered is None and fits(4 * size):
+class Terms(NamedTuple):
+    discount: float
+    bonus: float
+    """Added to every reward."""
+    inertia: float
+    """The weight of a state's old value, which keeps an undiscounted self-loop finite."""
+    threshold: float
+    """A value that moves by more makes its state a seed."""
+
+
+def gauss_seidel(mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: Terms) -> Floats:
+    """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
+    order, size = ordering.order, _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
+    if ordering.scattered and ordering.gathered is None and fits(_ROOM_FOR_COPY * size):
         ordering.gathered = _gathered(mdp, ordering)
     if ordering.gathered is None:
-        model = order, as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
-        _there_and_back(ordering, *model, mdp.discount, bonus, inertia, threshold, seeds.copy(), v)
+        _there_and_back(ordering, order, as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward, *terms, seeds.copy(), v)
         return v
-    _there_and_back(
-        ordering,
-        *ordering.gathered,
-        mdp.discount,
-        bonus,
-        inertia,
-        threshold,
-        seeds.take(order),
-        by_place := v.take(order),
-    )
+    by_place = v.take(order)
+    _there_and_back(ordering, *ordering.gathered, *terms, seeds.take(order), by_place)
     return by_place.take(ordering.place, out=v, mode="clip")  # the default mode would buffer
 
 
@@ -120,17 +122,15 @@ def _sweep(
     seeds: Array,
     v: Floats,
 ) -> None:
-    """Optimise the states one after another, with each action's self-loop divided out.
-
-    `inertia` is the weight of a state's old value, which keeps an undiscounted self-loop finite.
-    """
+    """Optimise the states one after another, with each action's self-loop divided out."""
     reach = _REACH
     for place in range(begin, end, step):
         state = unsigned(order[unsigned(place)])
         reach = _REACH if seeds[state] else reach - 1
         if reach < 0 or first_pair[state] == first_pair[state + ONE]:
             continue
-        best, old, v[state] = -math.inf, v[state], 0.0
+        best, old = -math.inf, v[state]
+        v[state] = 0.0  # so that `move` leaves the self-loop out
         extra = bonus + inertia * old
         for pair in range(first_pair[state], first_pair[state + ONE]):
             stay = move = 0.0

@@ -4,58 +4,79 @@ from functools import cache, partial
 
 import numpy as np
 
-from mdpkit.bellman.operator import Backup, Notes, Rounding
+from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Rounding
+from mdpkit.bellman.rules.rule import Rule, apply_rule
+from mdpkit.bellman.storage.host import HostOperator, has_few_actions
 from mdpkit.bellman.storage.stored import pruning
-from mdpkit.bellman.storage.stored.backups import PlainBackups
+from mdpkit.bellman.storage.stored.backups import PlainBackups, q_factors
 from mdpkit.bellman.storage.stored.chain import StoredChain
-from mdpkit.bellman.storage.stored.expectation import SumMode, depth, sum_mode_of
-from mdpkit.bellman.storage.stored.gauss_seidel import gauss_seidel
+from mdpkit.bellman.storage.stored.enhanced import StoppingSweeps
+from mdpkit.bellman.storage.stored.expectation import depth, sum_mode_of
+from mdpkit.bellman.storage.stored.gauss_seidel import Terms, gauss_seidel
 from mdpkit.bellman.storage.stored.ordering import Orderings
+from mdpkit.bellman.storage.stored.rebuilt import MixedChain
 from mdpkit.bellman.storage.stored.sharing import shared_backups
-from mdpkit.bellman.storage.stored.stopping import StoppingSweeps
-from mdpkit.bellman.vectors import HostOperator, range_of
+from mdpkit.bellman.vectors import ranges_of
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Floats
+from mdpkit.policy.table import TablePolicy
+from mdpkit.runtime.jit import Floats, as_unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.rounding import UNIT
+from mdpkit.runtime.threads import Blocks
 
 
-def rounding_of(mdp: MDP, sum_mode: SumMode) -> Rounding:
-    """Compensated sums are worth a pass that finds the rows' exact sums."""
-    longest = mdp.row_survey.longest
-    mass = mdp.rows.mass_error() if sum_mode and sum_mode[0] else mdp.row_survey.mass_error + max(longest - 1, 0) * UNIT
-    second_order = longest**2 * UNIT  # what compensated sums leave, in roundings
-    mass += (second_order + 2 * mdp.extra_roundings) * UNIT
-    return Rounding(depth(longest, sum_mode) + second_order, mass, mdp.largest_reward, mdp.cancelled_reward)
+class _OnRows(HostOperator):
+    def __init__(self, mdp: MDP, threads: int | None, notes: Notes | None, leading: int) -> None:
+        super().__init__(mdp, threads, notes, leading)
+        self._mdp, self._threads = mdp, threads
+        self._set_sum_mode(compensated=False)
+
+    def sharpen(self) -> None:
+        self._set_sum_mode(compensated=True)
+
+    def _set_sum_mode(self, *, compensated: bool) -> None:
+        """Compensated sums are worth a pass that finds the rows' exact sums."""
+        mdp, longest = self._mdp, self._mdp.row_survey.longest
+        mass = mdp.rows.mass_error() if compensated else mdp.row_survey.mass_error + max(longest - 1, 0) * UNIT
+        second_order = longest**2 * UNIT  # what compensated sums leave, in roundings
+        mass += (second_order + 2 * mdp.extra_roundings) * UNIT
+        self._sum_mode = sum_mode_of(mdp, compensated=compensated)
+        roundings = depth(longest, self._sum_mode) + second_order
+        self._rounding = Rounding(roundings, mass, mdp.largest_reward, mdp.cancelled_reward)
 
 
-class StoredOperator(HostOperator):
+class StoredOperator(_OnRows):
+    """With the maximum, for which it takes repeated rows once, or else skips the actions that cannot be best."""
+
     def __init__(self, mdp: MDP, threads: int | None, notes: Notes | None = None, leading: int = 0) -> None:
         super().__init__(mdp, threads, notes, leading)
-        self._mdp, self._threads, self._sum_mode = mdp, threads, sum_mode_of(mdp)
-        self._rounding, self._orderings = rounding_of(mdp, self._sum_mode), Orderings(mdp, threads, self.notes, leading)
+        self.gauss_seidel_pays = has_few_actions(mdp)
+        self._orderings = Orderings(mdp, threads, self.notes, leading)
         shared = shared_backups(mdp, threads)
         work = shared.work if shared else mdp.n_transitions + mdp.n_pairs
         self._chain = cache(partial(StoredChain, mdp, self.space, threads, self._orderings, work))
-        self._backups: PlainBackups = shared or (
-            pruning.PrunedBackups(mdp, threads, self._chain, self._rounding)
-            if pruning.pays(mdp)
-            else PlainBackups(mdp, threads)
-        )
+        self._backups: PlainBackups
+        if shared:
+            self._backups = shared
+        elif pruning.pays(mdp):
+            self._backups = pruning.PrunedBackups(mdp, threads, self._chain, self._rounding)
+        else:
+            self._backups = PlainBackups(mdp, threads)
 
     def backup(self, v: Floats, times: int = 1) -> Backup:
         times = self._backups.repeats(times)
         v = v if times == 1 else v.copy()
         out, policy = empty(len(v)), empty(len(v), np.int32)
-        change, extent = zip(*self._backups.run(self._sum_mode, times, v, out, policy), strict=True)
-        backup = Backup(v, out, policy, range_of(change), range_of(extent), self._rounding, times)
+        change, extent = ranges_of(self._backups.run(self._sum_mode, times, v, out, policy))
+        backup = Backup(v, out, policy, change, extent, self._rounding, times)
         self._backups.record(backup)
         return backup
 
     def gauss_seidel(self, v: Floats, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Floats:
         seeds = np.ones(len(v), bool) if threshold is None else self._chain().changed
-        terms = float(bonus), self.discount - self._chain().discount, threshold or 0.0
-        return gauss_seidel(self._mdp, self._orderings.current(v), self.shifted(v, shift), seeds, *terms)
+        inertia = self.discount - self._chain().discount
+        terms = Terms(self.discount, float(bonus), inertia, threshold or 0.0)
+        return gauss_seidel(self._mdp, self._orderings.current(v), self.shifted(v, shift), seeds, terms)
 
     def chain(self) -> StoredChain:
         return self._chain()
@@ -63,6 +84,31 @@ class StoredOperator(HostOperator):
     def stopping(self) -> StoppingSweeps:
         return StoppingSweeps(self._mdp, self._threads)
 
-    def sharpen(self) -> None:
-        self._sum_mode = sum_mode_of(self._mdp, compensated=True)
-        self._rounding = rounding_of(self._mdp, self._sum_mode)
+    def whole_model(self) -> MDP:
+        return self._mdp
+
+
+class StoredRuleOperator(_OnRows):
+    """With any other backup rule. Its policies are a probability for each pair."""
+
+    def __init__(self, mdp: MDP, rule: Rule, threads: int | None, leading: int = 0) -> None:
+        super().__init__(mdp, threads, None, leading)
+        self._rule, self._leading = rule, leading
+        self._rule_scale = rule.rounding_scale(int(np.diff(mdp.first_pair).max()))
+
+    def backup(self, v: Floats, times: int = 1) -> Backup:
+        mdp, out, q = self._mdp, empty(len(v)), empty(self._mdp.n_pairs)
+        Blocks(mdp.n_pairs, mdp.n_transitions, self._threads, mdp.rows.row_at).run(
+            q_factors, mdp.reward, mdp.discount, *mdp.rows, self._sum_mode, v, q
+        )
+        tallies = Blocks(mdp.n_states, mdp.n_transitions, self._threads, mdp.state_at).run(
+            apply_rule, self._rule, as_unsigned(mdp.first_pair), mdp.terminal_reward, v, q, out
+        )
+        return Backup(v, out, q, *ranges_of(tallies), self._rounding._replace(rule_scale=self._rule_scale))
+
+    def to_policy(self, policy: Floats) -> LazyPolicy:
+        mdp = self._mdp
+        return partial(TablePolicy, mdp.state_labels, mdp.first_pair, mdp.action_labels, mdp.action_code, policy)
+
+    def chain(self) -> MixedChain:
+        return MixedChain(self._mdp, self.space, self._threads, self.notes, self._leading)

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mdpkit.bellman.operator import Notes
+from mdpkit.bellman.storage.host import has_few_actions
 from mdpkit.bellman.storage.stored.searches import breadth_first, depth_first, flows_one_way
-from mdpkit.bellman.vectors import FEW_ACTIONS
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.hardware import short_loop
 from mdpkit.runtime.helpers import side_by_side
@@ -71,7 +71,7 @@ class Orderings:
     def __init__(self, mdp: MDP, threads: int | None, notes: Notes, leading: int = 0) -> None:
         """The `leading` states stay first in every order, which is then not cut in halves."""
         self._mdp, self._threads, self._notes, self._leading = mdp, threads, notes, leading
-        self._searchable = mdp.n_pairs <= FEW_ACTIONS * mdp.n_states
+        self._searchable = has_few_actions(mdp)
         self._current: Ordering | None = None
 
     def current(self, v: Floats, rows: tuple[Array, ...] | None = None) -> Ordering:

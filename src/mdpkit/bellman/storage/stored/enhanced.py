@@ -1,11 +1,13 @@
-"""The sweeps of enhanced policy iteration (Bertsekas and Yu, 2012) on a stored model, in gains.
+"""The sweeps of enhanced policy iteration (Bertsekas and Yu, 2012) on a stored model, with rewards for their costs.
 
-The paper's mapping is F(Q) = g + αPW, where W(j) = Σ ν(v|j)·max(J(j), Q(j, v)) is the worth of reaching j with the
+The paper's mapping is F(Q) = r + αPW, where W(j) = Σ ν(v|j)·max(J(j), Q(j, v)) is the worth of reaching j with the
 option to stop for J(j). The kernels keep W, an entry per state, and never need a table of Q.
 """
 
 import math
-from typing import Any, Protocol
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,45 +18,55 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
 from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.hardware import AHEAD
+from mdpkit.runtime.helpers import side_by_side
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
+_WORK_PER_CALL = 100_000  # transitions, which keeps Python out of the way of small models; only speed rests on it
 
-class Referee(Protocol):
-    def goes_on(self, change: float, target: float, *, late: bool) -> bool:
-        """Asked after each round, with the largest change in it."""
-
-
-class _Alone:
-    def goes_on(self, change: float, target: float, *, late: bool) -> bool:
-        return change > target and not late
+GoesOn = Callable[[float, float, bool], bool]
+"""Asked after each round with the largest change in it, the target, and whether it is late."""
 
 
 class StoppingSweeps:
     def __init__(self, mdp: MDP, threads: int | None) -> None:
+        self._mdp = mdp
         self._model: Any = as_unsigned(mdp.first_pair), mdp.rows, mdp.reward, mdp.discount
-        self.blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
-        self.mdp, self.actions_per_state = mdp, mdp.n_pairs / mdp.n_states
+        self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
+        self.actions_per_state = mdp.n_pairs / mdp.n_states
+
+    def exploration(self, given: Any) -> Exploration:
+        return Exploration.of(self._mdp, given)
 
     def sweep(self, stop: Floats, policy: Ints, nu: Exploration, W: Floats, times: int) -> tuple[Floats, Range, int]:
-        """W ← Σ ν·max(stop, g + αPW), up to `times` times. Returns W, its last change, and the sweeps made."""
-        times, out = self.blocks.repeats(times), np.empty_like(W)
-        change = self.blocks.run(_sweep, *self._model, stop, policy, *nu, times, W if times == 1 else W.copy(), out)
+        times, out = self._blocks.repeats(times), np.empty_like(W)
+        change = self._blocks.run(_sweep, *self._model, stop, policy, *nu, times, W if times == 1 else W.copy(), out)
         return out, range_of(change), times
 
-    def referee(self, W: Floats) -> "Referee":
+    def iterate_freely(self, W: Floats, policy: Ints, sweeps: int, target: float, late: Callable[[], bool]) -> None:
+        blocks, stop, policy = self._blocks, W.copy(), policy.copy()
+        goes_on, finished = self._referee(W), threading.Event()
+        changes = [math.inf] * blocks.threads
+        most_rounds = max(1, _WORK_PER_CALL // (blocks.work + 10))
+
+        def work(thread: int) -> None:
+            own: Any = blocks.ranges[thread :: blocks.threads]
+            rounds = 0
+            try:
+                while not finished.is_set():
+                    rounds = min(rounds + 1, most_rounds)
+                    arguments = *self._model, rounds, sweeps, stop, policy, W
+                    changes[thread] = max(_improve_and_evaluate(*block, *arguments) for block in own)
+                    if thread == 0 and not goes_on(max(changes), target, late()):
+                        break
+            finally:
+                finished.set()
+
+        side_by_side(work, [(thread,) for thread in range(blocks.threads)])
+
+    def _referee(self, W: Floats) -> GoesOn:
         """For one stretch of asynchronous work on W."""
-        return _Alone()
-
-    def improve_and_evaluate(
-        self, block: tuple[int, int], rounds: int, sweeps: int, stop: Floats, policy: Ints, W: Floats
-    ) -> float:
-        """The reduced-space form on one block, in place, while other threads may be writing theirs.
-
-        Returns the largest change of the last improvement.
-        """
-        arguments: Any = *block, *self._model, rounds, sweeps, stop, policy, W
-        return _improve_and_evaluate(*arguments)
+        return lambda change, target, late: change > target and not late
 
 
 @inlined
@@ -86,9 +98,8 @@ def _sweep(
         for state in range(unsigned(begin), unsigned(end)):
             own, others, excess = first_pair[state], first_pair[state + ONE], 0.0
             if own < others and epsilon < 1:
-                excess = (1 - epsilon) * max(
-                    _q(own + unsigned(policy[state]), rows, reward, discount, W) - stop[state], 0.0
-                )
+                greedy = _q(own + unsigned(policy[state]), rows, reward, discount, W)
+                excess = (1 - epsilon) * max(greedy - stop[state], 0.0)
             for pair in range(own, others if epsilon > 0 else own):
                 weight = weights[pair] if len(weights) else 1 / (others - own)
                 if weight > 0:
@@ -113,6 +124,7 @@ def _improve_and_evaluate(
     policy: Ints,
     W: Floats,
 ) -> float:
+    """The reduced-space form on one block, while other threads write theirs. Returns the last improvement's size."""
     largest = 0.0
     for _ in range(rounds):
         largest = 0.0
@@ -129,7 +141,6 @@ def _improve_and_evaluate(
             for step in range(end - begin):
                 state = unsigned(begin + step if sweep % 2 else end - 1 - step)
                 if policy[state] >= 0:
-                    W[state] = max(
-                        stop[state], _q(first_pair[state] + unsigned(policy[state]), rows, reward, discount, W)
-                    )
+                    going_on = _q(first_pair[state] + unsigned(policy[state]), rows, reward, discount, W)
+                    W[state] = max(stop[state], going_on)
     return largest

@@ -4,8 +4,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from mdpkit.bellman.storage.choice import operator_of
-from mdpkit.criteria.certifiers.average import Average
+from mdpkit.bellman.storage.choice import Storage
+from mdpkit.criteria.average import AverageCertifier
 from mdpkit.errors import ModelError
 from mdpkit.methods.auto import adaptive
 from mdpkit.methods.driver import run
@@ -16,7 +16,7 @@ from mdpkit.model.terms import payoff_name
 from mdpkit.model.transforms.collapse import Collapsed, regrouped
 
 
-def check_cycles(collapsed: Collapsed, threads: int | None) -> None:
+def check_cycles(collapsed: Collapsed, storage: Storage) -> None:
     """With the free cycles gone, every state must have a way to end, and every other cycle must lose."""
     mdp, every = collapsed.mdp, np.ones(collapsed.mdp.n_pairs, bool)
     if not (ending := reaching(mdp, mdp.terminal)).all():
@@ -27,17 +27,19 @@ def check_cycles(collapsed: Collapsed, threads: int | None) -> None:
     label, inner = end_components(mdp, every)
     pairs, owner = np.flatnonzero(inner), mdp.state_codes()
     pairs = pairs[np.argsort(label[owner[pairs]], kind="stable")]
-    cuts, place = label[owner[pairs]].searchsorted(np.arange(label.max() + 2)), np.zeros(mdp.n_states, np.int32)
+    cuts = label[owner[pairs]].searchsorted(np.arange(label.max() + 2))
+    place = np.zeros(mdp.n_states, np.int32)
     for component in np.unique(label[owner[inner & (mdp.reward > 0)]]):
         own = pairs[cuts[component] : cuts[component + 1]]
         states, counts = np.unique(owner[own], return_counts=True)
         place[states] = np.arange(len(states))
-        _check_loses(collapsed, regrouped(mdp, own, counts, place, np.zeros(len(states))), states.tolist(), threads)
+        _check_loses(collapsed, regrouped(mdp, own, counts, place, np.zeros(len(states))), states.tolist(), storage)
 
 
-def _check_loses(collapsed: Collapsed, cycle: MDP, states: list[int], threads: int | None) -> None:
+def _check_loses(collapsed: Collapsed, cycle: MDP, states: list[int], storage: Storage) -> None:
     """By the sign of the best average reward in it."""
-    average, goal = Average(cycle, operator_of(cycle, threads)), Goal(None, None, None)
+    average = AverageCertifier(cycle, storage.operator(cycle))
+    goal = Goal(None, None, None)
     goal.sign_only = True
     outcome = run(adaptive, average, average.start(None), goal)
     if outcome.ending == "interrupted":

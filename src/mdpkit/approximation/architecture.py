@@ -47,7 +47,7 @@ class Branch(NamedTuple):
     successors: list[Any]
 
 
-class Problem(abc.ABC):
+class Architecture(abc.ABC):
     model: Model | MDP
     basis: Basis
 
@@ -95,17 +95,17 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
     return encode_objects("state", items, exact=True)
 
 
-def shared_rows(problem: Problem, states: Labels, team: Team) -> PairRows:
-    """`problem.rows`, with a share built by each rank."""
+def shared_rows(architecture: Architecture, states: Labels, team: Team) -> PairRows:
+    """`architecture.rows`, with a share built by each rank."""
     if team.size == 1:
-        return problem.rows(states)
+        return architecture.rows(states)
     if any(team.allgather(not np.array_equal(states.array, team.broadcast(states.array)))):
         raise ModelError("The ranks were given different states. Draw them with the same seed on every rank.")
     own = np.arange(*team.share(len(states)))
 
     def share() -> tuple[Any, ...]:
-        labels, positions = distinct_states(problem.model, states.take(own), "states")
-        rows = problem.rows(labels)
+        labels, positions = distinct_states(architecture.model, states.take(own), "states")
+        rows = architecture.rows(labels)
         state = own[np.argsort(positions)][rows.state]
         order, used = np.argsort(state, kind="stable"), np.unique(rows.action).astype(np.int64)
         by_pair = rows.A, rows.constant, rows.b, state, rows.action, rows.pairs

@@ -1,0 +1,49 @@
+"""What a backup rule provides, and the one kernel that applies any rule."""
+
+from typing import Any, Protocol
+
+from numba.extending import overload
+
+from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
+from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
+
+
+class Rule(Protocol):
+    """A convex function of a state's Q-factors that rises with each of them, and by c if all rise by c.
+
+    The certificate rests on the last two properties. The convexity makes policy iteration, which is then Newton's
+    method, converge from any start. A rule is a NamedTuple of numbers, so that kernels can take it and stay cached.
+    """
+
+    def combine(self, q: Floats) -> float:
+        """The state's value. Overwrites `q` with its gradient, the policy's probabilities. Numba compiles it.
+
+        At least one Q-factor is finite. That of a forbidden action may be -inf.
+        """
+
+    def rounding_scale(self, n_actions: int) -> float:
+        """A size s such that `combine` rounds by at most u·(|value| + s), and that the value exceeds the policy's mean
+        Q-factor by at most s."""
+
+
+def _combine(rule: Rule, q: Floats) -> float:
+    return rule.combine(q)
+
+
+@overload(_combine, strict=False)
+def _(rule: Any, q: Any) -> Any:
+    method = inlined(rule.instance_class.combine)
+    return lambda rule, q: method(rule, q)
+
+
+@kernel
+def apply_rule(
+    begin: int, end: int, rule: Rule, first_pair: Ints, terminal_reward: Floats, v: Floats, q: Floats, out: Floats
+) -> tuple[Tally, Tally]:
+    """out ← each state's value, and q ← each pair's probability. Tallies out - v, and out."""
+    change = extent = NOTHING_YET
+    for state in range(unsigned(begin), unsigned(end)):
+        own, others = first_pair[state], first_pair[state + ONE]
+        out[state] = _combine(rule, q[own:others]) if own < others else terminal_reward[state]
+        change, extent = tallied(change, out[state] - v[state]), tallied(extent, out[state])
+    return change, extent

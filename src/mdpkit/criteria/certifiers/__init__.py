@@ -1,1 +1,0 @@
-"""How each criterion turns a method's backups into proven bounds."""
