@@ -111,8 +111,8 @@ def test_a_model_is_immutable():
 
 
 def test_models_and_solutions_pickle():
-    solution = pickle.loads(pickle.dumps(mk.solve(pairs())))
-    assert_array_equal(mk.solve(pickle.loads(pickle.dumps(mdp))).value, solution.value)
+    mdp, solution = pickle.loads(pickle.dumps((pairs(), mk.solve(pairs()))))
+    assert_array_equal(mk.solve(mdp).value, solution.value)
 
 
 def test_replace_shares_the_transitions():

@@ -145,7 +145,7 @@ def test_a_fit_against_the_exact_value(wedge, tmp_path):
         assert mk.plot(fit, exact=given).axes[1].lines[1].get_ydata() == pytest.approx(errors, abs=1e-5)
     assert len(mk.plot(sampled).axes) == 1
     assert "approximate value" in mk.plot(stored, kind="policy").get_suptitle()
-    with pytest.raises(mk.ModelError, match="other states"):
+    with pytest.raises(mk.ModelError, match="without the state 0"):
         mk.plot(stored, exact=mk.solve(wedge))
     fit = mk.lralp(wedge, mk.features.polynomial(1))
     error = cells(mk.plot(fit, at={"c": 0}).axes[2])[1, 2]

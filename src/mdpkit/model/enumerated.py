@@ -8,7 +8,6 @@ import numpy as np
 
 from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels
-from mdpkit.model.matching import ByState
 from mdpkit.model.terms import Sense
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -73,6 +72,6 @@ class Enumerated(Public, abc.ABC):
     @abc.abstractmethod
     def stored(self) -> "MDP": ...
 
-    def q(self, value: ByState) -> Floats:
+    def q(self, value: Any) -> Floats:
         """Each pair's payoff plus the discounted `value` of what follows it."""
         return self.stored().q(value)

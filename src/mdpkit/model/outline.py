@@ -41,7 +41,8 @@ class Outline(Enumerated):
 
     def stored(self) -> MDP:
         raise ModelError(
-            "A loaded or unpickled result does not hold its model's transitions. Use the model itself, as in mdp.q(result)."
+            "A loaded or unpickled result does not hold its model's transitions. "
+            "Use the model itself, as in mdp.q(result)."
         )
 
     def __repr__(self) -> str:

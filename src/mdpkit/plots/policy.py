@@ -38,7 +38,7 @@ def draw(
         assert isinstance(result, HorizonSolution)
         over, acting, codes = _by_time(result, view)
         parts = _parts(result.table.actions, codes)
-    elif actions and chosen is not None and result.table.acting.any():
+    elif actions and chosen is not None:
         parts = _parts(result.table.actions, chosen[view.states[acting]])
 
     count, stacked = len(parts) + 1, len(over) == 1

@@ -18,6 +18,13 @@ from mdpkit.runtime.jit import Array, Floats
 # Only speed rests on these.
 _DEGREE = 2  # of the polynomial that preconditions recomputed rows
 _STORED_SPEED_UP = 4  # of reading an outcome over recomputing it
+_LONGEST_STORED = 64  # outcomes per state
+_ALWAYS_STORED = 5_000_000  # outcomes in all
+
+
+def worth_storing(size: Size) -> bool:
+    """Whether one policy's rows are."""
+    return size.outcomes <= max(_LONGEST_STORED * size.pairs, _ALWAYS_STORED)
 
 
 class TabulatedChain(RebuiltChain):

@@ -10,7 +10,7 @@ from mdpkit.bellman.operator import Backup, Chain, LazyPolicy, Rounding
 from mdpkit.bellman.rules.rule import Rule, apply_rule
 from mdpkit.bellman.storage.host import HostOperator, has_few_actions
 from mdpkit.bellman.storage.implicit import loop
-from mdpkit.bellman.storage.implicit.chain import RecomputedChain, TabulatedChain
+from mdpkit.bellman.storage.implicit.chain import RecomputedChain, TabulatedChain, worth_storing
 from mdpkit.bellman.storage.implicit.loop import Weights, following, on_states
 from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
@@ -25,10 +25,6 @@ from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
 T = TypeVar("T")
-
-# One policy's rows are stored if they are within either of these. Only speed and memory rest on them.
-_LONGEST_STORED = 64  # outcomes per state
-_ALWAYS_STORED = 5_000_000  # outcomes in all
 
 _BYTES_PER_PAIR = 64  # under a rule; only the check for memory rests on it
 
@@ -82,7 +78,7 @@ class ImplicitOperator(_OnFunctions):
         return v
 
     def chain(self) -> Chain:
-        if self._policy_size.outcomes <= max(_LONGEST_STORED * self._process.n_states, _ALWAYS_STORED):
+        if worth_storing(self._policy_size):
             return TabulatedChain(self._process, self._policy_size, self.space, self.notes)
         return RecomputedChain(self._expect, self.space, self.discount, cost=min(self._one_actions_share, 1))
 
