@@ -135,16 +135,14 @@ def test_a_fault_that_a_later_round_meets_comes_with_the_best_so_far():
     assert len(caught.value.solution.rounds) == 1
 
 
-def test_a_trial_without_an_average_is_the_worst():
+def test_a_run_that_has_ended_adds_nothing_to_the_average():
     def transitions(s, a):
         return [(1.0, 3, 2.0)] if a == 0 else [(1.0, min(s + 1, 2), 1.0 * (s == 2))]
 
     model = mk.Model(lambda s: range(2), transitions, start=0, terminal=[3], discount=0.9)
     settings = {"rounds": 1, "runs": 2, "criterion": "average", "warmup": 5, "steps": 50}
     fit = mk.resample(model, lambda s: 1, [0, 1, 2], slack=[5, 0], **settings)
-    assert (math.isnan(fit.rounds[0].score), fit.slack) == (True, 0)
-    with pytest.warns(mk.ConvergenceWarning, match="ended within the warm-up"):
-        mk.resample(model, lambda s: 1, [0, 1, 2], slack=5, **settings)
+    assert (fit.rounds[0].score, fit.rounds[1].score, fit.slack) == (0, 1, 0)
 
 
 @pytest.mark.parametrize("discount", [0, 0.7, 0.9999])

@@ -12,6 +12,7 @@ from mdpkit.runtime.jit import (
     Array,
     Floats,
     Ints,
+    as_signed,
     as_unsigned,
     exact_anywhere,
     frozen,
@@ -109,7 +110,7 @@ class Rows(NamedTuple):
     def to_scipy(self, n_states: int) -> "csr_array[np.float64]":
         from scipy.sparse import csr_array
 
-        first, successor = (indices.view(f"i{indices.itemsize}") for indices in self[:2])
+        first, successor = map(as_signed, self[:2])
         return csr_array((self.probability, successor, first), shape=(self.count, n_states))
 
 

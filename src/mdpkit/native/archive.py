@@ -18,7 +18,7 @@ from mdpkit.runtime.memory import require_room
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
 _ZIP_LENGTHS = 26  # where an entry's header has the lengths of the two fields that follow it
 _HEADER = "mdpkit"
 _WRITE_BITS = 0o222
@@ -68,8 +68,11 @@ def write_archive(path: Path, kind: str, fields: Mapping[str, Any]) -> None:
     header = {"version": VERSION, "kind": kind, "arrays": list(arrays)} | others
     arrays[_HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     assert not any(array.dtype.hasobject for array in arrays.values())
-    with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, **arrays)
+    # In NumPy 2.0, `np.savez` leaves its archive open if a write fails.
+    with replacing(path) as draft, draft.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)
 
 
 class Archive:

@@ -17,7 +17,7 @@ from mdpkit.model.outline import Outline
 from mdpkit.model.rows import Rows
 from mdpkit.model.terms import check_sense, checked_discount, signed
 from mdpkit.native.archive import Archive
-from mdpkit.runtime.jit import Array, Ints, frozen
+from mdpkit.runtime.jit import Array, Ints, as_signed, frozen
 
 Fields = dict[str, Any]
 
@@ -105,7 +105,7 @@ def unpack_outline(archive: Archive) -> Outline:
 
 
 def pack_model(mdp: MDP) -> Fields:
-    first, successor = (indices.view(f"i{indices.itemsize}") for indices in mdp.stored().rows[:2])
+    first, successor = map(as_signed, mdp.stored().rows[:2])
     return pack_outline(mdp, mdp.action_labels) | {
         "first_pair": mdp.first_pair,
         "action": mdp.action_code,

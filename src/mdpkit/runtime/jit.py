@@ -116,3 +116,8 @@ def frozen(array: Array) -> Array:
 def as_unsigned(array: Ints) -> Ints:
     """A read-only unsigned view, in which a negative index shows as one that is too large."""
     return frozen(array.view(f"u{array.itemsize}"))
+
+
+def as_signed(array: Ints) -> Ints:
+    """The reverse, for SciPy, files, and NumPy 2.0's `take`, which refuse unsigned 64-bit indices."""
+    return array.view(f"i{array.itemsize}")

@@ -19,7 +19,9 @@ class Halo:
         edges = part.ghosts.searchsorted(part.cuts)
         asked = team.comm.alltoall(np.split(part.ghosts, edges[1:-1]))
         self.sources = {rank: slice(*edges[rank : rank + 2]) for rank in np.flatnonzero(np.diff(edges)).tolist()}
-        self.targets = {rank: (states - begin + self.own.start).astype(np.int64) for rank, states in enumerate(asked) if len(states)}
+        self.targets = {
+            rank: (states - begin + self.own.start).astype(np.int64) for rank, states in enumerate(asked) if len(states)
+        }
         self.sent: Ints = np.concatenate([np.empty(0, np.int64), *self.targets.values()])
         self._counts = list(map(len, self.targets.values())), [own.stop - own.start for own in self.sources.values()]
         self._graph = team.comm.Create_dist_graph_adjacent(list(self.sources), list(self.targets))

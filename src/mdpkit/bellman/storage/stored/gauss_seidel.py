@@ -9,7 +9,7 @@ from mdpkit.bellman.storage.stored.ordering import Ordering
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
 from mdpkit.runtime.hardware import prefetch, short_loop
-from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
+from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_signed, as_unsigned, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.threads import Blocks
 
@@ -37,16 +37,16 @@ def gauss_seidel(mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: T
     if ordering.gathered is None:
         _there_and_back(ordering, order, as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward, *terms, seeds.copy(), v)
         return v
-    by_place = v.take(order)
-    _there_and_back(ordering, *ordering.gathered, *terms, seeds.take(order), by_place)
-    return by_place.take(ordering.place, out=v, mode="clip")  # the default mode would buffer
+    by_place = v.take(as_signed(order))
+    _there_and_back(ordering, *ordering.gathered, *terms, seeds.take(as_signed(order)), by_place)
+    return by_place.take(as_signed(ordering.place), out=v, mode="clip")  # the default mode would buffer
 
 
 def _gathered(mdp: MDP, ordering: Ordering) -> tuple[Array, ...]:
     """The model with its states renumbered by place."""
     order = ordering.order
-    pairs = offsets(np.diff(mdp.first_pair).take(order)).astype(np.int64)
-    entries = offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(order))
+    pairs = offsets(np.diff(mdp.first_pair).take(as_signed(order))).astype(np.int64)
+    entries = offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(as_signed(order)))
     copies = [empty(len(array), array.dtype) for array in (*mdp.rows, mdp.reward)]
     copies[0][-1] = mdp.n_transitions
     own = as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
