@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from mdpkit.bellman.capabilities import Capability, Limits
+from mdpkit.bellman.rules.logit import Logit
 from mdpkit.bellman.rules.rule import Rule
 
-RULES: dict[str, Callable[[Any], Rule]] = {}
+RULES: dict[str, Callable[[Any], Rule]] = {"temperature": Logit.of}
 """By the argument of `solve` that selects each. Without one the rule is the maximum, which every storage builds in."""
 
 
