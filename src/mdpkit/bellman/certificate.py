@@ -26,7 +26,7 @@ class Certificate(NamedTuple):
     backup: Backup
     offset: Range
     size: float
-    """At most max |V*|."""
+    """The scale of a relative tolerance: as a rule, a lower bound on max |V*|."""
     floor: float
     """The error bound that backups like this one can be counted on to reach."""
     spread: float = 0.0

@@ -151,8 +151,8 @@ class Chain(Protocol):
         Returns the last x, the range of its last change, and the number of sweeps made.
         """
 
-    def solve_directly(self, rhs: Vector) -> Vector | None:
-        """The x with (I - αP)x = rhs, if the chain is so small that elimination is the quickest way to it."""
+    def solve_directly(self, rhs: Vector, *, last_resort: bool = False) -> Vector | None:
+        """The x with (I - αP)x = rhs, if elimination is the quickest way to it or, as a last resort, affordable."""
 
     def precondition(self, v: Vector) -> System:
         """`v` shows which states are best, which may help to put them in order."""

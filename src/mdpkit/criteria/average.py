@@ -18,7 +18,7 @@ from mdpkit.bellman.undiscounted import Undiscounted
 from mdpkit.criteria.criterion import Endless
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.methods.certifier import Certifier, Enclosure
-from mdpkit.methods.goal import Goal
+from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.method import Method
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.graph import closed_classes
@@ -31,8 +31,8 @@ _OWN_ROUNDINGS = 8  # in damping a backup and taking Th - h; soundness rests on 
 
 # These decide when to look, or to give up, and never what is claimed.
 _LOOSEST = 1e-4  # relative to the payoffs: a default solve that rounding stops above this has not converged
-_FIRST_LOOK = 8  # backups before a search for states whose averages differ; later ones come at each doubling
-_GAP_BETWEEN_LOOKS = 1e3  # and whenever 1 - λ has fallen by this factor
+_FIRST_LOOK = 8  # backups before a search for states whose averages differ
+_LOOK_SPACING = 1.2  # the least ratio of the backups before one such search to those before the last
 _MOST_BLIND = 2000  # backups, where the model is too large for that search
 _NEAR_ROUNDING = 2000  # rounding errors of a backup, within which a solve may be stuck
 
@@ -63,7 +63,7 @@ class AverageCertifier(Certifier):
         self._mdp = mdp
         self._largest_worth = float(np.abs(mdp.terminal_reward[mdp.terminal]).max(initial=0))
         self._count, self._next_look = 0, _FIRST_LOOK
-        self._last_radius, self._last_gap = math.inf, self.operator.gap
+        self._least_radius = math.inf
 
     def certify(self, backup: Backup, goal: Goal) -> Certificate:
         change = Range(backup.change.low / self.gap, backup.change.high / self.gap)
@@ -71,19 +71,24 @@ class AverageCertifier(Certifier):
         error = backup_error(backup.rounding, 1.0, reach, backup.extent.largest) + _OWN_ROUNDINGS * UNIT * reach
         offset = Range(change.low - error, change.high + error)
         self._count += 1
-        if self._count >= self._next_look or self.operator.gap < self._last_gap / _GAP_BETWEEN_LOOKS:
-            self._next_look, self._last_gap = 2 * self._count, self.operator.gap
-            slow = offset.radius > self._last_radius / 4
-            if slow and offset.radius > max(goal.error, 8 * error):
-                self._refuse_if_uneven(backup, error)
-        self._last_radius, self._error = offset.radius, error
-        largest_payoff = max(backup.rounding.largest_reward, self._largest_worth)
-        floor = min(4 * error, _LOOSEST * largest_payoff) + 1e-300
-        return Certificate(backup, offset, abs(offset.nearest_zero), floor)
+        # Where the averages differ, the better iterates have a Th - h that is near them, and stays there.
+        level = self._least_radius / 4 < offset.radius < 2 * self._least_radius
+        if level and self._count >= self._next_look and offset.radius > max(goal.error, 8 * error):
+            self._next_look = math.ceil(_LOOK_SPACING * self._count)
+            self._refuse_if_uneven(backup, error)
+        self._least_radius, self._error = min(self._least_radius, offset.radius), error
+        self._largest_payoff = max(backup.rounding.largest_reward, self._largest_worth)
+        floor = min(4 * error, _LOOSEST * self._largest_payoff) + 1e-300
+        # A terminal state's average is 0, so then only the payoffs give a scale for the tolerance.
+        size = self._largest_payoff if self.operator.has_terminals else abs(offset.nearest_zero)
+        return Certificate(backup, offset, size, floor)
 
     def near_rounding(self, certificate: Certificate, goal: Goal) -> bool:
         blind = self._count > _MOST_BLIND and self._stored is None
-        return blind or certificate.error_bound < _NEAR_ROUNDING * self._error
+        return blind or certificate.error_bound < min(_NEAR_ROUNDING * self._error, 2 * self._least_radius)
+
+    def good_enough(self, certificate: Certificate) -> bool:
+        return certificate.error_bound <= DEFAULT_TOL * min(1, self._largest_payoff)
 
     def enclosure(self, certificate: Certificate) -> Enclosure:
         mdp, bias = self._mdp, self.operator.to_numpy(certificate.backup.source)

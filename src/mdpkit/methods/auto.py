@@ -8,6 +8,7 @@ from mdpkit.bellman.linear.correction import Correction
 from mdpkit.bellman.operator import Backup, Chain, Operator, Vector
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
+from mdpkit.methods.safeguard import safeguarded
 
 # Only speed rests on these.
 _SLOW_MIXING = 0.9  # the share of the residual that a sweep must leave for the chain to count as slow
@@ -22,6 +23,7 @@ _KRYLOV_MARGIN = 3  # by which BiCGStab aims beyond its target, since it measure
 _NOTABLE_MOVE = 10  # residuals by which a value must move for Gauss-Seidel sweeps to go on from its state
 
 
+@safeguarded
 def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
     """Evaluate each greedy policy roughly, in one of three ways.
 

@@ -43,7 +43,7 @@ class Certifier(abc.ABC):
         return method(self.operator, v, goal)
 
     def good_enough(self, certificate: Certificate) -> bool:
-        """Whether, if they do end, this is a bound that float64 excuses."""
+        """Whether, if they end or stall, this is a bound that float64 excuses."""
         return False
 
     @abc.abstractmethod

@@ -99,5 +99,5 @@ def _rounds(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Ite
             method, stall.waited = policy_iteration, 0
             backups = method(operator, best.backup.value, goal)
         elif stalled and stall.waited > len(history) // 2:
-            state = state._replace(ending="rounding")
+            state = state._replace(ending="converged" if certifier.good_enough(best) else "rounding")
         yield state

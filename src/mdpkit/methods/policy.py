@@ -7,10 +7,10 @@ from mdpkit.bellman.linear.correction import Correction
 from mdpkit.bellman.operator import Backup, Operator, Vector
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
+from mdpkit.methods.safeguard import safeguarded
 
-_SLOW_SWEEP = 0.8  # the share of the residual that a sweep must leave for a Krylov method to take over (speed)
 
-
+@safeguarded
 def policy_iteration(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
     """v ← the value of the policy greedy for v, to within the tolerance. Each policy is at least as good as the last.
 
@@ -21,10 +21,7 @@ def policy_iteration(operator: Operator, v: Vector, goal: Goal) -> Iterator[Back
         backup = operator.backup(v)
         yield backup
         chain.follow(backup.policy)
-        correction = Correction(operator, chain, backup, goal.expired)
-        if not correction.solve_directly():
-            correction.sweep(goal.residual, slowest=_SLOW_SWEEP).krylov(goal.residual)
-        v = correction.result()
+        v = Correction(operator, chain, backup, goal.expired).solve(goal.residual).result()
 
 
 METHOD = Method(policy_iteration, frozenset({Capability.ENDLESS}))

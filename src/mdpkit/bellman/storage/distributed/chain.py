@@ -32,7 +32,7 @@ class DistributedChain:
         out = self._local.sweep(rhs, self._halo.exchange(x), 1)[0]
         return out, self.space.range_of_difference(out, x), 1
 
-    def solve_directly(self, rhs: Floats) -> None:
+    def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> None:
         return None
 
     def precondition(self, v: Floats) -> "CoupledLU":

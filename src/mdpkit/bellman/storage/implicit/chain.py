@@ -65,7 +65,7 @@ class RecomputedChain:
         self._step(1, rhs, 1, x, out)
         return out, self.space.range_of_difference(out, x), 1
 
-    def solve_directly(self, rhs: Floats) -> None:
+    def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> None:
         return None
 
     def precondition(self, v: Floats) -> PolynomialSystem:

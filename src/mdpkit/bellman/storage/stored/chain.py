@@ -8,12 +8,15 @@ from mdpkit.bellman.storage.stored.ilu import IncompleteLU
 from mdpkit.bellman.storage.stored.ordering import Orderings
 from mdpkit.bellman.vectors import NOTHING_YET, HostSpace, Tally, range_of, tallied
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows, offsets
 from mdpkit.runtime.hardware import prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
 
+# Only speed rests on these.
 _MOST_DIRECT = 120  # states up to which dense elimination is quicker than iterating
+_MOST_ALWAYS_ELIMINATED = 2000  # states up to which, once a Krylov method has failed, it is not tried again
 _LONG_ROW = 100  # rows this long stream from memory well enough where they are
 _SAMPLE = 100  # states
 _CACHED = 400_000  # entries that stay in the cache between sweeps
@@ -43,7 +46,8 @@ class StoredChain:
         self._spare, self._zeros = empty(n), np.zeros(n)
         self._factors: IncompleteLU | None = None
         self._policy: Ints | None = None
-        self._stale, self.discount = True, mdp.discount
+        self._stale, self._eliminates = True, False
+        self.discount = mdp.discount
         self.cost = (self._blocks.work + 5000) / (backup_work + 5000)
 
     @property
@@ -77,11 +81,22 @@ class StoredChain:
         sum_mode = sum_mode and (sum_mode[0], sum_mode[1] and not self._stride)
         self._blocks.run(_sweep, *self._rows, sum_mode, self._reading[1], 1.0, 1, self._zeros, v, out)
 
-    def solve_directly(self, rhs: Floats) -> Floats | None:
-        if len(rhs) > _MOST_DIRECT:
+    def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> Floats | None:
+        n = len(rhs)
+        if n <= _MOST_DIRECT:
+            x = rhs.copy()
+            _eliminate(*self._rows, self.discount, np.zeros((n, n)), x)
+            return x
+        self._eliminates |= last_resort and n <= _MOST_ALWAYS_ELIMINATED
+        if not (last_resort or self._eliminates):
             return None
-        _eliminate(*self._rows, self.discount, np.zeros((len(rhs), len(rhs))), x := rhs.copy())
-        return x
+        from mdpkit.bellman.linear.elimination import solve_sparse  # SciPy is slow to import
+
+        acting = ~self._mdp.terminal
+        rows = self._mdp.rows.take((self._mdp.first_pair[:-1] + self._held)[acting])
+        lengths = np.zeros(n, np.int64)
+        lengths[acting] = rows.lengths()
+        return solve_sparse(Rows.of(offsets(lengths), *rows[1:]), self.discount, rhs)
 
     def precondition(self, v: Floats) -> IncompleteLU:
         self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)

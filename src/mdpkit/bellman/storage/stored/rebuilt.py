@@ -60,8 +60,8 @@ class RebuiltChain(abc.ABC):
     def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
         return self._rows.sweep(rhs, x, times)
 
-    def solve_directly(self, rhs: Floats) -> Floats | None:
-        return self._rows.solve_directly(rhs)
+    def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> Floats | None:
+        return self._rows.solve_directly(rhs, last_resort=last_resort)
 
     def precondition(self, v: Floats) -> IncompleteLU:
         return self._rows.precondition(v)
