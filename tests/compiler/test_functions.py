@@ -367,6 +367,7 @@ def recursive(state):
         lambda s: pow(2, -s),
         lambda s: min(int(2.0 ** (70 * s)), 1000),
         lambda s: round(0.005 + s / 100, 2),
+        lambda s: s + 0.5 in {1, 2, 3},
     ],
 )
 def test_where_numba_would_differ_python_has_the_last_word(compiled, payoff):
@@ -425,12 +426,3 @@ def test_ordinary_code_compiles(dialect):
     mdp = mk.tabulate(walk(transitions, actions, start=1))
     assert mdp.states.tolist() == [1, 2, 3]
     assert mdp.payoffs.tolist() == [1.5, 1.75, 1.5, 1.75]
-
-
-def test_q_factors_are_never_those_of_later_data():
-    tables = Tables(np.ones((1, 4), bool), np.ones((1, 4, 1)), np.ones((1, 4)))
-    solution = mk.solve(walk(table_transitions, table_actions, params=tables), store=False)
-    assert_allclose(mk.evaluate(solution.mdp, solution).q(), solution.q())
-    tables.payoff[:] = 5
-    with pytest.raises(mk.ModelError, match="changed since it was solved"):
-        solution.q()

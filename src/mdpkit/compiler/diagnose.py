@@ -5,10 +5,13 @@ import math
 import numbers
 from typing import Any
 
+import numpy as np
+
 from mdpkit.errors import ModelError, blaming
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
-from mdpkit.model.terms import LARGEST_PAYOFF, SUM_TOLERANCE, payoff_name, signed
+from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE, payoff_name, signed, sum_advice
+from mdpkit.runtime.jit import Floats
 
 _FORBIDDEN = "forbidden"
 
@@ -29,25 +32,32 @@ def actions_at(model: Model, state: Any) -> Any:
 
 def outcomes_of(model: Model, state: Any, action: Any) -> list[Any]:
     with blaming(f"State {state!r}, action {action!r}, in transitions()"):
-        hash(action)
+        hash(action)  # an action must be hashable
         return list(model.transitions(state, action, *model.extra))
 
 
 def first_pair(model: Model) -> tuple[Any, Any] | None:
     """A state and one of its actions, to show what they look like."""
     starts = [] if model.start is None else model.starts()[0]
-    grid = () if model.grid is None else model.grid_labels()
-    for state in itertools.chain(starts, (grid[position] for position in range(len(grid)))):
-        for action in actions_at(model, state)[:1]:
-            return state, action
+    grid = () if model.grid is None else map(model.grid_labels().__getitem__, range(model.grid_size()))
+    for state in itertools.chain(starts, grid):
+        if actions := actions_at(model, state):
+            return state, actions[0]
     return None
+
+
+def evenly_spread(count: int) -> Floats:
+    """Shares from 0 to 1 for sampling states, spread by the golden ratio so as not to fall in step with a grid."""
+    shares: Floats = np.arange(0.5, count) * (math.sqrt(5) - 1) / 2 % 1
+    return shares
 
 
 def check_state(model: Model, state: Any, states: Labels | None = None) -> None:
     """Raise `ModelError` if anything is wrong, such as a next state that is not among `states`."""
     problems = set()
     for action in actions_at(model, state):
-        problems.add(problem := _problem(model, outcomes_of(model, state, action), states))
+        problem = _problem(model, outcomes_of(model, state, action), states)
+        problems.add(problem)
         if problem not in (None, _FORBIDDEN):
             raise ModelError(f"State {state!r}, action {action!r}: {problem}")
     if problems == {_FORBIDDEN}:
@@ -57,16 +67,17 @@ def check_state(model: Model, state: Any, states: Labels | None = None) -> None:
 
 
 def _problem(model: Model, outcomes: list[Any], states: Labels | None) -> str | None:
-    name, forbidding = payoff_name(model.sense), signed(-math.inf, model.sense)
+    name = payoff_name(model.sense)
+    forbidding = signed(-math.inf, model.sense)
     for outcome in outcomes:
         if not (isinstance(outcome, tuple | list) and len(outcome) == 3):
             return f"transitions() gave {outcome!r}. Yield (probability, next state, {name}) for each outcome."
         probability, following, payoff = outcome
-        if not (_is_number(probability) and 0 <= probability < math.inf):
+        if not (_is_number(probability) and -NEGATIVE_TOLERANCE <= probability < math.inf):
             return f"the probability of going to {following!r} is {probability!r}. Give a number from 0 to 1."
-        if probability == 0:
+        if probability <= 0:
             continue
-        if not (_is_number(payoff) and (abs(payoff) <= LARGEST_PAYOFF or payoff == forbidding)):
+        if not (_is_number(payoff) and (abs(float(payoff)) <= LARGEST_PAYOFF or payoff == forbidding)):
             return f"the {name} is {payoff!r}. Give a finite number, or {forbidding} to forbid the action."
         if payoff == forbidding:
             return _FORBIDDEN
@@ -76,11 +87,11 @@ def _problem(model: Model, outcomes: list[Any], states: Labels | None) -> str | 
             return f"the next state {following!r} is not hashable. Use a tuple."
         if states is not None and following not in states:
             return f"the next state {following!r} is off the grid. Keep it inside, or widen grid=."
-    total = math.fsum(outcome[0] for outcome in outcomes)
+    total = math.fsum(max(outcome[0], 0) for outcome in outcomes)
     if total == 0:
         return "it has no outcomes. Yield some, or leave the action out of actions()."
     if not model.normalize and abs(total - 1) >= SUM_TOLERANCE:
-        return f"the probabilities sum to {total:.10g}, not 1. Correct them, or rescale with normalize=True."
+        return f"the probabilities sum to {total:.10g}, not 1. {sum_advice(total)}"
     return None
 
 

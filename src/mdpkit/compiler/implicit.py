@@ -1,26 +1,29 @@
 """A `Model` with its states listed and its transitions checked, but not stored."""
 
+import contextlib
 import dataclasses
-import math
-from typing import Any
+import functools
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.freeze import fingerprint
-from mdpkit.compiler.primitives import conform, locate, state_at
+from mdpkit.compiler.obstacles import Obstacle
+from mdpkit.compiler.primitives import checked_probability, checksum, conform, hashed, locate, state_at
 from mdpkit.compiler.runner import Dynamics, Runner, run
-from mdpkit.compiler.states import states_of
-from mdpkit.compiler.tabulate import Size, start_of, store
+from mdpkit.compiler.states import check_grid_fits, states_of
+from mdpkit.compiler.tabulate import Size, check_fits, start_of, store, store_dynamics, sum_tolerance
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import LARGEST_PAYOFF, SUM_TOLERANCE, signed, start_distribution, terminal_states
+from mdpkit.model.terms import signed, start_distribution, terminal_states
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 from mdpkit.runtime.rounding import add_product
 
+# Only the choice between storing and recomputing rests on these, and so only speed.
 _BACKUPS = 30  # in a typical solve
 _ALWAYS_STORED = 2e9  # bytes
 _STORED_PER_STATE = 4096  # past this many bytes, a state has so many actions that recomputing them is as quick
@@ -29,8 +32,8 @@ _STORED_PER_STATE = 4096  # past this many bytes, a state has so many actions th
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Implicit(Enumerated):
     runner: Runner
-    version: Any
-    """A fingerprint of the model's code and data, as they were."""
+    checksum: int
+    """Of every outcome, as it was when the model was surveyed."""
     index: Any
     size: Size
     """Exact, with repeated successors counted apart."""
@@ -60,11 +63,18 @@ class Implicit(Enumerated):
         return self.runner.encode("action", choices, exact=False)
 
     def stored(self) -> MDP:
-        if self.version != _version(self.source):
-            raise ModelError("The model's functions or data have changed since it was solved. Solve it again.")
-        return store(self.source, self.state_labels, self.size, available_memory(), None).replace(
-            discount=self.discount
-        )
+        """The model that was surveyed. Its functions may read data that has changed since, so it is surveyed again."""
+        check_fits(self.size.bytes, available_memory())
+        changed = ModelError("The model's functions or data have changed since it was solved. Solve it again.")
+        runner = self.runner
+        try:
+            now, _ = _survey_all(runner, self.state_labels, self.index, self.size)
+        except (ModelError, Obstacle) as error:
+            raise changed from error
+        if now.checksum != self.checksum:
+            raise changed
+        mdp = store_dynamics(runner, runner.dynamics, self.state_labels, self.index, self.size, available_memory())
+        return mdp.replace(discount=self.discount)
 
     def q(self, value: Floats) -> Floats:
         return self.stored().q(value)
@@ -75,69 +85,107 @@ class Implicit(Enumerated):
 
 def enumerated(model: Model, stored: bool | None, max_states: int | None, threads: int | None) -> Enumerated:
     """The model with its transitions stored if `stored` is true or, by default, if they fit with ease."""
+    memory = available_memory()
+    check_grid_fits(model, memory)
     states = states_of(model, max_states)
-    size, memory = Size.of(model, states), available_memory()
+    size = Size.of(model, states)
     if stored:
         return store(model, states, size, memory, threads)
     if stored is None:
-        try:
-            return store(
-                model, states, size, min(memory / 2, max(_ALWAYS_STORED, _STORED_PER_STATE * len(states))), threads
-            )
-        except TooLargeError:
-            pass
+        allowance = min(memory / 2, max(_ALWAYS_STORED, _STORED_PER_STATE * len(states)))
+        with contextlib.suppress(TooLargeError):
+            return store(model, states, size, allowance, threads)
     return run(model, lambda runner: _surveyed(runner, states, size), "survey", threads)
 
 
-def _version(model: Model) -> Any:
-    return fingerprint((model.actions, model.transitions, model.params))
+class _Survey(NamedTuple):
+    pairs: int
+    outcomes: int
+    checksum: int
+    longest: int
+    mass_error: float
+    largest_reward: float
+    cancelled_reward: float
 
 
 def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
     runner.spend(_BACKUPS * size.outcomes)
-    model, index, idle = runner.model, runner.index(states), np.empty(len(states), bool)
-    settings = signed(1.0, model.sense), math.inf if model.normalize else SUM_TOLERANCE
-
-    def survey(begin: int, end: int) -> tuple[float, ...]:
-        return runner.call(_survey, runner.blame_state(states), runner.dynamics, index, begin, end, *settings, idle)
-
-    pairs, outcomes, *extremes = zip(*size.blocks(len(states), runner.threads).run(survey), strict=True)
+    model = runner.model
+    index = runner.index(states)
+    survey, idle = _survey_all(runner, states, index, size)
     ends, worth = terminal_states(model.ends(), states)
     terminal_reward = np.zeros(len(states))
     terminal_reward[ends] = signed(worth, model.sense)
-    start = start_distribution(start_of(model), states, normalize=False)
-    size = Size(sum(pairs), sum(outcomes), sum(outcomes))
-    longest, *errors = map(max, extremes)
-    terms = frozen(terminal_reward), start, model.discount, model.sense
-    return Implicit(states, *terms, runner, _version(model), index, size, frozen(idle), int(longest), *errors)
+    return Implicit(
+        state_labels=states,
+        terminal_reward=frozen(terminal_reward),
+        start=start_distribution(start_of(model), states, normalize=False),
+        discount=model.discount,
+        sense=model.sense,
+        runner=runner,
+        checksum=survey.checksum,
+        index=index,
+        size=Size(survey.pairs, survey.outcomes, survey.outcomes),
+        idle=frozen(idle),
+        longest=survey.longest,
+        mass_error=survey.mass_error,
+        largest_reward=survey.largest_reward,
+        cancelled_reward=survey.cancelled_reward,
+    )
+
+
+def _survey_all(runner: Runner, states: Labels, index: Any, size: Size) -> tuple[_Survey, Array]:
+    """The findings, and whether each state is without actions."""
+    idle = np.empty(len(states), bool)
+    sign, tolerance = signed(1.0, runner.model.sense), sum_tolerance(runner.model)
+    blame = runner.blame_state(states)
+
+    def survey(begin: int, end: int) -> tuple[Any, ...]:
+        return runner.call(_survey, blame, runner.dynamics, index, begin, end, sign, tolerance, idle)
+
+    pairs, outcomes, checksums, *extremes = zip(*size.blocks(len(states), runner.threads).run(survey), strict=True)
+    return _Survey(sum(pairs), sum(outcomes), functools.reduce(operator.xor, checksums), *map(max, extremes)), idle
 
 
 def _survey(
     at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, sign: float, tolerance: float, idle: Array
-) -> tuple[float, ...]:
-    pairs = outcomes = longest = 0
+) -> tuple[Any, ...]:
+    """Check some states, and return the fields of their `_Survey`."""
+    pairs = outcomes = checksums = longest = 0
     mass_error = largest = cancelled = 0.0
     for i in range(begin, end):
-        at[0], idle[i] = i, True
-        state, before = state_at(index, i, dynamics.like), pairs
+        at[0] = i
+        state = state_at(index, i, dynamics.like)
+        idle[i] = True
+        pairs_before = pairs
+        own_checksum = i
         for action in dynamics.actions(state, *dynamics.action_args):
-            conform(action, dynamics.like_action)
-            idle[i], length = False, 0
+            idle[i] = False
+            own_checksum ^= hashed(conform(action, dynamics.like_action))
+            length = 0
             mass = lost = total = size = 0.0
-            for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                if probability != 0:
-                    reward, length = sign * payoff, length + 1
-                    fine = abs(reward) <= LARGEST_PAYOFF and locate(index, conform(following, dynamics.like)) >= 0
-                    if not (probability > 0 and (fine or reward == -np.inf)):
-                        raise ValueError("a bad outcome")
-                    mass, lost = add_product(mass, lost, float(probability), 1.0)
-                    total, size = total + probability * reward, size + probability * abs(reward)
+            for chance, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
+                probability = checked_probability(chance, payoff, sign)
+                if probability > 0:
+                    reward = sign * float(payoff)
+                    successor = 0 if reward == -np.inf else locate(index, conform(following, dynamics.like))
+                    if successor < 0:
+                        raise ValueError("an unknown state")
+                    own_checksum = checksum(own_checksum, probability, reward, successor)
+                    length += 1
+                    mass, lost = add_product(mass, lost, probability, 1.0)
+                    total += probability * reward
+                    size += probability * abs(reward)
             if total != -np.inf:
                 if not (mass > 0 and abs(mass - 1) < tolerance):
                     raise ValueError("bad probabilities")
-                pairs, outcomes, longest = pairs + 1, outcomes + length, max(longest, length)
+                pairs += 1
+                outcomes += length
+                longest = max(longest, length)
                 mass_error = max(mass_error, abs(mass - 1 + lost))
-                largest, cancelled = max(largest, abs(total) / mass), max(cancelled, (size - abs(total)) / mass)
-        if pairs == before and not idle[i]:
+                largest = max(largest, abs(total) / mass)
+                cancelled = max(cancelled, (size - abs(total)) / mass)
+        if pairs == pairs_before and not idle[i]:
             raise ValueError("no feasible action")
-    return pairs, outcomes, longest, mass_error, largest, cancelled
+        checksums ^= own_checksum  # so that it does not matter how the states are cut into blocks
+    return pairs, outcomes, checksums, longest, mass_error, largest, cancelled

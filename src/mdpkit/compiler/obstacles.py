@@ -6,12 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mdpkit.compiler.extensions import REFUSAL, Unfaithful
 from mdpkit.errors import is_users_file
+
+REFUSAL = "mdpkit declines: "
+"""Marks our own reasons in Numba's reports."""
 
 _CAUSES = {
     f"{REFUSAL}(.*)": r"\1",
-    "has the type Dict": "it gives a dict of probabilities",
     "a state or an action has the type.*": r"\g<0>",
     r"Untyped global name '(\w+)'": r"it uses \1, which is not a number, an array, a tuple or a plain function",
     "pyobject|Cannot determine Numba type": "a value, perhaps in params, is not a number, an array or a tuple",
@@ -24,6 +25,14 @@ _CAUSES = {
 
 class Obstacle(Exception):
     """Its message names the user's line and the cause."""
+
+
+class Difference(Obstacle):
+    """Compiled code has given another answer than Python."""
+
+
+class Unfaithful(ArithmeticError):
+    """Compiled code would part from Python here. The arguments are the cause, the file and the line."""
 
 
 def place_of(function: Any) -> str:
@@ -39,10 +48,11 @@ def _quote(file: str, line: int) -> str:
 def explain(error: Exception, suspect: Callable[..., Any], *, started: bool) -> str:
     """Numba's report, cut down to the user's line and the cause. `suspect` is blamed where the report has no line."""
     if isinstance(error, Unfaithful):
-        return f"{_quote(*error.args[1:])}: {error.args[0]}."
+        cause, file, line = error.args
+        return f"{_quote(file, line)}: {cause}."
     if started:
         return f"{place_of(suspect)}: compiled code cannot follow it: {error}."
-    report = re.sub(r"\x1b\[\d+m", "", str(error))
+    report = re.sub(r"\x1b\[\d+m", "", str(error))  # without colours
     machinery = re.compile(r"unknown location|numba[/\\]")
     places = [
         (file, int(n))

@@ -3,21 +3,24 @@
 The plain function works on any hashable label, kept in lists, dicts and object arrays. Its overload is what compiled
 loops get: it works on ints and tuples of ints, kept as rows of integer arrays. `like` is an example of a label, which
 tells compiled code its type.
+
+Stored models and plain runs import this file too, so it needs only Numba's public interface.
 """
 
+import struct
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import errors, types
-from numba.core.datamodel import default_manager
-from numba.cpython.unsafe.tuple import tuple_setitem
 from numba.extending import intrinsic, overload, register_jitable
 
-from mdpkit.model.terms import SUM_TOLERANCE
+from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 
-_MIX = np.uint64(0x9E3779B97F4A7C15)
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads the bits that it multiplies
+_LARGEST_POSITION = 2**63 - 1
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
 
 shared = register_jitable(**_INLINE)
@@ -41,6 +44,22 @@ class PointIndex(NamedTuple):
     slots: Ints
 
 
+@shared
+def checked_probability(chance: Any, payoff: Any, sign: float) -> float:
+    """What a valid outcome is. Returns its probability, which is 0 for an outcome that is to be ignored.
+
+    `sign` turns the payoff into a reward, and a reward of -inf forbids the action. `diagnose` words the errors.
+    """
+    probability = float(chance)
+    if probability > 0:
+        reward = sign * float(payoff + 0.0)  # the sum refuses text
+        if abs(reward) <= LARGEST_PAYOFF or reward == -np.inf:
+            return probability
+    elif probability >= -NEGATIVE_TOLERANCE:
+        return 0.0
+    raise ValueError("a bad outcome")
+
+
 def _compiled(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     def register(compiled: Callable[..., Any]) -> Any:
         overload(plain, jit_options=_INLINE, strict=False)(lambda *_: compiled)
@@ -60,8 +79,10 @@ def _recast(source: Any, target: Any) -> tuple[Any, Any]:
     """Code that turns the integers of one label into those of another."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        members, label = _members(source), arguments[0]
-        values = [builder.extract_value(label, i) for i in range(len(members))] if source != members[0] else [label]
+        members = _members(source)
+        values = [arguments[0]]
+        if isinstance(source, types.BaseTuple):
+            values = [builder.extract_value(arguments[0], i) for i in range(len(members))]
         values = [context.cast(builder, value, kind, types.int64) for value, kind in zip(values, members, strict=True)]
         return context.make_tuple(builder, target, values) if isinstance(target, types.BaseTuple) else values[0]
 
@@ -81,6 +102,21 @@ def _whole(_: Any, parts: Any, like: Any) -> Any:
 
 
 @intrinsic
+def _with_part(_: Any, parts: Any, axis: Any, value: Any) -> Any:
+    """The tuple with one item replaced."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        whole, position, part = arguments
+        with builder.goto_entry_block():  # memory taken there is kept in registers
+            memory = builder.alloca(whole.type)
+        builder.store(whole, memory)
+        builder.store(part, builder.gep(memory, [position.type(0), position], inbounds=True))
+        return builder.load(memory)
+
+    return parts(parts, types.intp, parts.dtype), generate
+
+
+@intrinsic
 def _conformed(_: Any, label: Any, like: Any) -> Any:
     tuples = [isinstance(kind, types.BaseTuple) for kind in (label, like)]
     if len(_members(label)) != len(_members(like)) or tuples[0] != tuples[1]:
@@ -90,7 +126,12 @@ def _conformed(_: Any, label: Any, like: Any) -> Any:
 
 
 def conform(label: Any, like: Any) -> Any:
-    """The label in exactly the type of `like`."""
+    """The label in exactly the type of `like`. In both dialects, NumPy's integers in it become Python's."""
+    if not isinstance(label, tuple):
+        return int(label) if isinstance(label, np.integer) else label
+    for part in label:
+        if type(part) is not int and isinstance(part, np.integer):
+            return getattr(label, "_make", tuple)(conform(each, like) for each in label)
     return label
 
 
@@ -107,7 +148,7 @@ def read(column: Array, i: int, like: Any) -> Any:
 def _(column: Array, i: int, like: Any) -> Any:
     parts = _parts(like)
     for axis in range(len(parts)):
-        parts = tuple_setitem(parts, axis, column[unsigned(i), axis])
+        parts = _with_part(parts, axis, column[unsigned(i), axis])
     return _whole(parts, like)
 
 
@@ -130,11 +171,12 @@ def state_at(index: Any, i: int, like: Any) -> Any:
 def _(index: PointIndex, i: int, like: Any) -> Any:
     if len(index.slots):
         return read(index.points, i, like)
-    parts, rest = index.low, unsigned(i)
+    parts = index.low
+    rest = unsigned(i)
     for axis in range(len(parts) - 1, 0, -1):
         rest, step = divmod(rest, unsigned(index.shape[axis]))
-        parts = tuple_setitem(parts, axis, index.low[axis] + np.int64(step))
-    return _whole(tuple_setitem(parts, 0, index.low[0] + np.int64(rest)), like)
+        parts = _with_part(parts, axis, index.low[axis] + np.int64(step))
+    return _whole(_with_part(parts, 0, index.low[0] + np.int64(rest)), like)
 
 
 @shared
@@ -166,6 +208,24 @@ def _(label: Any) -> Any:
     return np.int64(key)
 
 
+def checksum(before: int, x: float, y: float, n: int) -> int:
+    """Extend a checksum by every bit of some numbers."""
+    return zlib.crc32(struct.pack("qddq", before, x, y, n))
+
+
+@intrinsic
+def _bits(_: Any, x: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.int64))
+
+    return types.int64(types.float64), generate
+
+
+@_compiled(checksum)
+def _(before: int, x: float, y: float, n: int) -> int:
+    return hashed((_bits(x), _bits(y), n, before))
+
+
 def locate(index: Any, state: Any) -> Any:
     """The state's position, or -1."""
     return index.positions.get(state, -1)
@@ -176,12 +236,13 @@ def _(index: PointIndex, state: Any) -> Any:
     parts = _parts(state)
     if len(index.slots):
         return np.int64(index.slots[_slot(index, parts)])
-    position, inside = 0, True
+    position = 0
+    inside = True
     for axis in range(len(parts)):
         step = parts[axis] - index.low[axis]
         inside &= unsigned(step) < unsigned(index.shape[axis])
         position = position * index.shape[axis] + step
-    return position if inside else -1
+    return position & _LARGEST_POSITION if inside else -1  # it wraps on a huge grid, where only membership is asked
 
 
 def admit(index: Any, count: int, room: int, state: Any) -> int:
@@ -268,14 +329,19 @@ def _(options: Any) -> Any:
 
 def owns_memory(generator: Any) -> bool:
     """If so, compiled code must run it to its end, where it frees what it holds."""
+    from numba.core.datamodel import default_manager  # an internal, so not until something is compiled
+
     return any(default_manager[kind].contains_nrt_meminfo() for kind in generator.state_types)
 
 
 @shared_with_users
 def nth(options: Iterable[Any], wanted: int, like: Any) -> Any:
-    choice, number = like, 0
+    choice = like
+    number = 0
     for option in options:
-        choice, number = conform(option, like) if number == wanted else choice, number + 1
+        if number == wanted:
+            choice = conform(option, like)
+        number += 1  # noqa: SIM113 (enumerate costs compile time)
     return choice
 
 
@@ -296,11 +362,12 @@ def draw(choice: Any, uniform: float) -> Any:
     if not isinstance(choice, Mapping):
         return choice
     total = sum(choice.values())
-    if not (abs(total - 1) < SUM_TOLERANCE and min(choice.values()) >= 0):
+    if not (abs(total - 1) < SUM_TOLERANCE and min(choice.values()) >= -NEGATIVE_TOLERANCE):
         raise ValueError(f"the probabilities {choice!r} are not a distribution")
     for action, probability in choice.items():
         if probability > 0:
-            drawn, uniform = action, uniform - probability / total
+            drawn = action
+            uniform -= probability / total
             if uniform < 0:
                 break
     return drawn

@@ -5,20 +5,35 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.diagnose import check_state
-from mdpkit.compiler.primitives import admit, conform, state_at
+from mdpkit.compiler.primitives import admit, checked_probability, conform, state_at
 from mdpkit.compiler.runner import Dynamics, PlainRunner, Runner, run
+from mdpkit.compiler.twins import refuse_twins
 from mdpkit.errors import TooLargeError
 from mdpkit.model.arguments import check_count
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import MAX_GRID
 from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Ints
 from mdpkit.runtime.threads import LARGEST_BLOCK
 
+# Where the search gives up by default. They bound its time and memory on an endless model.
 MAX_STATES = 10_000_000
 MAX_PLAIN_STATES = 1_000_000
+
+# Only speed rests on these.
 _PLAIN_STRIDE = 20_000  # outcomes between looks at whether to compile
-MAX_GRID = 2**31 - 1
+_FIRST_ROOM = 4096  # states
+_GROWTH = 4
+
+_BYTES_PER_STATE = 64  # the least that any solve needs, for a few vectors of values and a policy
+
+
+def check_grid_fits(model: Model, memory: float) -> None:
+    """Refuse a grid whose states are too many for one process, before anything is allocated for them."""
+    size = 0 if model.grid is None else model.grid_size()
+    if _BYTES_PER_STATE * size > memory:
+        raise _too_large(size, f"too many for the {memory / 1e9:.3g} GB of memory that is available")
 
 
 def states_of(model: Model, max_states: int | None = None) -> Labels:
@@ -26,37 +41,45 @@ def states_of(model: Model, max_states: int | None = None) -> Labels:
     max_states = max_states and min(max_states, MAX_GRID)
     if model.grid is None:
         return run(model, lambda runner: _reachable(runner, max_states), "states")
-    if model.grid_size() > (limit := max_states or MAX_GRID):
-        raise TooLargeError(
-            f"The grid has {model.grid_size():,} states, more than the limit of {limit:,}. "
-            "Make it smaller, or approximate the model with lralp."
-        )
-    return model.grid_labels()
+    limit = max_states or MAX_GRID
+    if model.grid_size() > limit:
+        raise _too_large(model.grid_size(), f"more than the limit of {limit:,}")
+    return model.listed_grid()
+
+
+def _too_large(size: int, why: str) -> TooLargeError:
+    return TooLargeError(f"The grid has {size:,} states, {why}. Make it smaller, or approximate the model with lralp.")
 
 
 def _reachable(runner: Runner, max_states: int | None) -> Labels:
-    model, plain = runner.model, isinstance(runner, PlainRunner)
+    model = runner.model
+    plain = isinstance(runner, PlainRunner)
     limit = max_states or (MAX_PLAIN_STATES if plain else MAX_STATES)
-    settings = signed(1.0, model.sense), _PLAIN_STRIDE if plain else LARGEST_BLOCK
-    found, done = runner.column_of("state", model.starts()[0]), 0
+    sign = signed(1.0, model.sense)
+    stride = _PLAIN_STRIDE if plain else LARGEST_BLOCK
+    found = runner.column_of("state", model.starts()[0])
+    done = 0
     while True:
-        count, room = len(found), max(len(found), min(limit, max(4096, 4 * len(found))))
+        count = len(found)
+        room = max(count, min(limit, max(_FIRST_ROOM, _GROWTH * count)))
         index = runner.growing_index(found, room)
 
         def blame(position: int, index: Any = index) -> None:
             check_state(model, runner.label("state", runner.admitted(index, position + 1), position))
 
         while done < count <= room:
-            done, count, work = runner.call(_explore, blame, runner.dynamics, index, done, count, room, *settings)
+            done, count, work = runner.call(_explore, blame, runner.dynamics, index, done, count, room, sign, stride)
             runner.spend(work)
+        found = runner.admitted(index, min(count, room))
+        if plain:  # compiled states hold no floats
+            refuse_twins(found.tolist())
         if count <= room:
-            return runner.encode("state", runner.admitted(index, count), exact=True)[0]
+            return runner.encode("state", found, exact=True)[0]
         if room >= limit:
             raise TooLargeError(
                 f"More than {limit:,} states can be reached from the start, so there may be no end to them. "
                 "Truncate the model, as by capping a queue's length; approximate it with lralp; or raise max_states=."
             )
-        found = runner.admitted(index, room)
 
 
 def _explore(
@@ -70,7 +93,7 @@ def _explore(
         for action in dynamics.actions(state, *dynamics.action_args):
             for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
                 work += 1
-                if probability > 0 and sign * payoff != -np.inf:
+                if checked_probability(probability, payoff, sign) > 0 and sign * payoff != -np.inf:
                     count = admit(index, count, room, conform(following, dynamics.like))
                     if count > room:
                         return done, count, work

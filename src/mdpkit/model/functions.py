@@ -1,51 +1,73 @@
 """The model that users write as two functions."""
 
+import copy
 import dataclasses
 import inspect
-import itertools
 import math
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mdpkit.errors import ModelError
+from mdpkit.model.display import Public
 from mdpkit.model.labels import RESERVED_COLUMNS, Labels
-from mdpkit.model.lattice import Form, GridLabels, encode_objects
-from mdpkit.model.terms import Sense, aim, check_sense, checked_discount, start_distribution
+from mdpkit.model.lattice import MAX_GRID, Form, GridLabels, SortedLabels, UnlistedGrid, axis_length, on_axes
+from mdpkit.model.terms import Sense, Start, Terminal, aim, check_sense, checked_discount, start_distribution
+from mdpkit.runtime.jit import Floats
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Public):
     """A Markov decision process given by two functions. Its state space may be infinite.
 
-    `actions(state)` gives the feasible actions, and none in a terminal state. `transitions(state, action)` yields
-    (probability, next state, payoff). The payoff is a reward if `sense` is "max", and a cost if it is "min".
-    States and actions are any hashable values; with ints and tuples of ints, the functions are compiled.
+    States and actions are any hashable values. With ints and tuples of ints, large jobs are compiled, and give the
+    same answers as plain Python. Both functions must give the same answer each time they are asked.
+
+    Args:
+        actions: `actions(state)` gives the feasible actions, and none in a terminal state.
+        transitions: `transitions(state, action)` yields (probability, next state, payoff) for each outcome.
+        discount: The worth of a payoff one step later, from 0 to 1.
+        sense: "max" if the payoffs are rewards, and "min" if they are costs.
+        start: A state, or {state: probability}. It may be left out if there is a grid.
+        params: A NamedTuple, passed as the last argument of both functions. Changing its values compiles nothing.
+        grid: All the states, where they form a box: a size or a range, or a tuple with one for each part of the state.
+        fields: Names for the parts of a state, which become the columns of tables of results.
+        terminal: Further states where the process ends: a list, or {state: worth}.
+        normalize: Whether to rescale each action's probabilities to sum to 1.
+
+    Example:
+        >>> def actions(stock):
+        ...     return range(3 - stock)
+        >>> def transitions(stock, order):
+        ...     yield 0.5, stock + order, -order
+        ...     yield 0.5, max(stock + order - 1, 0), 4 * min(stock + order, 1) - order
+        >>> mk.solve(mk.Model(actions, transitions, start=0, discount=0.9)).action(0)
+        1
     """
+
+    _public: ClassVar[tuple[str, ...]] = (
+        *("actions", "transitions", "discount", "sense", "start", "params", "grid", "fields", "terminal", "normalize"),
+        "replace",
+    )
 
     actions: Callable[..., Iterable[Any]]
     transitions: Callable[..., Iterable[tuple[Any, Any, Any]]]
     _: dataclasses.KW_ONLY
     discount: float
     sense: Sense = "max"
-    start: Any = None
-    """A state, or {state: probability}."""
-    params: Any = None
-    """A NamedTuple, passed as the last argument of both functions. Changing its values compiles nothing."""
-    grid: Any = None
-    """All the states, where they form a box: a size or a range, or a tuple with one for each part of the state."""
+    start: Start | None = None
+    params: tuple[Any, ...] | None = None
+    grid: int | range | Sequence[int | range] | None = None
     fields: Sequence[str] | None = None
-    """Names for the parts of a state."""
-    terminal: Any = None
-    """Further states where the process ends: a list, or {state: worth}."""
+    terminal: Terminal | None = None
     normalize: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "discount", checked_discount(self.discount, undiscounted=True))
         for name in ("actions", "transitions"):
-            if not callable(function := getattr(self, name)):
+            function = getattr(self, name)
+            if not callable(function):
                 raise ModelError(f"{name} must be a function of the state; got {function!r}.")
         check_sense(self.sense)
         if self.params is not None and not (isinstance(self.params, tuple) and hasattr(self.params, "_fields")):
@@ -54,13 +76,23 @@ class Model:
             raise ModelError("Give the model a start= state, or list all its states with grid=.")
         if isinstance(self.fields, str):
             object.__setattr__(self, "fields", self.fields.replace(",", " ").split())
+        for name in ("start", "grid", "terminal"):  # own copies, so that the model cannot change under its solution
+            given = getattr(self, name)
+            if isinstance(given, Iterator):
+                object.__setattr__(self, name, list(given))
+            elif isinstance(given, dict | list | set | np.ndarray):
+                object.__setattr__(self, name, copy.copy(given))
+        self._check_states()
+
+    def _check_states(self) -> None:
         example = self.some_state()
         width = len(example) if isinstance(example, tuple) else 1
         if self.grid is not None and self.start is not None:
-            for state in (state for state in self.starts()[0] if not self.on_grid(state)):
-                raise ModelError(f"The start, {state!r}, is not on the grid, {self.grid!r}. Give one that is.")
-        for state in (state for state in self.ends() if Form.of(example) and width > 1 and Form.of(state)):
-            if not isinstance(state, tuple):
+            for state in self.starts()[0]:
+                if Form.of(state) is None or not on_axes(self.axes(), state):
+                    raise ModelError(f"The start, {state!r}, is not on the grid, {self.grid!r}. Give one that is.")
+        for state in self.ends():
+            if width > 1 and Form.of(example) and Form.of(state) and not isinstance(state, tuple):
                 raise ModelError(f"terminal= has {state!r}, but the states are tuples. Give a list of tuples.")
         if self.fields and (len(set(self.fields) - RESERVED_COLUMNS) != width or len(self.fields) != width):
             raise ModelError(
@@ -69,13 +101,24 @@ class Model:
             )
 
     def replace(self, **changes: Any) -> "Model":
-        """A copy with other settings, such as `discount`, or other values for fields of `params`."""
+        """A copy with other settings. The model itself stays as it is.
+
+        Args:
+            **changes: New values for any arguments of `Model`, such as `discount`, or for fields of `params`.
+
+        Example:
+            >>> model = mk.gallery.forest(fire=0.01).replace(discount=0.9, fire=0.1)
+            >>> model.discount, model.params.fire
+            (0.9, 0.1)
+        """
         settings = {field.name for field in dataclasses.fields(self)}
-        in_params = getattr(changes.get("params", self.params), "_fields", ())
-        for name in set(changes) - settings - set(in_params):
-            raise ModelError(f"The model has no setting {name!r}. Choose from {', '.join((*in_params, 'discount'))}.")
+        params = changes.get("params", self.params)
+        in_params = getattr(params, "_fields", ())
+        if unknown := sorted(set(changes) - settings - set(in_params)):
+            choices = ", ".join((*in_params, "discount"))
+            raise ModelError(f"The model has no setting {unknown[0]!r}. Choose from {choices}.")
         if values := {name: changes[name] for name in in_params if name in changes}:
-            changes["params"] = changes.get("params", self.params)._replace(**values)
+            changes["params"] = params._replace(**values)
         return dataclasses.replace(self, **{name: changes[name] for name in settings & set(changes)})
 
     @property
@@ -99,7 +142,7 @@ class Model:
         corner = tuple(axis[0] for axis in self.axes())
         return corner if isinstance(self.grid, tuple | list) else corner[0]
 
-    def starts(self) -> tuple[list[Any], np.ndarray[Any, Any]]:
+    def starts(self) -> tuple[list[Any], Floats]:
         """The states where the process may start, and their probabilities."""
         given = self.start if isinstance(self.start, Mapping) else {_hashable("start", self.start): 1.0}
         labels = Labels("state", np.fromiter(given, object, len(given)))
@@ -118,31 +161,34 @@ class Model:
         return {_hashable("terminal", state): 0.0 for state in self.terminal}
 
     def axes(self) -> list[range]:
+        """The grid's range for each part of the state, rising."""
         given = self.grid if isinstance(self.grid, tuple | list) else [self.grid]
         axes = [range(axis) if isinstance(axis, int | np.integer) else axis for axis in given]
         if not axes or not all(isinstance(axis, range) and axis for axis in axes):
             raise ModelError(
                 f"The grid's size must be a whole number from 1 up or a range, or a tuple of them; got {self.grid!r}."
             )
-        return axes
-
-    def on_grid(self, state: Any) -> bool:
-        parts, axes = state if isinstance(state, tuple) else (state,), self.axes()
-        return (
-            Form.of(state) is not None
-            and len(parts) == len(axes)
-            and all(map(operator.contains, axes, map(int, parts)))
-        )
+        return [axis if axis.step > 0 else axis[::-1] for axis in axes]
 
     def grid_size(self) -> int:
-        return math.prod(map(len, self.axes()))
+        return math.prod(map(axis_length, self.axes()))
 
-    def grid_labels(self) -> Labels:
-        axes, form = self.axes(), Form.of(self.some_state(), self.fields)
-        assert form is not None
-        if all(axis.step == 1 for axis in axes):
+    def grid_labels(self) -> GridLabels | UnlistedGrid:
+        """They take no memory, however large the grid."""
+        axes = self.axes()
+        form = Form.of(self.some_state(), self.fields)
+        if form is None:
+            raise ModelError(f"The grid, {self.grid!r}, begins beyond 64 bits. Give a start=, or shift the grid.")
+        if all(axis.step == 1 for axis in axes) and self.grid_size() <= MAX_GRID:
             return GridLabels("state", form, [axis.start for axis in axes], [len(axis) for axis in axes])
-        return encode_objects("state", list(map(form.label, itertools.product(*axes))), self.fields, exact=True)[0]
+        return UnlistedGrid("state", form, axes)
+
+    def listed_grid(self) -> Labels:
+        """The same for a grid that fits in memory, in a form that is quick to search and can be saved."""
+        grid = self.grid_labels()
+        if isinstance(grid, GridLabels):
+            return grid
+        return SortedLabels(grid.kind, grid.form, grid.coordinates(np.arange(len(grid))))
 
     def __repr__(self) -> str:
         states = f"from {self.start!r}" if self.grid is None else f"{self.grid_size():,} states on a grid"

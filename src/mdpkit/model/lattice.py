@@ -1,16 +1,24 @@
 """Labels that are integers or tuples of them, kept without a Python object each."""
 
 import abc
+import itertools
 import math
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.errors import TooLargeError
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.runtime.jit import Array, Ints, frozen
 
+MAX_GRID = 2**31 - 1
+"""The most states that can be listed, since a position must fit 32 bits."""
+
+_LARGEST_KEY = 2**62  # points of a box that can be numbered without overflow
+_CORNER_AXES = 4  # the axes whose corners `extremes` gives in all combinations
 _WHOLE = int | np.integer | np.bool_
 
 
@@ -64,6 +72,11 @@ class LatticeLabels(Labels, abc.ABC):
     @abc.abstractmethod
     def find(self, coordinates: Ints) -> Ints:
         """The position of each row, or -1."""
+
+    def extremes(self) -> Ints:
+        """The positions of labels that are least or greatest in some part."""
+        points = self.coordinates(np.arange(len(self)))
+        return np.unique([0, len(self) - 1, *points.argmin(axis=0), *points.argmax(axis=0)])
 
     def __getitem__(self, position: int | np.integer[Any]) -> Any:
         return self.form.label(self.coordinates(np.array([position]))[0].tolist())
@@ -119,10 +132,78 @@ class GridLabels(LatticeLabels):
         coordinates: Ints = np.column_stack(np.unravel_index(positions, self.shape)) + self.low
         return coordinates
 
+    def extremes(self) -> Ints:
+        patterns = itertools.product((0, 1), repeat=min(len(self.shape), _CORNER_AXES))
+        corners = np.array([np.resize(pattern, len(self.shape)) for pattern in patterns]) * np.subtract(self.shape, 1)
+        return self.find(corners + self.low)
+
     def find(self, coordinates: Ints) -> Ints:
         steps = coordinates - self.low
         inside = ((steps >= 0) & (steps < self.shape)).all(axis=1)
         return np.where(inside, np.ravel_multi_index(tuple(steps.T), self.shape, mode="clip"), -1)
+
+
+class UnlistedGrid(LatticeLabels):
+    """A grid that has steps, or too many points to number. It takes no memory, and answers in plain Python."""
+
+    def __init__(self, kind: str, form: Form, axes: Sequence[range]) -> None:
+        self._axes = axes
+        self._size = math.prod(map(axis_length, axes))
+        super().__init__(kind, form, self._size)
+
+    def __len__(self) -> int:
+        if self._size > sys.maxsize:
+            raise TooLargeError(f"The grid has {self._size:,} states, too many to count through. Make it smaller.")
+        return self._size
+
+    def __contains__(self, label: object) -> bool:
+        return on_axes(self._axes, label)
+
+    def coordinates(self, positions: Ints) -> Ints:
+        points = np.empty((len(positions), len(self._axes)), np.int64)
+        for i, axis in reversed(list(enumerate(self._axes))):
+            positions, steps = np.divmod(positions, min(axis_length(axis), sys.maxsize))
+            points[:, i] = axis.start + axis.step * steps
+        return points
+
+    def find(self, coordinates: Ints) -> Ints:
+        """A position beyond 64 bits comes as the largest that fits."""
+
+        def position(point: list[int]) -> int:
+            number = 0
+            for axis, part in zip(self._axes, point, strict=True):
+                if part not in axis:
+                    return -1
+                number = number * axis_length(axis) + axis.index(part)
+            return min(number, sys.maxsize)
+
+        return np.fromiter(map(position, coordinates.tolist()), np.int64, len(coordinates))
+
+
+def axis_length(axis: range) -> int:
+    """`len` fails beyond 64 bits."""
+    return (axis[-1] - axis[0]) // axis.step + 1
+
+
+def on_axes(axes: Sequence[range], label: Any) -> bool:
+    """Whether the label is a point of the grid. As a dict would see it, 3.0 is 3."""
+    parts = label if isinstance(label, tuple) else (label,)
+    return len(parts) == len(axes) and all(
+        (isinstance(part, _WHOLE) or (isinstance(part, float) and part.is_integer())) and int(part) in axis
+        for axis, part in zip(axes, parts, strict=True)
+    )
+
+
+class NamedLabels(Labels):
+    """Labels that are not all integers, with the user's names for their parts."""
+
+    def __init__(self, kind: str, labels: Array, fields: Sequence[str]) -> None:
+        super().__init__(kind, labels)
+        self.fields = tuple(fields)
+
+    def columns(self, positions: Ints) -> dict[str, Array]:
+        columns = super().columns(positions)
+        return dict(zip(self.fields, columns.values(), strict=True)) if len(columns) == len(self.fields) else columns
 
 
 class SortedLabels(LatticeLabels):
@@ -155,13 +236,14 @@ def encode_points(kind: str, form: Form, points: Ints, *, exact: bool) -> tuple[
         return SortedLabels(kind, form, points), np.empty(0, np.int64)
     low, high = ([int(extreme(column)) for column in points.T] for extreme in (np.min, np.max))
     shape = [b - a + 1 for a, b in zip(low, high, strict=True)]
-    if math.prod(shape) >= 2**62:
+    if math.prod(shape) >= _LARGEST_KEY:
         keys = _records(points)
     else:
-        box, keys = GridLabels(kind, form, low, shape), points[:, 0] - low[0] if low[0] else points[:, 0]
+        box = GridLabels(kind, form, low, shape)
+        keys = points[:, 0] - low[0] if low[0] else points[:, 0]
         for axis in range(1, form.width):
             keys = keys * shape[axis] + (points[:, axis] - low[axis])
-        if len(box) < 2**31 and (not exact or (len(box) <= len(keys) and np.bincount(keys).all())):
+        if len(box) <= MAX_GRID and (not exact or (len(box) <= len(keys) and np.bincount(keys).all())):
             return box, keys
     _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
     return SortedLabels(kind, form, points[firsts]), codes
@@ -175,7 +257,8 @@ def encode_objects(
     distinct = seen.listed(np.arange(len(seen)))
     form = Form.of(distinct[0], fields) if distinct else None
     if form is None or not all(map(form.fits, distinct)):
-        return Labels(kind, label_array(distinct)), codes
+        array = label_array(distinct)
+        return NamedLabels(kind, array, fields) if fields else Labels(kind, array), codes
     labels, positions = encode_points(kind, form, np.array(distinct, np.int64).reshape(-1, form.width), exact=exact)
     return labels, positions[codes]
 

@@ -8,7 +8,7 @@ import numba
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from mdpkit.compiler.checked import compile_inlined
+from mdpkit.compiler.backend.checked import compile_inlined
 
 
 @functools.cache
@@ -19,9 +19,9 @@ def part(function: Callable[..., Any]) -> Any:
 
 @functools.cache
 def whole(loop: Callable[..., Any]) -> Any:
-    """The loop, to be called from Python as (at, rules, all other arguments).
+    """The loop, to be called from Python as (at, dynamics, all other arguments).
 
-    Numba is slow to find the type of a tuple with a function in it, so the rules travel apart.
+    Numba is slow to find the type of a tuple with a function in it, so the dynamics travel apart.
     """
     inner = part(loop)
 

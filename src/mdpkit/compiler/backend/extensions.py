@@ -1,56 +1,59 @@
 """Ordinary Python that models use and Numba lacks."""
 
+import collections
+import functools
 import math
 import operator
 from typing import Any
 
 import numpy as np
 from numba.core import types
-from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic, overload, overload_method
 
 from mdpkit.compiler.primitives import indexable
 from mdpkit.runtime.jit import frozen
 
-REFUSAL = "mdpkit declines: "
-"""Marks our own reasons in Numba's reports."""
+EXACT = 2.0**53
+"""Every integer of a smaller size is a float."""
+
+_LARGEST_FACTORIAL = 20  # that fits 64 bits
 
 
-class Unfaithful(ArithmeticError):
-    """Compiled code would part from Python here. The arguments are the cause, the file and the line."""
+class FixedList:
+    """Marks a tuple that stands for a list."""
 
 
 def as_constant(items: list[Any]) -> Any:
-    """A list as something that compiled code can index with a variable.
+    """A list as something that compiled code can index with a variable, and in a type that shows it was a list.
 
-    Lists of numbers, nested or not, become arrays with gaps between their entries. That gives them a type of their own,
-    by which `was_list` tells that + and == must not be compiled for them.
+    Lists of numbers, nested or not, become arrays with gaps between their entries, which `was_list` recognises. Others
+    become a `FixedList`.
     """
     if len(items) > 1 and (array := _numbers(items)) is not None:
         return frozen(np.repeat(array, 2, axis=-1)[..., ::2])
-    return tuple(as_constant(item) if isinstance(item, list) else item for item in items)
+    return _fixed_list(len(items))(*(as_constant(item) if isinstance(item, list) else item for item in items))
+
+
+@functools.cache
+def _fixed_list(length: int) -> type:
+    return type("FixedList", (collections.namedtuple("Items", [f"item{i}" for i in range(length)]), FixedList), {})
 
 
 def _numbers(items: list[Any]) -> Any:
-    if all(isinstance(item, list) for item in items):
-        rows = [_numbers(item) for item in items]
-        alike = rows and all(row is not None and row.shape == rows[0].shape for row in rows)
-        return np.array(rows) if alike else None
-    if not all(isinstance(item, int | float | np.int64) for item in items):
+    """The list as an array, or None if that would change a number."""
+    cells = items
+    while cells and all(isinstance(row, list) and len(row) == len(cells[0]) for row in cells):
+        cells = [cell for row in cells for cell in row]
+    kinds = set(map(type, cells))
+    if not cells or not (kinds == {bool} or kinds <= {int, float, np.int64, np.float64}):
         return None
-    return array if (array := np.array(items)).dtype.kind in "ifb" and array.tolist() == items else None
+    array = np.array(items)
+    rounds = array.dtype == float and any(abs(cell) >= EXACT for cell in cells if not isinstance(cell, float))
+    return array if array.dtype.kind in "ifb" and not rounds else None
 
 
 def was_list(kind: Any) -> bool:
     return isinstance(kind, types.Array) and kind.layout == "A" and not kind.mutable
-
-
-def narrows(kind: Any, wanted: Any) -> bool:
-    """Whether turning one type into the other loses a part of a number."""
-    if isinstance(kind, types.BaseTuple) and isinstance(wanted, types.BaseTuple):
-        return any(map(narrows, kind, wanted))
-    ranks = [[isinstance(each, k) for k in (types.Boolean, types.Integer, types.Float)] for each in (kind, wanted)]
-    return all(map(any, ranks)) and ranks[0].index(True) > ranks[1].index(True)
 
 
 @overload(float, strict=False)
@@ -61,16 +64,23 @@ def _(x: Any) -> Any:
 @overload(operator.getitem, strict=False)
 def _(items: Any, i: Any) -> Any:
     """A variable index into a tuple such as (0, 1.5)."""
-    mixed = isinstance(items, types.Tuple | types.NamedTuple) and {types.unliteral(kind) for kind in items} == {
-        types.int64,
-        types.float64,
-    }
+    if not isinstance(items, types.Tuple | types.NamedTuple):
+        return None
+    mixed = set(map(types.unliteral, items)) == {types.int64, types.float64}
     return (lambda items, i: indexable(items)[i]) if mixed and type(i) is types.Integer else None
 
 
 @intrinsic
 def _ones(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def _leading_zeros(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.ctlz(arguments[0], context.get_constant(types.boolean, False))
+
+    return bits(bits), generate
 
 
 @overload_method(types.Integer, "bit_count", strict=False, jit_options={"forceinline": True})
@@ -80,13 +90,13 @@ def _(n: Any) -> Any:
 
 @overload_method(types.Integer, "bit_length", strict=False, jit_options={"forceinline": True})
 def _(n: Any) -> Any:
-    return (lambda n: 64 - leading_zeros(abs(n))) if types.unliteral(n) == types.int64 else None
+    return (lambda n: 64 - _leading_zeros(abs(n))) if types.unliteral(n) == types.int64 else None
 
 
 @overload(math.factorial, strict=False)
 def _(n: Any) -> Any:
     def factorial(n: int) -> int:
-        if not 0 <= n <= 20:
+        if not 0 <= n <= _LARGEST_FACTORIAL:
             raise OverflowError("a factorial goes beyond 64 bits")
         product = 1
         for factor in range(2, n + 1):

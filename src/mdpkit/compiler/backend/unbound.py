@@ -7,7 +7,7 @@ from numba.extending import register_jitable
 
 
 @register_jitable
-def _require(assigned: bool) -> None:
+def require_assigned(assigned: bool) -> None:
     if not assigned:
         raise UnboundLocalError("a variable is read before it is assigned")
 
@@ -23,7 +23,8 @@ class GuardUnbound(compiler_machinery.FunctionPass):  # type: ignore[misc]
 
     def run_pass(self, state: Any) -> bool:
         blocks = state.func_ir.blocks
-        entry, uses = blocks[min(blocks)], analysis.compute_use_defs(blocks)
+        entry = blocks[min(blocks)]
+        uses = analysis.compute_use_defs(blocks)
         live = analysis.compute_live_map(analysis.compute_cfg_from_blocks(blocks), blocks, uses.usemap, uses.defmap)
         scope = entry.scope
         flags = {name: scope.redefine(f"assigned_{name}", entry.loc) for name in sorted(live[min(blocks)])}
@@ -31,23 +32,27 @@ class GuardUnbound(compiler_machinery.FunctionPass):  # type: ignore[misc]
         def guard(name: str, loc: Any) -> list[Any]:
             function, result = scope.make_temp(loc), scope.make_temp(loc)
             call = ir.Expr.call(function, [flags[name]], (), loc)
-            return [ir.Assign(ir.Global("_require", _require, loc), function, loc), ir.Assign(call, result, loc)]
+            return [
+                ir.Assign(ir.Global("require_assigned", require_assigned, loc), function, loc),
+                ir.Assign(call, result, loc),
+            ]
 
         for block in blocks.values():
-            body = [ir.Assign(ir.Const(False, entry.loc), flag, entry.loc) for flag in flags.values() if block is entry]
+            body = []
+            if block is entry:
+                body += [ir.Assign(ir.Const(False, entry.loc), flag, entry.loc) for flag in flags.values()]
             for inst in block.body:
-                read = [variable.name for variable in inst.list_vars()]
-                if assigned := inst.target.name if isinstance(inst, ir.Assign) else None:
-                    read = list(analysis.compute_use_defs({0: _alone(inst, scope)}).usemap[0])
-                body += [step for name in read if name in flags for step in guard(name, inst.loc)] + [inst]
-                if assigned in flags:
-                    body.append(ir.Assign(ir.Const(True, inst.loc), flags[assigned], inst.loc))
+                for name in sorted(_names_read(inst, scope) & flags.keys()):
+                    body += guard(name, inst.loc)
+                body.append(inst)
+                if isinstance(inst, ir.Assign) and inst.target.name in flags:
+                    body.append(ir.Assign(ir.Const(True, inst.loc), flags[inst.target.name], inst.loc))
             block.body = body
         state.func_ir._definitions = ir_utils.build_definitions(blocks)
         return bool(flags)
 
 
-def _alone(inst: Any, scope: Any) -> Any:
+def _names_read(inst: Any, scope: Any) -> set[str]:
     block = ir.Block(scope, inst.loc)
     block.append(inst)
-    return block
+    return set(analysis.compute_use_defs({0: block}).usemap[0])

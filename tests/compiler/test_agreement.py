@@ -1,0 +1,250 @@
+"""Compiled functions give Python's answer or none. These tests bypass the sampled check, to try the list alone."""
+
+import math
+import random
+import textwrap
+import warnings
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import pytest
+
+from mdpkit.compiler.backend.snapshot import snapshot_of
+from mdpkit.compiler.obstacles import REFUSAL, Obstacle
+
+
+class Point(NamedTuple):
+    x: int
+    y: float
+
+
+CONSTANTS = {
+    "math": math,
+    "np": np,
+    "Point": Point,
+    "BYTES": np.array([1, 100, 200], np.uint8),
+    "WORDS": np.array([7, -2**31, 2**30], np.int32),
+    "INTS": np.array([3, -1, 2**62]),
+    "FLOATS": np.array([0.5, -2.0, 3.25]),
+    "TABLE": np.arange(6.0).reshape(3, 2),
+    "SINGLES": np.array([0.1, 0.2], np.float32),
+    "MATRIX": np.eye(2).view(np.matrix),
+    "LISTED": [1, 0.5, 2**40],
+    "PAIRS": [(0, 1), (2, 3)],
+    "SHORT": [3],
+    "HALF": np.float64(0.5),
+}
+HELPERS = """
+def twice(n): return n + n
+def count(m, n): return (m > 0) + (n > 0)
+def positive(i): return FLOATS[i] > 0
+def upto(n):
+    for i in range(n): yield i
+"""
+INTS = [0, 1, -1, 2, 3, -7, 64, 2**31, 2**53 + 1, -(2**53) - 1, 2**62, 2**63 - 1, -(2**63)]
+FLOATS = [0.0, 0.5, -1.5, 3.0, 0.1, 2.0**53, 1e300, -1e-300, math.inf, math.nan]
+SMALL = [(0, 1, 0.5), (1, 0, -1.5), (2, 3, 3.0), (1, 1, 0.1)]
+
+
+def define(bodies):
+    """One function of two ints and a float, whose first argument picks the body. A body ends in an expression."""
+    source = HELPERS + "def f(case, a, b, x):\n"
+    for case, body in enumerate(bodies):
+        *lines, last = body.split("; ")
+        source += f"    if case == {case}:\n" + textwrap.indent("\n".join([*lines, f"return float({last})\n"]), " " * 8)
+    scope = dict(CONSTANTS)
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        exec(source + "    return 0.0\n", scope)
+    return scope["f"]
+
+
+def compile_directly(function):
+    inner = snapshot_of(function, yielding=False)
+    return numba.njit("float64(int64, int64, int64, float64)")(lambda case, a, b, x: inner(case, a, b, x))
+
+
+def share_answered(bodies, inputs):
+    """Fails if compiled code gives an answer that is not Python's."""
+    plain = define(bodies)
+    compiled, answered = compile_directly(plain), 0
+    for case, body in enumerate(bodies):
+        for arguments in inputs:
+            try:
+                found = compiled(case, *arguments)
+            except Exception:
+                continue
+            with np.errstate(all="ignore"):
+                expected = plain(case, *arguments)
+            assert found == pytest.approx(expected, rel=1e-15, abs=0, nan_ok=True), (body, arguments)
+            answered += 1
+    return answered / (len(bodies) * len(inputs))
+
+
+# The forms of expression, by what they give: an int, any number, or a truth value.
+FORMS = {
+    "i": [
+        *(f"({{i}} {operator} {{i}})" for operator in "+ - * // % & | ^".split()),
+        *("({i} << b % 70)", "({i} >> b % 70)", "({i} ** (b % 5 - 1))", "(-{i})", "(~a)", "abs(a)", "({i} + {c})"),
+        *("min({i}, {i})", "max({i}, {i}, 2)", "int({n})", "round({n})", "math.floor({n})", "math.ceil({n})"),
+        *("({i} if {c} else {i})", "sum((a, b, int({n})))", "divmod(a, b)[1]", "({c} * {i})", "a.bit_length()"),
+        *("({i}, {i})[b % 3]", "len(range(a, b)) % 1000", "math.gcd(a, b)", "({i} or {i})", "({c} + {c})"),
+    ],
+    "n": [
+        *(f"({{n}} {operator} {{n}})" for operator in "+ - * / // %".split()),
+        *("{i}", "{i}", "min({n}, {n})", "max({n}, {n})", "({n} if {c} else {n})", "(-{n})", "float({n})"),
+        *("({n} % 7)", "math.sqrt({n})", "(a, x)[b % 2]", "({n} or {n})", "({i} / {i})", "abs(x)", "(x ** 5)"),
+    ],
+    "c": [
+        *(f"({{n}} {operator} {{n}})" for operator in "< <= == != > >=".split()),
+        *("(not {n})", "({c} and {c})", "({c} | {c})", "({i} in (0, 1, a))", "((a, b) < (b, 1))", "bool({n})"),
+    ],
+}
+LEAVES = {
+    "i": ["a", "b", "a", "b", "1", "3", "-2", "2**53", "INTS[b % 3]", "WORDS[a % 3]", "BYTES[b % 3]"],
+    "n": ["a", "b", "x", "x", "0.5", "2", "FLOATS[a % 3]", "LISTED[b % 3]"],
+    "c": ["(a > 0)", "(x < 1)", "(FLOATS[b % 3] > 0)"],
+}
+
+
+class Expressions:
+    def __init__(self, rng, depth):
+        self.rng, self.depth = rng, depth
+
+    def __getitem__(self, kind):
+        if self.depth == 0:
+            return self.rng.choice(LEAVES[kind])
+        deeper = Expressions(self.rng, self.rng.randrange(self.depth))
+        return f"({self.rng.choice(FORMS[kind]).format_map(deeper)})"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_functions_agree_with_python(seed):
+    rng = random.Random(seed)
+    bodies = [Expressions(rng, 3)[rng.choice("innc")] for _ in range(60)]
+    # NumPy's two bytes add up to a type that is refused, and one refusal would stop the whole batch.
+    bodies = [body for body in bodies if body.count("BYTES") < 2]
+    inputs = SMALL + [(rng.choice(INTS), rng.choice(INTS), rng.choice(FLOATS)) for _ in range(150)]
+    assert share_answered(bodies, inputs) > 0.5
+
+
+GUARDED = [
+    "BYTES[a % 3] * 2 * 2",
+    "BYTES[0] - b",
+    "(BYTES[2] if a else 5) + 100",
+    "WORDS[2] * b",
+    "(FLOATS[0] > 0) + (FLOATS[a % 3] > 0)",
+    "positive(0) + positive(a % 3)",
+    "(x < HALF) + (a < HALF)",
+    "positive(0) * positive(2) + positive(a % 3)",
+    "sum((a, a, b)) // 4",
+    "sum([a, a, b]) // 4",
+    "abs(a) // 2",
+    "-a // 2",
+    "a // b",
+    "a == x",
+    "a > x",
+    "max(a, 0.5) - 2**53",
+    "(a if b else 0.5) % 2",
+    "(max(b, 0.5) * 2**52 + 1) % 2",
+    "(twice(max(b, 0.5) * 2**51) + 1) % 2",
+    "(LISTED[2] * LISTED[2] + 1) % 2",
+    "math.floor(a) % 2",
+    "a / 3 - 3002399751580331",
+    "sorted([3.0, x, 1.0, 2.0])[0]",
+    "c1 = [0.5]; c1.append(a); c1[1] % 2",
+    "v1 = np.zeros(2, np.int64); v1[0] = x; v1[0]",
+    "v2 = np.zeros(2, np.uint8); v2[0] = a; v2[0]",
+    "v3 = np.arange(4) * 1.0; v3 += v3[::-1]; v3[3]",
+    "max([i for i in range(a % 2)])",
+    "c2 = [0]; c2.extend((0.75,)); sum(c2)",
+    "b in [True]",
+    "0.999 ** (b % 5000)",
+]
+
+
+def test_guards_raise_where_compiled_code_would_differ():
+    inputs = SMALL + [(a, b, x) for a in INTS for b in INTS for x in (0.5, 2.0**53, math.nan)]
+    assert share_answered(GUARDED, inputs) > 0.2
+
+
+EVERYDAY = [
+    "count(a, b) + (a == 1) - (b == 0)",
+    "int(BYTES[2]) * 100 + WORDS[0] * 2",
+    "(a in {1, 2, 3}) + (a in range(2)) + (b in SHORT) + ((a, b) in PAIRS)",
+    "np.exp(x) + np.log(a + 1) + np.sqrt(b) + np.minimum(a, x)",
+    "np.dot(FLOATS, np.array([1, a, x])) + np.sum(FLOATS * 2) + (FLOATS > 0).sum()",
+    "TABLE[:, 1].sum() + TABLE[a].max() + TABLE.shape[0] + np.argmax(FLOATS) + np.searchsorted(TABLE[0], x)",
+    "v1 = np.zeros(3); v1[a] = x; v1 += FLOATS; v1 *= 2; v1[1:] = v1[:-1]; v1[2]",
+    "np.array([i * x for i in range(3)])[a] + np.array([i for i in range(3)])[a]",
+    "c1 = sorted([b, a, 2]); c1.append(4); c1 += [5]; c1[0] + c1.pop() + len(c1) + sum(c1)",
+    "c2 = [0.0] * 3; c2[a] = b; sum(c2) + sum(LISTED) + max(LISTED)",
+    "t = 0; for i, (m, n) in enumerate(zip((a, b), FLOATS)): t += i * m * n; t",
+    "u = 0; for j in upto(b): u += j; u + PAIRS[a % 2][1]",
+    "best = None; if a: best = x; 0 if best is None else best + 1",
+    "Point(a, x).y * Point(a, x).x + round(x) + math.log(2 + a) + pow(x, 2)",
+    "assert a >= 0, f'{a} is negative'; (lambda n: n + b)(a)",
+]
+
+
+def test_everyday_code_compiles_and_never_falls_back():
+    assert share_answered(EVERYDAY, SMALL) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = [0]; c += [0.75]; sum(c)",
+        "c = [0, 0]; c[a] = 0.75; sum(c)",
+        "x in {1, 2, 3}",
+        "x in [1, 2, 3]",
+        "x in range(3)",
+        "1 if ~(a == 0) else 0",
+        "positive(0) - positive(a)",
+        "count(INTS[0], INTS[2])",
+        "twice(BYTES[2] + 1)",
+        "(BYTES * 3)[2]",
+        "sum(BYTES)",
+        "np.sqrt(BYTES[2])",
+        "np.exp(a > 0)",
+        "((FLOATS > 0) + (FLOATS > 1)).sum()",
+        "(INTS ** -a)[0]",
+        "[i for i in {8, a, 1}][0]",
+        "isinstance(max(a, 0.5), int)",
+        "(a > 0) is True",
+        "try:;     r = a * 2**62; except Exception:;     r = -1; r",
+        "(a,) == SHORT",
+        "(LISTED * 2)[a]",
+        "SINGLES[a] <= 0.1",
+        "FLOATS[INTS[:2] > 0][0]",
+        "v = np.full(2, max(a, 0.5)); v[0] = 0.5; v[0]",
+        "g = upto(3); sum([i for i in g]) + sum([i for i in g])",
+        "round(x, 1)",
+        "np.random.random()",
+        "{0: 1.5}[a]",
+        "print(a); 0",
+    ],
+)
+def test_what_may_differ_is_refused(body):
+    with pytest.raises(numba.NumbaError, match=REFUSAL):
+        compile_directly(define([body]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["v = FLOATS; v += 1; v[0]", "c = LISTED; c += c; len(c)", "c = SHORT; c += (1,); len(c)", "MATRIX[0, 1]"],
+)
+def test_constants_that_would_change_or_lose_their_type_do_not_compile(body):
+    with pytest.raises((numba.NumbaError, AttributeError)):  # Numba's typing raises the latter for the first two
+        compile_directly(define([body]))
+
+
+def test_a_function_that_keeps_a_count_is_refused():
+    calls = 0
+
+    def counting(state):
+        nonlocal calls
+        calls += 1
+
+    with pytest.raises(Obstacle, match="assigns to a variable outside"):
+        snapshot_of(counting, yielding=False)
