@@ -52,7 +52,7 @@ def checked_probability(chance: Any, payoff: Any, sign: float) -> float:
     """
     probability = float(chance)
     if probability > 0:
-        reward = sign * float(payoff + 0.0)  # the sum refuses text
+        reward = float(sign * payoff)
         if abs(reward) <= LARGEST_PAYOFF or reward == -np.inf:
             return probability
     elif probability >= -NEGATIVE_TOLERANCE:

@@ -18,8 +18,16 @@ SUMMARY = "mdpkit_summary"
 
 _CONTROL_FLOW = ir.Jump | ir.Branch | ir.Del | ir.Return | ir.StaticRaise | ir.DynamicRaise | ir.PopBlock
 _SOURCES = ir.Const | ir.Global | ir.FreeVar | ir.Arg
-_WORDS = {"build_set": "a set", "build_list": "a list", "getiter": "a loop", "setitem": "assigning to an item"}
-_WORDS |= {"getitem": "indexing", "static_getitem": "indexing", "return to mdpkit": "return"}
+_WORDS = {
+    "build_list": "a list",
+    "build_map": "a dict",
+    "build_set": "a set",
+    "getiter": "a loop",
+    "getitem": "indexing",
+    "static_getitem": "indexing",
+    "setitem": "assigning to an item",
+    "return to mdpkit": "yield",
+}
 
 
 class Analysis:
@@ -71,8 +79,8 @@ class Analysis:
         """The hidden traits of the step's result."""
         rule = rule_for(step)
         if rule is None or len(step.operands) > rule.most:
-            operands = " and ".join(operand.outer for operand in step.operands) or "no arguments"
-            refuse(f"{_name(step.key)} is not compiled for {operands}", statement.loc)
+            operands = " and ".join(operand.outer for operand in step.operands)
+            refuse(f"{_name(step.key)} is not compiled" + (f" for {operands}" if operands else ""), statement.loc)
         if rule.takes is not None:
             unknown = traits.shown(step.result) - traits.KNOWN
             others = [trait for trait in step.traits - rule.takes - {traits.NUMPY} | unknown if isinstance(trait, str)]

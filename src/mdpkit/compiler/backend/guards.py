@@ -371,13 +371,12 @@ def beside_none(site: Site) -> None:
 
 
 def whole_generator(site: Site) -> None:
-    source = site.operands[0]
-    if not isinstance(source.kind, types.Generator):
-        return
-    if not source.variable.is_temp:
-        site.refuse("a generator is kept in a variable; loop over the call itself")
-    if owns_memory(source.kind) and site.lower.leaves_a_loop_early():
-        site.refuse("leaving a generator early would leak the arrays that it holds")
+    for source in site.operands:
+        if isinstance(source.kind, types.Generator):
+            if not source.variable.is_temp:
+                site.refuse("a generator is kept in a variable; loop over the call itself")
+            if owns_memory(source.kind) and site.lower.leaves_a_loop_early():
+                site.refuse("leaving a generator early would leak the arrays that it holds")
 
 
 def as_assumed(site: Site) -> None:

@@ -27,6 +27,7 @@ from mdpkit.model.lattice import LatticeLabels
 # The size of the sample trades the time of a first compilation against the chance of noticing a difference.
 _SPREAD_STATES = 32
 _ACTIONS_PER_STATE = 8
+_MOST_ACTIONS = 1_000_000  # of one state; a simulation can afford a range that is far too long to list
 _MOST_WORK = 20_000  # actions and outcomes
 
 _ROUNDING = 1e-12  # the relative difference that is put down to the last bits of floats
@@ -45,7 +46,9 @@ def sample_of(listings: Iterable[Labels]) -> list[Any]:
 
 def verify_dynamics(model: Model, dynamics: Dynamics, actions: Any, states: list[Any]) -> list[Any]:
     """Raise `Obstacle` on a difference. Returns the states that have actions. `actions` is the compiled function."""
-    plain, acting, work = PlainRunner(model).dynamics, [], 0
+    plain = PlainRunner(model).dynamics
+    acting = []
+    work = 0
     for result in actions.overloads.values():
         kind = getattr(result.signature.return_type, "yield_type", result.signature.return_type)
         if hidden := traits.concealed(result.metadata[SUMMARY].returned, kind):
@@ -53,6 +56,9 @@ def verify_dynamics(model: Model, dynamics: Dynamics, actions: Any, states: list
     for turn, state in enumerate(states):
         options = _attempt(actions_at, model, state)
         options = [] if options is _FAILED else options
+        if len(options) > _MOST_ACTIONS:
+            acting.append(state)
+            continue
         stride = 1 + len(options) // _ACTIONS_PER_STATE
         expected = _attempt(_replay, state, plain, stride, turn % stride)
         found = _attempt_compiled(model.transitions, _replay, state, dynamics, stride, turn % stride)
