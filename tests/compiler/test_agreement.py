@@ -24,7 +24,7 @@ CONSTANTS = {
     "np": np,
     "Point": Point,
     "BYTES": np.array([1, 100, 200], np.uint8),
-    "WORDS": np.array([7, -2**31, 2**30], np.int32),
+    "WORDS": np.array([7, -(2**31), 2**30], np.int32),
     "INTS": np.array([3, -1, 2**62]),
     "FLOATS": np.array([0.5, -2.0, 3.25]),
     "TABLE": np.arange(6.0).reshape(3, 2),
@@ -84,19 +84,19 @@ def share_answered(bodies, inputs):
 # The forms of expression, by what they give: an int, any number, or a truth value.
 FORMS = {
     "i": [
-        *(f"({{i}} {operator} {{i}})" for operator in "+ - * // % & | ^".split()),
+        *(f"({{i}} {operator} {{i}})" for operator in ["+", "-", "*", "//", "%", "&", "|", "^"]),
         *("({i} << b % 70)", "({i} >> b % 70)", "({i} ** (b % 5 - 1))", "(-{i})", "(~a)", "abs(a)", "({i} + {c})"),
         *("min({i}, {i})", "max({i}, {i}, 2)", "int({n})", "round({n})", "math.floor({n})", "math.ceil({n})"),
         *("({i} if {c} else {i})", "sum((a, b, int({n})))", "divmod(a, b)[1]", "({c} * {i})", "a.bit_length()"),
         *("({i}, {i})[b % 3]", "len(range(a, b)) % 1000", "math.gcd(a, b)", "({i} or {i})", "({c} + {c})"),
     ],
     "n": [
-        *(f"({{n}} {operator} {{n}})" for operator in "+ - * / // %".split()),
+        *(f"({{n}} {operator} {{n}})" for operator in ["+", "-", "*", "/", "//", "%"]),
         *("{i}", "{i}", "min({n}, {n})", "max({n}, {n})", "({n} if {c} else {n})", "(-{n})", "float({n})"),
         *("({n} % 7)", "math.sqrt({n})", "(a, x)[b % 2]", "({n} or {n})", "({i} / {i})", "abs(x)", "(x ** 5)"),
     ],
     "c": [
-        *(f"({{n}} {operator} {{n}})" for operator in "< <= == != > >=".split()),
+        *(f"({{n}} {operator} {{n}})" for operator in ["<", "<=", "==", "!=", ">", ">="]),
         *("(not {n})", "({c} and {c})", "({c} | {c})", "({i} in (0, 1, a))", "((a, b) < (b, 1))", "bool({n})"),
     ],
 }

@@ -159,7 +159,9 @@ def test_distinct_floats_are_not_twins(points):
 
 
 @pytest.mark.parametrize("store", [True, False])
-@pytest.mark.parametrize(("start", "fields"), [(0.5, ["wealth"]), ("dry", ["sky"]), ((0.5, "dry"), ["net worth", "sky"])])
+@pytest.mark.parametrize(
+    ("start", "fields"), [(0.5, ["wealth"]), ("dry", ["sky"]), ((0.5, "dry"), ["net worth", "sky"])]
+)
 def test_fields_name_states_that_are_not_ints(start, fields, store):
     frame = mk.solve(walk(lambda s, a: [(1, s, 1)], start=start, fields=fields), store=store).to_frame()
     assert frame.select(fields).row(0) == (start if isinstance(start, tuple) else (start,))

@@ -13,7 +13,7 @@ from mdpkit.errors import ModelError
 from mdpkit.model.display import Public
 from mdpkit.model.labels import RESERVED_COLUMNS, Labels
 from mdpkit.model.lattice import MAX_GRID, Form, GridLabels, SortedLabels, UnlistedGrid, axis_length, on_axes
-from mdpkit.model.terms import Sense, Start, Terminal, aim, check_sense, checked_discount, start_distribution
+from mdpkit.model.terms import Sense, Terminal, aim, check_sense, checked_discount, start_distribution
 from mdpkit.runtime.jit import Floats
 
 
@@ -56,7 +56,7 @@ class Model(Public):
     _: dataclasses.KW_ONLY
     discount: float
     sense: Sense = "max"
-    start: Start | None = None
+    start: Any = None
     params: tuple[Any, ...] | None = None
     grid: int | range | Sequence[int | range] | None = None
     fields: Sequence[str] | None = None
@@ -112,7 +112,7 @@ class Model(Public):
             (0.9, 0.1)
         """
         settings = {field.name for field in dataclasses.fields(self)}
-        params = changes.get("params", self.params)
+        params: Any = changes.get("params", self.params)
         in_params = getattr(params, "_fields", ())
         if unknown := sorted(set(changes) - settings - set(in_params)):
             choices = ", ".join((*in_params, "discount"))
@@ -155,15 +155,16 @@ class Model(Public):
         if self.terminal is None or isinstance(self.terminal, Mapping):
             return dict(self.terminal or {})
         form = Form.of(self.some_state())
-        one = isinstance(self.terminal, str) or not isinstance(self.terminal, Iterable)
-        if one or (isinstance(self.terminal, tuple) and (form is None or form.fits(self.terminal))):
+        if isinstance(self.terminal, str) or not isinstance(self.terminal, Iterable):
+            return {self.terminal: 0.0}
+        if isinstance(self.terminal, tuple) and (form is None or form.fits(self.terminal)):
             return {self.terminal: 0.0}
         return {_hashable("terminal", state): 0.0 for state in self.terminal}
 
     def axes(self) -> list[range]:
         """The grid's range for each part of the state, rising."""
         given = self.grid if isinstance(self.grid, tuple | list) else [self.grid]
-        axes = [range(axis) if isinstance(axis, int | np.integer) else axis for axis in given]
+        axes: list[Any] = [range(axis) if isinstance(axis, int | np.integer) else axis for axis in given]
         if not axes or not all(isinstance(axis, range) and axis for axis in axes):
             raise ModelError(
                 f"The grid's size must be a whole number from 1 up or a range, or a tuple of them; got {self.grid!r}."

@@ -39,7 +39,7 @@ def steady_params(params: Any) -> Any:
         hint = hints.get(name)
         if isinstance(value, int) and getattr(hint, "__forward_arg__", hint) in (float, "float"):
             return float(value)
-        return _as_data(value, lambda part: np.require(part, requirements="CE") if is_array(part) else part)
+        return _as_data(value, lambda part: np.asarray(part, order="C") if is_array(part) else part)
 
     return params._make(steady(name, value) for name, value in params._asdict().items())
 

@@ -142,7 +142,7 @@ def _close(expected: Any, found: Any) -> bool:
     """A number that results from cancellation is judged by the size of a typical one beside it."""
     expected, found = np.atleast_1d(np.array(expected, float), np.array(found, float))
     if expected.shape != found.shape or not expected.size:
-        return expected.size == found.size == 0
+        return not (expected.size or found.size)
     typical = np.median(np.abs(np.nan_to_num(expected, posinf=0, neginf=0)), axis=0)
     return bool(np.isclose(found, expected, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True).all())
 
