@@ -23,7 +23,9 @@ def as_series(result):
     return pd.Series(result.value, result.states)
 
 
-@pytest.mark.parametrize("form", [lambda x: x, as_series, lambda x: x.value_of, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "form", [lambda x: x, as_series, lambda x: x.value_of, lambda x: pickle.loads(pickle.dumps(x))]
+)
 def test_terminal_values_go_by_label(form):
     given = form(mk.solve(A))
     assert mk.solve(B, horizon=1, terminal_values=given).start_value == pytest.approx(BEST)

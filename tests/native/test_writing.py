@@ -89,5 +89,6 @@ def test_a_checkpoint_is_matched_by_its_labels(tmp_path):
     mk.solve(chain([1, 2, 3]), checkpoint=(path := tmp_path / "run.npz"))
     resumed = mk.solve(chain([3, 1, 2]), "value", checkpoint=path)
     assert resumed.value == pytest.approx([6, 2, 4], abs=1e-6)
+    assert resumed.iterations == 1
     with pytest.raises(mk.ModelError, match="not a checkpoint of this model"):
         mk.solve(chain([1, 2, 4]), checkpoint=path)

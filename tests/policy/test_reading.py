@@ -38,6 +38,8 @@ def test_a_frame_of_probabilities_is_not_read_as_its_last_rows():
     limited = mk.solve_constrained(MODEL, {"effort": (lambda jobs, rate: rate, 0.01)})
     mixed = mk.solve(MODEL, temperature=0.1)
     for result in (limited, mixed):
-        assert mk.evaluate(MODEL, result.to_frame()).start_value == pytest.approx(mk.evaluate(MODEL, result).start_value)
+        assert mk.evaluate(MODEL, result.to_frame()).start_value == pytest.approx(
+            mk.evaluate(MODEL, result).start_value
+        )
     with pytest.raises(mk.ModelError, match="two actions for state 0"):
         mk.evaluate(MODEL, mixed.to_frame().drop("probability"))

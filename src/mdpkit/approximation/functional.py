@@ -9,6 +9,7 @@ import numpy as np
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows, distinct_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
 from mdpkit.compiler.primitives import (
+    checked_probability,
     conform,
     count_of,
     has_any,
@@ -20,27 +21,28 @@ from mdpkit.compiler.primitives import (
     write,
 )
 from mdpkit.compiler.runner import Dynamics, Runner, run
-from mdpkit.compiler.tabulate import Size
+from mdpkit.compiler.tabulate import Size, sum_tolerance
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fits
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import offsets
-from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE, signed
+from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
 
 T = TypeVar("T")
 
-_NUMBER_BITS = 8
+_NUMBER_BITS = 8  # of a word of the memo that hold an action's number; only speed rests on it
 
 
 class Setting(NamedTuple):
-    """All that a row needs besides the rules."""
+    """All that a row needs besides the dynamics."""
 
     sign: float
     discount: float
-    slack: float
+    tolerance: float
+    """Of a sum of probabilities."""
     features: Inline
     ends: Any
     worth: Floats
@@ -63,8 +65,9 @@ class FunctionalArchitecture(Architecture):
         model, ends = self.model, self.model.ends()
         index = runner.growing_index(runner.column_of("state", list(ends)), len(ends))
         worth = signed(np.array([*ends.values(), 0.0], float), model.sense)  # the last is for position -1
-        slack = math.inf if model.normalize else SUM_TOLERANCE
-        return Setting(signed(1.0, model.sense), model.discount, slack, self.basis.inline(runner), index, worth)
+        return Setting(
+            signed(1.0, model.sense), model.discount, sum_tolerance(model), self.basis.inline(runner), index, worth
+        )
 
     def rows(self, states: Labels) -> PairRows:
         def job(runner: Runner) -> PairRows:
@@ -140,15 +143,14 @@ def check_on_grid(model: Model, states: Labels, name: str) -> None:
 def _expect(
     dynamics: Dynamics, setting: Setting, state: Any, action: Any, out: Floats, work: Floats
 ) -> tuple[float, float]:
-    """Set `out`, all zeros, to E[φ(next)]. Returns the expected gain, with any terminal worth, and P(not terminal)."""
+    """Set `out`, all zeros, to E[φ(next)]. Returns the expected reward, with any terminal worth, and P(not terminal)."""
     mass = reward = going_on = 0.0
     for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-        probability = float(chance)
-        if not -NEGATIVE_TOLERANCE <= probability <= 0:
-            own = setting.sign * payoff
-            if not (probability > 0 and (abs(own) <= LARGEST_PAYOFF or own == -np.inf)):
-                raise ValueError("a bad outcome")
-            mass, reward = mass + probability, reward + probability * own
+        probability = checked_probability(chance, payoff, setting.sign)
+        if probability > 0:
+            own = setting.sign * float(payoff)
+            mass += probability
+            reward += probability * own
             if own > -np.inf:
                 following = conform(successor, dynamics.like)
                 if has_any(dynamics.actions(following, *dynamics.action_args)):
@@ -158,7 +160,7 @@ def _expect(
                     reward += probability * setting.discount * setting.worth[locate(setting.ends, following)]
     if reward == -np.inf:
         return reward, 0.0
-    if not (mass > 0 and abs(mass - 1) < setting.slack):
+    if not (mass > 0 and abs(mass - 1) < setting.tolerance):
         raise ValueError("bad probabilities")
     check, scale = 0.0, 1 / mass
     for j in range(len(out)):
@@ -229,9 +231,9 @@ def _rows(
 
 
 def greedy(
-    state: Any, luck: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Ints
+    state: Any, uniform: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Ints
 ) -> Any:
-    """The action with the best gain plus discounted approximate value, as a policy for simulations.
+    """The action with the best reward plus discounted approximate value, as a policy for simulations.
 
     A word of `memo` holds the top of a state's hash and the number of its best action. Threads share it without a lock,
     since a word is written whole.

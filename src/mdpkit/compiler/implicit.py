@@ -19,7 +19,7 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed, start_distribution, terminal_states
-from mdpkit.runtime.jit import Array, Floats, Ints, frozen
+from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 from mdpkit.runtime.rounding import add_product
 
@@ -75,9 +75,6 @@ class Implicit(Enumerated):
             raise changed
         mdp = store_dynamics(runner, runner.dynamics, self.state_labels, self.index, self.size, available_memory())
         return mdp.replace(discount=self.discount)
-
-    def q(self, value: Floats) -> Floats:
-        return self.stored().q(value)
 
     def __repr__(self) -> str:
         return f"<{self.n_states:,} states and {self.n_pairs:,} pairs of {self.runner.model}, not stored>"

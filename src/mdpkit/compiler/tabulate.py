@@ -11,7 +11,6 @@ from mdpkit.compiler.primitives import checked_probability, conform, locate, sta
 from mdpkit.compiler.runner import Dynamics, Runner, run
 from mdpkit.compiler.states import check_grid_fits, states_of
 from mdpkit.errors import TooLargeError
-from mdpkit.model.arguments import check_model
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -223,18 +222,6 @@ def draft_dynamics(
         ends_if_idle=True,
         extra_roundings=1,
     )
-
-
-def stored_with(
-    model: Model | MDP, policy: Any, threads: int | None = None, *, undiscounted: bool = False
-) -> tuple[MDP, Any]:
-    """The model stored, and the policy with any params that it takes bound to it."""
-    model = check_model(model, undiscounted=undiscounted)
-    if isinstance(model, MDP):
-        return model, policy
-    if callable(policy) and (extra := model.extra_for(policy)):
-        return tabulate(model, threads=threads), lambda state: policy(state, *extra)
-    return tabulate(model, threads=threads), policy
 
 
 def sum_tolerance(model: Model) -> float:

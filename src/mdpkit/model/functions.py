@@ -13,7 +13,7 @@ from mdpkit.errors import ModelError
 from mdpkit.model.display import Public
 from mdpkit.model.labels import RESERVED_COLUMNS, Labels
 from mdpkit.model.lattice import MAX_GRID, Form, GridLabels, SortedLabels, UnlistedGrid, axis_length, on_axes
-from mdpkit.model.terms import Sense, Terminal, aim, check_sense, checked_discount, start_distribution
+from mdpkit.model.terms import Sense, Start, Terminal, aim, check_sense, checked_discount, start_distribution
 from mdpkit.runtime.jit import Floats
 
 
@@ -56,7 +56,7 @@ class Model(Public):
     _: dataclasses.KW_ONLY
     discount: float
     sense: Sense = "max"
-    start: Any = None
+    start: Start | None = None
     params: tuple[Any, ...] | None = None
     grid: int | range | Sequence[int | range] | None = None
     fields: Sequence[str] | None = None

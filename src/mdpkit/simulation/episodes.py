@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
+from mdpkit.compiler.primitives import checked_probability, conform, has_any, locate, offers, read, shared, write
 from mdpkit.compiler.runner import Dynamics
 from mdpkit.model.rows import Rows, pick
-from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE
 from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, signed_int, unsigned
 
 START, ACTION, OUTCOME = range(3)
@@ -156,11 +155,10 @@ def model_runs(
             after, paid = state, 0.0
             for _ in range(2):  # once more, with the random number rescaled, if the probabilities do not sum to 1
                 mass = 0.0
-                for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                    if not probability >= -NEGATIVE_TOLERANCE or (
-                        probability > 0 and not abs(payoff) <= LARGEST_PAYOFF
-                    ):
-                        raise ValueError("a bad outcome")
+                for chance, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
+                    probability = checked_probability(chance, payoff, 1.0)
+                    if probability > 0 and payoff == -np.inf:  # with the line above, either infinity is refused
+                        raise ValueError("a forbidden action")
                     if probability > 0 and mass <= uniform:
                         after, paid = conform(following, dynamics.like), float(payoff)
                     mass += probability

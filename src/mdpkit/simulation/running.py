@@ -10,10 +10,11 @@ import numpy as np
 
 from mdpkit.compiler.diagnose import actions_at, check_state, first_pair, outcomes_of
 from mdpkit.compiler.runner import Runner, run
+from mdpkit.compiler.tabulate import sum_tolerance
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import SUM_TOLERANCE, payoff_name, signed
+from mdpkit.model.terms import payoff_name, signed
 from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import policy_rows
 from mdpkit.policy.table import infeasible
@@ -98,7 +99,7 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
     else:
         runs = _new_runs(runner.column_of("state", batch.starts), batch.spent)
     trace = Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
-    tolerance = math.inf if model.normalize else SUM_TOLERANCE
+    tolerance = sum_tolerance(model)
     bounded = model.grid is not None
     grid = runner.grid_index() if bounded else runner.growing_index(runs.state[:0], 0)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # How often an interval covers the long-run average rests on these.
 _DRIFT_CONFIDENCE = 0.999  # with which two stretches of the runs must differ for the average to be drifting
+_AMPLE_WARMUP = 0.2  # of the steps; after that much, runs that show no drift count as having forgotten their start
 _DECAY = 3  # the factor by which that drift must have shrunk, for what is still to come to be smaller than it
 
 
@@ -177,7 +178,7 @@ class Simulation(Public):
             return Interval(-math.inf, math.inf)
         late = settled_interval(stretches, self.confidence)
         change = Interval.of_mean(stretches[:, 2] - stretches[:, 0], _DRIFT_CONFIDENCE)
-        if self.warmup and change.low <= 0 <= change.high:  # the warm-up has done its job
+        if self.warmup >= _AMPLE_WARMUP * self.steps and change.low <= 0 <= change.high:
             return whole
         return Interval(min(whole.low, late.low), max(whole.high, late.high))
 

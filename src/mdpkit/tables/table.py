@@ -24,6 +24,7 @@ from mdpkit.model.terms import (
     payoff_name,
     signed,
     terminal_states,
+    without_rounding_below_zero,
 )
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
@@ -210,6 +211,8 @@ def encode_table(
     states, (state, next_state) = encode("state", columns["state"], columns["next_state"])
     actions, (action,) = encode("action", columns["action"])
     probability, *payoff = (columns[role].fill_null(0.0).to_numpy(writable=True) for role in numeric)
+    if probability.min() < 0:
+        probability = without_rounding_below_zero(probability)
     unread = rows_where(columns["probability"].is_null()) if columns["probability"].has_nulls() else None
     payoffs = payoff[0] if payoff else np.zeros(len(state))
     return Table(states, actions, state, action, next_state, probability, payoffs, sense, locate, extras, unread)
