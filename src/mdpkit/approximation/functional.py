@@ -143,7 +143,7 @@ def check_on_grid(model: Model, states: Labels, name: str) -> None:
 def _expect(
     dynamics: Dynamics, setting: Setting, state: Any, action: Any, out: Floats, work: Floats
 ) -> tuple[float, float]:
-    """Set `out`, all zeros, to E[φ(next)]. Returns the expected reward, with any terminal worth, and P(not terminal)."""
+    """Set `out`, all zeros, to E[φ(next)]. Returns the expected reward with any terminal worth, and P(going on)."""
     mass = reward = going_on = 0.0
     for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
         probability = checked_probability(chance, payoff, setting.sign)

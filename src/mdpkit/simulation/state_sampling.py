@@ -69,7 +69,6 @@ def drawn_starts(model: Model | MDP, n: int, rng: np.random.Generator) -> list[A
     if model.start is None:
         raise ModelError("The model has no start. Give one with start=.")
     if isinstance(model, MDP):
-        assert model.start is not None
-        return model.state_labels.listed(rng.choice(model.n_states, n, p=model.start))
+        return model.state_labels.listed(rng.choice(model.n_states, n, p=np.asarray(model.start, float)))
     possible, weights = model.starts()
     return [possible[i] for i in rng.choice(len(possible), n, p=weights)]
