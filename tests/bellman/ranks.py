@@ -14,6 +14,7 @@ from benchmarks.models import SUITE, renumbered, stored
 from mdpkit.bellman.storage.distributed.parts import part_of
 from mdpkit.bellman.storage.stored.operator import StoredOperator
 from mdpkit.runtime.team import team_of
+from tests.contracts.checks import CHECKS, TEMPERATURES
 
 COMM, FOLDER = MPI.COMM_WORLD, Path(sys.argv[2])
 SIZES = {"random": 300, "queue": 500, "maze": 25, "network": 5, "savings": 30, "forest": 700}
@@ -51,6 +52,13 @@ def solving():
         stopped = mk.solve(mdp := stored(SUITE["maze"](25)), "value", time_limit=0.01 * COMM.rank, comm=COMM)
     assert not stopped.converged
     assert (stopped.lower <= mk.solve(mdp).value + 1e-6).all()
+
+
+def contract():
+    for check in CHECKS:
+        for temperature in TEMPERATURES:
+            check({"comm": COMM}, temperature)
+            check({"comm": COMM, "store": True}, temperature)
 
 
 def building():

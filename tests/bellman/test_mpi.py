@@ -30,7 +30,8 @@ def job(ranks, *arguments):
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
 def test_ranks_agree_with_one_process(ranks, tmp_path):
-    done = job(ranks, "-m", "mpi4py", "-m", "tests.bellman.ranks", "solving,building,sampling,failing", tmp_path)
+    checks = "solving,contract,building,sampling,failing"
+    done = job(ranks, "-m", "mpi4py", "-m", "tests.bellman.ranks", checks, tmp_path)
     assert done.stdout.count("passed") == ranks, done.stderr
 
 
