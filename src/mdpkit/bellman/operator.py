@@ -106,7 +106,7 @@ class System(Protocol):
 
     @property
     def patience(self) -> int:
-        """The steps to allow it for a tenfold gain, before looking for a better one."""
+        """The steps to allow it to cut the residual to a tenth, before looking for a better one."""
 
     @property
     def exact(self) -> bool:

@@ -1,4 +1,4 @@
-"""The door that every stored model passes through: order the pairs, check everything once, build the `MDP`."""
+"""How every stored model is made: order the pairs, check everything once, build the `MDP`."""
 
 import dataclasses
 import math
@@ -141,22 +141,16 @@ def _index_pairs(draft: Draft, kept: Ints | slice) -> _Pairs | None:
     first[state[-1] + 1 if n else 0 :] = n
     code, reward = empty(n, np.int32 if len(draft.actions) <= 2**31 else np.int64), empty(n)
     sign = signed(1.0, draft.sense)
-    largest = max(Blocks(n, n).run(_index, state, action, payoff, sign, first, code, reward))
+    largest = max(Blocks(n, n).run(_index, (state, action, payoff), sign, first, code, reward))
     return _Pairs(first, code, reward, largest) if largest <= LARGEST_PAYOFF else None
 
 
 @kernel
 def _index(
-    begin: int,
-    end: int,
-    state: Ints,
-    action: Ints,
-    payoff: Floats,
-    sign: float,
-    first: Ints,
-    code: Ints,
-    reward: Floats,
+    begin: int, end: int, given: tuple[Ints, Ints, Floats], sign: float, first: Ints, code: Ints, reward: Floats
 ) -> float:
+    """Fill in the last three arrays. Returns the largest payoff, or inf if one is NaN or a pair is out of order."""
+    state, action, payoff = given
     largest = 0.0
     last_state, last_action = (state[begin - 1], action[begin - 1]) if begin else (-1, -1)
     for pair in range(unsigned(begin), unsigned(end)):
@@ -175,12 +169,14 @@ def _index(
 def _feasible_in_order(draft: Draft, ends: Ints) -> Ints:
     """The pairs to keep, by state and then by action."""
     order = np.lexsort((draft.action, draft.state))
-    if (same := (np.diff(draft.state[order]) == 0) & (np.diff(draft.action[order]) == 0)).any():
+    same = (np.diff(draft.state[order]) == 0) & (np.diff(draft.action[order]) == 0)
+    if same.any():
         first, second = order[same.argmax() :][:2]
         rows = "" if draft.ends_if_idle else f", in rows {first} and {second}"
         draft.refuse(first, f"this pair is given twice{rows}. Keep one.")
     feasible = _is_feasible(draft, ends)
-    if (bad := feasible & ~(np.abs(draft.payoff) <= LARGEST_PAYOFF)).any():
+    bad = feasible & ~(np.abs(draft.payoff) <= LARGEST_PAYOFF)
+    if bad.any():
         pair = int(bad.argmax())
         _check_rows(draft, np.array([pair]), math.inf, FIRST)  # a bad probability spoils a payoff averaged with it
         draft.refuse(
@@ -222,7 +218,7 @@ def _checked_rows(draft: Draft, rows: Rows, kept: Ints | None, normalize: bool) 
 
 
 def _check_rows(draft: Draft, pairs: Ints, tolerance: float, faults: Faults) -> None:
-    """Report the bad entries in these pairs' rows, and the other rows whose sum is off by `slack`."""
+    """Report the bad entries in these pairs' rows, and the other rows whose sum is off by `tolerance`."""
     first, successor, probability = rows = draft.rows.take(pairs)
     owner, n_states = np.repeat(np.arange(len(pairs)), rows.lengths()), len(draft.states)
 

@@ -1,12 +1,17 @@
 """Where a stored model can go and where it can stay, whatever the size of the probabilities."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import offsets
+from mdpkit.model.rows import Rows, offsets
 from mdpkit.runtime.jit import ONE, Array, Ints, as_unsigned, kernel, signed_int, unsigned
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_DROPPED = -2  # the label of a state that has lost its own, once the pairs that lead to it are being dropped
 
 
 class Components(NamedTuple):
@@ -31,7 +36,8 @@ def end_components(mdp: MDP, allowed: Array) -> Components:
             _cascade(graph[0], *sources, label, alive, np.empty(mdp.n_states, np.int64))
         elif split:
             break
-        label, split = np.where(label < 0, -1, _strong_components(mdp, alive)[0]), True
+        label = np.where(label < 0, -1, _strong_components(_state_graph(mdp, alive)))
+        split = True
     if not alive.any():
         label[:] = -1
     if loops.any():
@@ -44,30 +50,48 @@ def end_components(mdp: MDP, allowed: Array) -> Components:
 
 def closed_classes(mdp: MDP, allowed: Array) -> Ints:
     """A label for the states of each set that the allowed pairs connect and never leave; -1 for the other states."""
-    label, first, successor = _strong_components(mdp, allowed)
-    source = np.repeat(label, np.diff(first))
+    return closed_classes_in(_state_graph(mdp, allowed))
+
+
+def closed_classes_in(graph: "csr_array[np.float64]") -> Ints:
+    """The same for a square matrix, whose every stored entry is an edge."""
+    label = _strong_components(graph)
+    source = np.repeat(label, np.diff(graph.indptr))
     leaky = np.zeros(label.max() + 1, bool)
-    leaky[source[source != label[successor]]] = True
+    leaky[source[source != label[graph.indices]]] = True
     return np.where(leaky[label], -1, label)
 
 
 def reaching(mdp: MDP, goals: Array) -> Array:
     """Whether each state can get to a goal."""
-    graph, reached = _graph(mdp), goals.copy()
-    for begin, end, step in ((0, mdp.n_states, 1), (mdp.n_states - 1, -1, -1)):  # often enough, with no transposing
-        _reach(begin, end, step, *graph, reached)
-    return reached if reached.all() else _distances(mdp, np.repeat(~reached, np.diff(mdp.first_pair)), reached) >= 0
+    reached = goals.copy()
+    extend_reach(mdp, reached, 1)
+    if extend_reach(mdp, reached, -1) == mdp.n_states:  # as is often so, which spares the transposing
+        return reached
+    return _distances(mdp, np.repeat(~reached, np.diff(mdp.first_pair)), reached) >= 0
+
+
+def extend_reach(mdp: MDP, reached: Array, step: int, *, any_entry: bool = False) -> int:
+    """Go once through the states, up or down, and mark those that lead to a marked one. Counts all that are marked.
+
+    With `any_entry`, one of probability 0 leads somewhere too, so that the probabilities need not be read.
+    """
+    begin, end = (0, mdp.n_states) if step > 0 else (mdp.n_states - 1, -1)
+    first_pair, first, successor, probability = _graph(mdp)
+    return _reach(begin, end, step, first_pair, first, successor, None if any_entry else probability, reached)
 
 
 def ways_to(mdp: MDP, allowed: Array, goals: Array) -> Ints:
     """For each state, the allowed pair that is expected to end nearest to a goal, of those that may get nearer."""
-    _choose_ways(*_graph(mdp), allowed, _distances(mdp, allowed, goals), way := np.full(mdp.n_states, -1))
+    way = np.full(mdp.n_states, -1)
+    _choose_ways(*_graph(mdp), allowed, _distances(mdp, allowed, goals), way)
     return way
 
 
 def _distances(mdp: MDP, allowed: Array, goals: Array) -> Ints:
-    """In steps, with luck; -1 where there is no way."""
-    _spread(*_sources(mdp, allowed), distance := np.where(goals, 0, -1), np.empty(mdp.n_states + 1, np.int64))
+    """The fewest steps in which a goal can be reached; -1 where there is no way."""
+    distance = np.where(goals, 0, -1)
+    _spread(*_sources(mdp, allowed), distance, np.empty(mdp.n_states + 1, np.int64))
     return distance
 
 
@@ -77,23 +101,28 @@ def _graph(mdp: MDP) -> tuple[Ints, Ints, Ints, Array]:
 
 def _sources(mdp: MDP, allowed: Array) -> tuple[Ints, Ints, Ints]:
     """The allowed pairs that lead to each state, as offsets into a list; and the state of every pair."""
-    graph, cursor = _graph(mdp), np.zeros(mdp.n_states, np.int64)
-    _list_sources(*graph[1:], allowed, cursor, np.empty(0, np.int64))
+    cursor = np.zeros(mdp.n_states, np.int64)
+    _list_sources(*mdp.rows, allowed, cursor, np.empty(0, np.int64))
     first = offsets(cursor).astype(np.int64)
-    _list_sources(*graph[1:], allowed, first[:-1].copy(), pairs := np.empty(first[-1], np.int64))
+    pairs = np.empty(first[-1], np.int64)
+    _list_sources(*mdp.rows, allowed, first[:-1].copy(), pairs)
     return first, pairs, mdp.state_codes()
 
 
-def _strong_components(mdp: MDP, allowed: Array) -> tuple[Ints, Ints, Ints]:
-    """Their labels, and the graph of states that they are the components of."""
-    from scipy.sparse import csgraph, csr_array
+def _state_graph(mdp: MDP, allowed: Array) -> "csr_array[np.float64]":
+    """With an edge wherever some allowed pair may lead."""
+    from scipy.sparse import csr_array
 
-    n, first = mdp.n_states, np.zeros(mdp.n_states + 1, np.int64)
+    n, first = mdp.n_states, np.zeros(mdp.n_states + 1, np.int32)
     successor = np.empty(int(mdp.rows.lengths()[allowed].sum()), np.int32)
-    _merge_actions(*_graph(mdp), allowed, np.full(n, -1), first, successor)
-    successor = successor[: first[-1]]
-    matrix = csr_array((np.ones(len(successor)), successor, first.astype(np.int32)), shape=(n, n))
-    return csgraph.connected_components(matrix, connection="strong")[1].astype(np.int64), first, successor
+    _merge_actions(as_unsigned(mdp.first_pair), mdp.rows, allowed, np.full(n, -1), first, successor)
+    return csr_array((np.ones(first[-1]), successor[: first[-1]], first), shape=(n, n))
+
+
+def _strong_components(graph: "csr_array[np.float64]") -> Ints:
+    from scipy.sparse import csgraph  # SciPy is slow to import
+
+    return csgraph.connected_components(graph, connection="strong")[1].astype(np.int64)
 
 
 @kernel
@@ -136,7 +165,7 @@ def _cascade(first_pair: Ints, first: Ints, pairs: Ints, owner: Ints, label: Int
         while depth:
             depth -= 1
             state = stack[depth]
-            label[state] = -2
+            label[state] = _DROPPED
             for pair in pairs[first[state] : first[state + 1]]:
                 if alive[pair]:
                     alive[pair], source = False, owner[pair]
@@ -144,7 +173,8 @@ def _cascade(first_pair: Ints, first: Ints, pairs: Ints, owner: Ints, label: Int
                     while other < first_pair[source + 1] and not alive[other]:
                         other += ONE
                     if other == first_pair[source + 1]:
-                        label[source], stack[depth], depth = -2, source, depth + 1
+                        label[source], stack[depth] = _DROPPED, source
+                        depth += 1
 
 
 @kernel
@@ -160,34 +190,33 @@ def _list_sources(first: Ints, successor: Ints, probability: Array, allowed: Arr
 
 
 @kernel
-def _merge_actions(
-    first_pair: Ints,
-    first: Ints,
-    successor: Ints,
-    probability: Array,
-    allowed: Array,
-    latest: Ints,
-    new_first: Ints,
-    new_successor: Ints,
-) -> None:
+def _merge_actions(first_pair: Ints, rows: Rows, allowed: Array, latest: Ints, new_first: Ints, edges: Ints) -> None:
+    first, successor, probability = rows
     count = 0
     for state in range(len(latest)):
         for pair in range(first_pair[state], first_pair[state + 1]):
             if allowed[pair]:
                 for k in range(first[pair], first[pair + ONE]):
                     if probability[k] > 0 and latest[successor[k]] != state:
-                        latest[successor[k]], new_successor[count], count = state, successor[k], count + 1
+                        latest[successor[k]], edges[count] = state, successor[k]
+                        count += 1
         new_first[state + 1] = count
 
 
 @kernel
 def _reach(
-    begin: int, end: int, step: int, first_pair: Ints, first: Ints, successor: Ints, probability: Array, reached: Array
-) -> None:
+    begin: int, end: int, step: int, first_pair: Ints, first: Ints, successor: Ints, chance: Array | None, reached: Ints
+) -> int:
+    count = 0
     for state in range(begin, end, step):
-        k = unsigned(first[first_pair[state]])
-        while not reached[state] and k < first[first_pair[state + 1]]:
-            reached[state], k = reached[successor[k]] and probability[k] > 0, k + ONE
+        k, stop = unsigned(first[first_pair[state]]), unsigned(first[first_pair[state + 1]])
+        found = reached[state]
+        while k < stop and not found:
+            found = reached[successor[k]] and (chance is None or chance[k] > 0)
+            k += ONE
+        reached[state] = found
+        count += found
+    return count
 
 
 @kernel

@@ -46,7 +46,7 @@ def label_array(labels: Iterable[Any]) -> Array:
 
 
 def joined_columns(first: dict[str, Array], *others: dict[str, Array]) -> dict[str, Array]:
-    """Side by side. A part of the state that is named like a later column, such as time, gains an underscore."""
+    """Side by side. A part of the state that is named like a later column, such as time, gets an underscore."""
     rest = {name: column for columns in others for name, column in columns.items()}
     own = dict[str, Array]()
     for name, column in first.items():
@@ -66,9 +66,8 @@ def frame_of(columns: dict[str, Array]) -> "pl.DataFrame":
         if column.dtype != object:
             return pl.Series(column, nan_to_null=True)
         kinds = set(map(type, column)) - {type(None)}
-        return pl.Series(
-            column.tolist(), dtype=None if len(kinds) <= 1 and kinds < {int, float, str, bool} else pl.Object
-        )
+        native = len(kinds) <= 1 and kinds < {int, float, str, bool}
+        return pl.Series(column.tolist(), dtype=None if native else pl.Object)
 
     return pl.DataFrame({name: series(column) for name, column in columns.items()})
 
@@ -149,7 +148,8 @@ class Labels:
 
     @cached_property
     def _parts(self) -> dict[str, Array] | None:
-        if not (len(self) and isinstance(first := self[0], tuple) and first):
+        first = self[0] if len(self) else None
+        if not (isinstance(first, tuple) and first):
             return None
         if not all(isinstance(label, tuple) and len(label) == len(first) for label in self._labels):
             return None

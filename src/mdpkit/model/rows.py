@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mdpkit.errors import ModelError, TooLargeError
-from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
+from mdpkit.runtime.hardware import AHEAD, CACHE_LINE, prefetch, short_loop
 from mdpkit.runtime.jit import (
     ONE,
     Array,
@@ -28,8 +28,13 @@ from mdpkit.runtime.threads import Blocks
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_BATCH = 1500  # entries that stay in the nearest cache; only speed rests on it
-_ODD, _HALF, _LOW_HALF = (cast(int, np.uint64(n)) for n in (0x9E3779B97F4A7C15, 32, 2**32 - 1))  # for checksums
+# Only speed rests on these.
+_BATCH = 1500  # entries that stay in the nearest cache
+_HASHED_AT_ONCE = 128  # entries, between two rounds of prefetching
+
+# For hashes. The scrambler is 2⁶⁴ over the golden ratio, whose multiples are spread evenly.
+SCRAMBLER, HALF_WORD, _LOW_HALF = (cast(int, np.uint64(n)) for n in (0x9E3779B97F4A7C15, 32, 2**32 - 1))
+_SALT = cast(int, np.uint64(0xD1B54A32D192ED03))  # any mixed bits, so that position 0 scrambles too
 
 
 class Rows(NamedTuple):
@@ -80,7 +85,7 @@ class Rows(NamedTuple):
         """A copy of some rows."""
         first = offsets(self.lengths()[order])
         successor, probability = _entries(int(first[-1]), self.successor.dtype)
-        Blocks(len(order), len(successor)).run(_take, *self, order, first, successor, probability)
+        Blocks(len(order), len(successor)).run(_take, self, order, first, successor, probability)
         return Rows.of(first, successor, probability)
 
     def between(self, begin: int, end: int) -> "Rows":
@@ -152,6 +157,16 @@ def pick(first: Ints, probability: Floats, row: int, uniform: float) -> int:
             if uniform < 0:
                 break
     return entry
+
+
+@kernel
+def mark_all(indices: Ints, marks: Array) -> bool:
+    """Set their marks to 1. Returns whether all are in range."""
+    for i in indices:
+        if unsigned(i) >= unsigned(len(marks)):
+            return False
+        marks[unsigned(i)] = 1
+    return True
 
 
 def entries_of(first: Ints, rows: Ints) -> tuple[Ints, Ints]:
@@ -260,12 +275,12 @@ def _survey(
 def _checksum(begin: int, end: int, first: Ints, successor: Ints, bits: Ints) -> int:
     low, high = min(unsigned(first[begin]), unsigned(len(bits))), min(unsigned(first[end]), unsigned(len(bits)))
     checksum = _hash_offsets(unsigned(begin), unsigned(end), first)
-    for batch in range(low, high, unsigned(128)):
-        for k in range(batch + AHEAD, batch + AHEAD + unsigned(128), unsigned(16)):
+    for batch in range(low, high, unsigned(_HASHED_AT_ONCE)):
+        for k in range(batch + AHEAD, batch + AHEAD + unsigned(_HASHED_AT_ONCE), unsigned(2 * CACHE_LINE)):
             prefetch(bits, k)
-            prefetch(bits, k + unsigned(8))
+            prefetch(bits, k + unsigned(CACHE_LINE))
             prefetch(successor, k)
-        checksum += _hash_entries(batch, min(batch + unsigned(128), high), successor, bits)
+        checksum += _hash_entries(batch, min(batch + unsigned(_HASHED_AT_ONCE), high), successor, bits)
     return checksum
 
 
@@ -273,7 +288,7 @@ def _checksum(begin: int, end: int, first: Ints, successor: Ints, bits: Ints) ->
 def _hash_offsets(begin: int, end: int, first: Ints) -> int:
     total = unsigned(0)
     for row in range(begin, end):
-        total += _mixed(unsigned(first[row + ONE]) ^ row * _ODD) + unsigned(first[row])
+        total += _mixed(unsigned(first[row + ONE]) ^ (row * SCRAMBLER + _SALT)) + unsigned(first[row])
     return total
 
 
@@ -281,14 +296,17 @@ def _hash_offsets(begin: int, end: int, first: Ints) -> int:
 def _hash_entries(low: int, high: int, successor: Ints, bits: Ints) -> int:
     total = unsigned(0)
     for k in range(low, high):
-        total += _mixed(bits[k] ^ (k * _ODD + unsigned(successor[k]))) + bits[k]
+        total += _mixed(bits[k] ^ (k * SCRAMBLER + _SALT + unsigned(successor[k]))) + bits[k]
     return total
 
 
 @inlined
 def _mixed(word: int) -> int:
-    """The product of a word's halves, which vectorises where a 64-bit product would not."""
-    return (word & _LOW_HALF) * (word >> _HALF)
+    """The product of a word's halves, which vectorises where a 64-bit product would not.
+
+    A half of 0 would hide any change in the other, so each word is first scrambled by its position.
+    """
+    return (word & _LOW_HALF) * (word >> HALF_WORD)
 
 
 @inlined
@@ -370,16 +388,9 @@ def _compress(
 
 @kernel
 def _take(
-    begin: int,
-    end: int,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    order: Ints,
-    new_first: Ints,
-    new_successor: Ints,
-    new_probability: Floats,
+    begin: int, end: int, rows: Rows, order: Ints, new_first: Ints, new_successor: Ints, new_probability: Floats
 ) -> None:
+    first, successor, probability = rows
     for row in range(begin, end):
         source, target = unsigned(first[order[row]]), unsigned(new_first[row])
         for k in range(unsigned(new_first[row + 1]) - target):

@@ -69,38 +69,35 @@ def _from_json(packed: Any, types: dict[Any, Any]) -> Any:
         return packed
     if "set" in packed:
         return frozenset(_from_json(packed["set"], types))
-    if (key := _from_json(packed["named"], types)) not in types:
+    key = _from_json(packed["named"], types)
+    if key not in types:
         types[key] = collections.namedtuple(*key, rename=True)
     return types[key](*_from_json(packed["of"], types))
 
 
 def pack_outline(mdp: Enumerated, actions: Labels) -> Fields:
     terminal = np.flatnonzero(mdp.terminal)
-    fields: Fields = {
-        "discount": mdp.discount,
-        "sense": mdp.sense,
-        "n_pairs": mdp.n_pairs,
-        "n_transitions": mdp.n_transitions,
-    }
+    fields: Fields = {name: getattr(mdp, name) for name in ("discount", "sense", "n_pairs", "n_transitions")}
     fields |= {"terminal": terminal, "terminal_worth": signed(mdp.terminal_reward[terminal], mdp.sense)}
     if mdp.start is not None:
-        fields |= {"start": (possible := np.flatnonzero(mdp.start)), "start_probability": mdp.start[possible]}
+        possible = np.flatnonzero(mdp.start)
+        fields |= {"start": possible, "start_probability": mdp.start[possible]}
     return fields | pack_labels(mdp.state_labels, "states") | pack_labels(actions, "actions")
 
 
 def unpack_outline(archive: Archive) -> Outline:
     states, actions = unpack_labels(archive, "states", "state"), unpack_labels(archive, "actions", "action")
-    check_sense(sense := archive["sense"])
+    sense = archive["sense"]
+    check_sense(sense)
     idle, worth, start = np.zeros(len(states), bool), np.zeros(len(states)), None
-    idle[terminal := archive.array("terminal", "i", -1)] = True
+    terminal = archive.array("terminal", "i", -1)
+    idle[terminal] = True
     worth[terminal] = signed(archive.array("terminal_worth", "f", len(terminal)), sense)
     if "start" in archive:
         start = np.zeros(len(states))
         start[archive.array("start", "i", -1)] = archive.array("start_probability", "f", -1)
-    discount, counts = (
-        checked_discount(archive["discount"], undiscounted=True),
-        (archive["n_pairs"], archive["n_transitions"]),
-    )
+    discount = checked_discount(archive["discount"], undiscounted=True)
+    counts = archive["n_pairs"], archive["n_transitions"]
     return Outline(states, frozen(worth), start, discount, sense, frozen(idle), counts, actions)
 
 
@@ -145,9 +142,8 @@ def unpack_draft(archive: Archive, outline: Outline, begin: int, end: int, read:
     action, payoff = stretch("action", "i", n_pairs, pairs), stretch("payoff", "f", n_pairs, pairs)
     if len(action) and not 0 <= action.min() <= action.max() < len(outline.action_labels):
         raise ValueError("an action is out of range")
-    rows = Rows.of(
-        first, stretch("successor", "i", n_entries, entries), stretch("probability", "f", n_entries, entries)
-    )
+    successor = stretch("successor", "i", n_entries, entries)
+    rows = Rows.of(first, successor, stretch("probability", "f", n_entries, entries))
     state = np.repeat(np.arange(begin, end), np.diff(first_pair))
     draft = Draft(outline.state_labels, outline.action_labels, state, action, rows, payoff, outline.sense)
     draft.cancelled, draft.extra_roundings = float(archive["cancelled"]), int(archive["extra_roundings"])

@@ -15,10 +15,8 @@ def part_in(archive: Archive, team: Team) -> Part:
     def job() -> tuple[Outline, Ints, Draft]:
         archive.verify(team.rank, team.size)
         outline = unpack_outline(archive)
-        first_pair, first = (
-            archive.mapped("first_pair", "i", outline.n_states + 1),
-            archive.mapped("first_transition", "i", outline.n_pairs + 1),
-        )
+        first_pair = archive.mapped("first_pair", "i", outline.n_states + 1)
+        first = archive.mapped("first_transition", "i", outline.n_pairs + 1)
         cuts = even_cuts(first_pair, first, team.size)
         return outline, cuts, unpack_draft(archive, outline, cuts[team.rank], cuts[team.rank + 1], archive.mapped)
 

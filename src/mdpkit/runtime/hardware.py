@@ -14,6 +14,9 @@ from numba.extending import intrinsic
 AHEAD = cast(int, np.uint64(512))
 """How many entries ahead to ask memory for. The processor's own guesses leave half of its bandwidth unused."""
 
+CACHE_LINE = 8
+"""In float64 entries."""
+
 
 def _optional(generate: Callable[..., Any]) -> Callable[..., Any]:
     """The code generator, made to emit nothing if it fails. The instruction's value, if it has one, is then 0."""

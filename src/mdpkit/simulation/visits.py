@@ -1,11 +1,11 @@
 """Where a policy spends its time: discounted, and in the long run."""
 
 import numpy as np
-from scipy.sparse import csgraph
 
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
+from mdpkit.model.graph import closed_classes_in
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start
 from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
@@ -66,9 +66,8 @@ def stationary_distribution(
         [0.75, 0.25]
     """
     mdp, choices, P = _chain(model, policy, start)
-    _, component = csgraph.connected_components(P, connection="strong")
-    source, target = (component[end] for end in P.nonzero())
-    recurrent = ~np.isin(component, source[source != target])
+    component = closed_classes_in(P)
+    recurrent = component >= 0
     _, label = np.unique(component[recurrent], return_inverse=True)
     chance_of_class = _absorption(mdp, P, recurrent, label)
     shares = np.zeros(mdp.n_states)

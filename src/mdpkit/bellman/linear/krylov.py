@@ -6,6 +6,8 @@ from collections.abc import Callable
 from mdpkit.bellman.operator import Chain, Space, System, Vector
 from mdpkit.bellman.stalling import Stall
 
+# Only speed rests on these.
+_PROGRESS = 10  # the factor by which the residual must fall within the patience
 _DIVERGED = 1e10  # growth of the residual past which the digits that matter are gone
 
 
@@ -42,14 +44,15 @@ def bicgstab(
         return system.recover(r), True
     shadow, p, y, v, t = (combine((weight, r)) for weight in (1, 1, 0, 0, 0))
     rho = first = left = dots(r, r)[0]  # squared norms
-    enough, stall = first * reduction**2, Stall(factor=10**2, record=first)
+    enough, stall = first * reduction**2, Stall(factor=_PROGRESS**2, record=first)
     while stall.waited < patience:
         system.apply(p, v)
         alpha = _ratio(rho, dots(shadow, v)[0])
         if alpha == 0:
             break
         combine((1, r), (-alpha, v), out=r)
-        if (left := dots(r, r)[0]) <= enough:
+        left = dots(r, r)[0]
+        if left <= enough:
             combine((1, y), (alpha, p), out=y)
             break
         system.apply(r, t)

@@ -13,6 +13,8 @@ from mdpkit.model.rows import Rows, offsets
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 from mdpkit.runtime.rounding import UNIT
 
+_OTHER_ROUNDINGS, _SAFETY = 20, 4  # besides those of a row's sum, and a factor on them all; soundness rests on both
+
 
 def regrouped(mdp: MDP, pairs: Ints, counts: Ints, new_state: Ints, worth: Floats) -> MDP:
     """A model whose states have these many of the pairs each, in order. Old states go by their `new_state`."""
@@ -32,7 +34,7 @@ def regrouped(mdp: MDP, pairs: Ints, counts: Ints, new_state: Ints, worth: Float
 
 def ended_at(mdp: MDP, states: Array, worth: float) -> MDP:
     """With these states made terminal."""
-    counts, worths = np.diff(mdp.first_pair) * ~states, np.where(states, worth, mdp.terminal_reward)
+    counts, worths = np.where(states, 0, np.diff(mdp.first_pair)), np.where(states, worth, mdp.terminal_reward)
     return regrouped(mdp, np.flatnonzero(~states[mdp.state_codes()]), counts, np.arange(mdp.n_states), worths)
 
 
@@ -48,12 +50,8 @@ def value_range(mdp: MDP) -> tuple[float, float]:
     stops = (mdp.reward == 0) & (P @ ~idle == 0)
     ends = np.bincount(mdp.state_codes(), ~stops, mdp.n_states) == 0  # terminal, or able only to stop for nothing
     chance, payoff = P @ ends.astype(float), mdp.reward + P @ mdp.terminal_reward
-    doubt = (
-        (np.abs(mdp.reward) + P @ np.abs(mdp.terminal_reward) + mdp.cancelled_reward * (chance > 0))
-        * (mdp.row_survey.longest + 20)
-        * 4
-        * UNIT
-    )
+    size = np.abs(mdp.reward) + P @ np.abs(mdp.terminal_reward) + mdp.cancelled_reward * (chance > 0)
+    doubt = size * (mdp.row_survey.longest + _OTHER_ROUNDINGS) * _SAFETY * UNIT
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return float(np.nanmin((payoff - doubt) / chance)), float(np.nanmax((payoff + doubt) / chance))
 
@@ -67,12 +65,11 @@ class Collapsed:
     def __init__(self, mdp: MDP, sets: Components | None, *, may_stop: bool) -> None:
         self._original, self.mdp, self._sets = mdp, mdp, sets if sets and sets.count else None
         self._merged: Ints | slice = slice(None)
-        if (sets := self._sets) is None:
+        if sets is None or not sets.count:
             return
-        leader = np.r_[np.unique(sets.label, return_index=True)[1][-sets.count :], 0][sets.label]
-        leaders, self._merged = np.unique(
-            np.where(sets.label < 0, np.arange(mdp.n_states), leader), return_inverse=True
-        )
+        first_members = np.unique(sets.label, return_index=True)[1][-sets.count :]
+        leader = np.where(sets.label < 0, np.arange(mdp.n_states), first_members[sets.label])
+        leaders, self._merged = np.unique(leader, return_inverse=True)
 
         # A pair within each set is turned into its stop, by sending it to a new terminal state.
         owner, kept, inner = mdp.state_codes(), ~sets.inner, np.flatnonzero(sets.inner)
@@ -111,7 +108,8 @@ class Collapsed:
 
 def without_free_cycles(mdp: MDP) -> Collapsed:
     """The sets are those among which one can move for nothing, for ever. No value changes."""
-    return Collapsed(mdp, end_components(mdp, free) if (free := mdp.reward == 0).any() else None, may_stop=True)
+    free = mdp.reward == 0
+    return Collapsed(mdp, end_components(mdp, free) if free.any() else None, may_stop=True)
 
 
 def without_plateaus(mdp: MDP, values: Floats, height: float) -> Collapsed:
@@ -120,7 +118,8 @@ def without_plateaus(mdp: MDP, values: Floats, height: float) -> Collapsed:
 
     level = np.where(mdp.terminal, np.nan, values)
     pair, owner = np.repeat(np.arange(mdp.n_pairs), mdp.rows.lengths()), mdp.state_codes()
-    pair, target = pair[possible := mdp.rows.probability > 0], mdp.rows.successor[possible].astype(np.int64)
+    possible = mdp.rows.probability > 0
+    pair, target = pair[possible], mdp.rows.successor[possible].astype(np.int64)
 
     def joined_by(inner: Array) -> Collapsed:
         ends = owner[pair[inner[pair]]], target[inner[pair]]
@@ -130,7 +129,8 @@ def without_plateaus(mdp: MDP, values: Floats, height: float) -> Collapsed:
         merged[used] = np.arange(len(used))
         return Collapsed(mdp, Components(merged[label], inner), may_stop=False)
 
-    inner = (free := (-height <= mdp.reward) & (mdp.reward <= 0)).copy()
+    free = (-height <= mdp.reward) & (mdp.reward <= 0)
+    inner = free.copy()
     inner[pair[~(np.abs(level[owner[pair]] - level[target]) <= height)]] = False
     if not inner.any():
         return Collapsed(mdp, None, may_stop=False)

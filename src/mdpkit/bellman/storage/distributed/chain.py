@@ -48,7 +48,8 @@ class CoupledLU:
     exact = False
 
     def __init__(self, local: IncompleteLU, halo: Halo) -> None:
-        self._local, self._halo, self._sent, self.recover = local, halo, local.place[halo.sent], local.recover
+        self._local, self._halo, self.recover = local, halo, local.recover
+        self._sent = local.place[halo.sent]
         self.patience = int(halo.team.figures(local.patience).max())
 
     def transform(self, residual: Floats) -> Floats:

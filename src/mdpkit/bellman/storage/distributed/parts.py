@@ -15,12 +15,13 @@ from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import with_common_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
-from mdpkit.model.rows import Rows
+from mdpkit.model.rows import Rows, mark_all
 from mdpkit.model.terms import signed, start_distribution, terminal_states
-from mdpkit.runtime.jit import Array, Ints, frozen, kernel, unsigned
+from mdpkit.runtime.jit import Ints, frozen, kernel, unsigned
 from mdpkit.runtime.memory import available_memory
 from mdpkit.runtime.team import Team
 
+# Only the balance of work between ranks rests on these.
 _STRETCHES_PER_RANK, _MOST_STRETCHES = 16, 256  # in which a `Model`'s work is estimated
 _SAMPLED = 6  # states of each
 
@@ -43,10 +44,9 @@ class Part(Outline):
         raise TooLargeError("No rank holds the whole model. Use the model itself: mdp.q(result).")
 
     def replace(self, *, discount: Any = None, start: Any = None) -> Self:
-        local, weights = self.local.replace(discount=discount), start_distribution(start, self.state_labels, False)
-        return dataclasses.replace(
-            self, local=local, discount=local.discount, start=self.start if weights is None else weights
-        )
+        local = self.local.replace(discount=discount)
+        weights = self.start if start is None else start_distribution(start, self.state_labels, normalize=False)
+        return dataclasses.replace(self, local=local, discount=local.discount, start=weights)
 
     def __repr__(self) -> str:
         return f"<Part {self.rank} of {len(self.cuts) - 1} of a model with {self.n_states:,} states>"
@@ -90,7 +90,8 @@ def _of_functions(model: Model, team: Team, max_states: int | None, threads: int
         return draft_dynamics(runner, runner.dynamics, states, runner.index(states), size, available_memory(), span)
 
     draft = team.together(lambda: run(model, job, "tabulate", threads))
-    _mark(draft.action, marks := np.zeros(len(draft.actions), np.uint32))
+    marks = np.zeros(len(draft.actions), np.uint32)
+    mark_all(draft.action, marks)
     used = np.flatnonzero(marks)
     actions, renamed = with_common_labels(*zip(*team.allgather((draft.actions.flat(used), used)), strict=True))
     draft.actions = actions
@@ -123,12 +124,13 @@ def joined(outline: Outline, cuts: Ints, draft: Draft, team: Team, *, normalize:
 def _localised(outline: Outline, begin: int, end: int, draft: Draft, normalize: bool) -> tuple[MDP, Ints]:
     """The draft, whose states go by their positions in the whole model, as a model of its own. Uses it up."""
     successor, place = draft.rows.successor, np.zeros(outline.n_states, np.uint32)
-    if not _mark(successor, place):
+    if not mark_all(successor, place):
         assemble(draft, discount=outline.discount)  # words the error
     ghosts = np.r_[np.flatnonzero(place[:begin]), end + np.flatnonzero(place[end:])]
     members = np.r_[ghosts, np.arange(begin, end)] if begin < end else np.zeros(1, np.int64)  # a model needs a state
     place[members] = np.arange(len(members))
-    (writable := successor.view()).flags.writeable = True
+    writable = successor.view()
+    writable.flags.writeable = True
     _renumber(writable, place)
     draft.state += len(ghosts) - begin
     draft.states, draft.ends_if_idle = _Members(outline.state_labels, members), True
@@ -146,16 +148,6 @@ class _Members(Labels):
 
     def __getitem__(self, position: int | np.integer[Any]) -> Any:
         return self._whole[self._members[position]]
-
-
-@kernel
-def _mark(indices: Ints, marks: Array) -> bool:
-    """Whether all are in range."""
-    for i in indices:
-        if unsigned(i) >= unsigned(len(marks)):
-            return False
-        marks[unsigned(i)] = 1
-    return True
 
 
 @kernel

@@ -16,7 +16,6 @@ from mdpkit.model.mdp import MDP
 from mdpkit.runtime.jit import Array, Floats
 
 # Only speed rests on these.
-_DEGREE = 2  # of the polynomial that preconditions recomputed rows
 _STORED_SPEED_UP = 4  # of reading an outcome over recomputing it
 _LONGEST_STORED = 64  # outcomes per state
 _ALWAYS_STORED = 5_000_000  # outcomes in all
@@ -69,7 +68,7 @@ class RecomputedChain:
         return None
 
     def precondition(self, v: Floats) -> PolynomialSystem:
-        return PolynomialSystem(self.space, self._step, _DEGREE)
+        return PolynomialSystem(self.space, self._step, like=v)
 
     def reorder(self) -> None:
         """Neither its sweeps nor its preconditioner depend on an order."""

@@ -1,11 +1,13 @@
 """The plain backup of a stored model, and what the cleverer ones have in common with it."""
 
 import math
+from typing import NamedTuple
 
 from mdpkit.bellman.operator import Backup
 from mdpkit.bellman.storage.stored.expectation import SumMode, expect
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows
 from mdpkit.runtime.hardware import AHEAD
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, kernel, unsigned
 from mdpkit.runtime.threads import Blocks
@@ -14,15 +16,24 @@ Tallies = list[tuple[Tally, Tally]]
 """Of Tv - v and of Tv, for each block."""
 
 
+class Pairs(NamedTuple):
+    """What a backup reads of a model, besides its rows."""
+
+    first_pair: Ints
+    reward: Floats
+    terminal_reward: Floats
+    discount: float
+
+
 class PlainBackups:
     """Read every row."""
 
     def __init__(self, mdp: MDP, threads: int | None) -> None:
         self.blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
-        self._pairs = as_unsigned(mdp.first_pair), mdp.reward, mdp.terminal_reward, mdp.discount
+        self._pairs = Pairs(as_unsigned(mdp.first_pair), mdp.reward, mdp.terminal_reward, mdp.discount)
         self._rows = mdp.rows
 
-    def run(self, sum_mode: SumMode, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
+    def run(self, sum_mode: SumMode | None, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
         return self.blocks.run(_backup, *self._pairs, *self._rows, sum_mode, times, v, out, policy)
 
     def repeats(self, wanted: int) -> int:
@@ -35,17 +46,9 @@ class PlainBackups:
 
 @kernel
 def q_factors(
-    begin: int,
-    end: int,
-    reward: Floats,
-    discount: float,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    sum_mode: SumMode,
-    v: Floats,
-    q: Floats,
+    begin: int, end: int, reward: Floats, discount: float, rows: Rows, sum_mode: SumMode | None, v: Floats, q: Floats
 ) -> None:
+    first, successor, probability = rows
     for pair in range(unsigned(begin), unsigned(end)):
         k = unsigned(first[pair])
         future = expect(k, unsigned(first[pair + ONE]), k + AHEAD, successor, probability, v, sum_mode)
@@ -63,7 +66,7 @@ def _backup(
     first: Ints,
     successor: Ints,
     probability: Floats,
-    sum_mode: SumMode,
+    sum_mode: SumMode | None,
     times: int,
     v: Floats,
     out: Floats,

@@ -9,7 +9,7 @@ from mdpkit.bellman.storage.stored.ordering import Orderings
 from mdpkit.bellman.vectors import NOTHING_YET, HostSpace, Tally, range_of, tallied
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.runtime.hardware import prefetch, short_loop
+from mdpkit.runtime.hardware import CACHE_LINE, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
@@ -18,7 +18,11 @@ from mdpkit.runtime.threads import Blocks
 _MOST_DIRECT = 120  # states up to which dense elimination is quicker than iterating
 _MOST_ALWAYS_ELIMINATED = 2000  # states up to which, once a Krylov method has failed, it is not tried again
 _LONG_ROW = 100  # rows this long stream from memory well enough where they are
-_SAMPLE = 100  # states
+_MOST_SPREAD = 2  # times the mean length: a longer row would make the copy mostly gaps
+_MOST_PADDING = 1.25  # times the mean length
+_CALL_COST = 5000  # of a sweep or a backup of any size, in transitions
+_STATES_AHEAD = 16  # whose new rows are prefetched
+_SAMPLE = 100  # states that show whether the chain is scattered
 _CACHED = 400_000  # entries that stay in the cache between sweeps
 _LARGEST_COPY = 50_000_000  # entries; past that, the time goes on fetching values and a copy would only cost memory
 
@@ -33,14 +37,17 @@ class StoredChain:
     def __init__(self, mdp: MDP, space: HostSpace, threads: int | None, orderings: Orderings, backup_work: int) -> None:
         n, rows, longest = mdp.n_states, mdp.rows, mdp.row_survey.longest
         mean = mdp.n_transitions / max(mdp.n_pairs, 1)
-        compact = mean < _LONG_ROW and longest <= 2 * mean + 2 and n * longest < min(mdp.n_transitions, _LARGEST_COPY)
+        even = longest <= _MOST_SPREAD * (mean + 1)
+        compact = even and mean < _LONG_ROW and n * longest < min(mdp.n_transitions, _LARGEST_COPY)
         self.space, self._orderings, self._mdp = space, orderings, mdp
-        self._stride, self._padded = (longest, longest <= 1.25 * mean + 1) if compact else (0, False)
+        self._stride = longest if compact else 0
+        self._padded = compact and longest <= _MOST_PADDING * mean + 1
         self._copies = empty(n * self._stride, rows.successor.dtype), empty(n * self._stride)
         self._bounds = np.zeros(n, rows.first.dtype), np.zeros(n, rows.first.dtype)
         successor, probability = map(frozen, self._copies) if compact else rows[1:]
         self._rows = (*self._bounds, successor, probability)
-        self._reading = None if compact else sum_mode_of(mdp), None if n * mean < _CACHED else rows_ahead(mdp)
+        self._sum_mode = None if compact else sum_mode_of(mdp)
+        self._ahead = None if n * mean < _CACHED else rows_ahead(mdp)
         self._held, self.changed = np.full(n, -1, np.int32), np.zeros(n, bool)
         self._blocks = Blocks(n, int(n * (mean + 1)), threads)
         self._spare, self._zeros = empty(n), np.zeros(n)
@@ -48,38 +55,41 @@ class StoredChain:
         self._policy: Ints | None = None
         self._stale, self._eliminates = True, False
         self.discount = mdp.discount
-        self.cost = (self._blocks.work + 5000) / (backup_work + 5000)
+        self.cost = (self._blocks.work + _CALL_COST) / (backup_work + _CALL_COST)
 
     @property
     def scattered(self) -> bool:
-        (low, high, successor, _), n = self._rows, len(self._held)
+        low, high, successor, _ = self._rows
+        n = len(self._held)
         sample = np.arange(0, n, 1 + n // _SAMPLE)
         sample = sample[high[sample] > low[sample]]
         targets = successor[np.array([low[sample], (low[sample] + high[sample]) // 2, high[sample] - 1])]
         return len(np.unique(targets[(targets < n // 2) != (sample < n // 2)])) > len(sample) / 4
 
     def set_discount(self, discount: float) -> None:
-        self._stale, self.discount = True, discount
+        self.discount = discount
+        self._stale = True
 
     def follow(self, policy: Ints) -> float:
         if policy is self._policy:
             return 0.0
-        self._policy, model = policy, (as_unsigned(self._mdp.first_pair), *self._mdp.rows)
+        self._policy = policy
         own = self._held, self.changed, *self._bounds, self._stride, self._padded, *self._copies
-        changed = sum(self._blocks.run(_follow, *model, policy, *own))
+        changed = sum(self._blocks.run(_follow, as_unsigned(self._mdp.first_pair), *self._mdp.rows, policy, *own))
         self._stale |= changed > 0
         return changed / len(policy)
 
     def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
         times = self._blocks.repeats(times)
         out, self._spare = self._spare, x
-        change = self._blocks.run(_sweep, *self._rows, *self._reading, self.discount, times, rhs, x, out)
+        change = self._blocks.run(_sweep, *self._rows, self._sum_mode, self._ahead, self.discount, times, rhs, x, out)
         return out, range_of(change), times
 
-    def expect(self, sum_mode: SumMode, v: Floats, out: Floats) -> None:
+    def expect(self, sum_mode: SumMode | None, v: Floats, out: Floats) -> None:
         """out ← Pv"""
-        sum_mode = sum_mode and (sum_mode[0], sum_mode[1] and not self._stride)
-        self._blocks.run(_sweep, *self._rows, sum_mode, self._reading[1], 1.0, 1, self._zeros, v, out)
+        if sum_mode is not None and self._stride:
+            sum_mode = sum_mode._replace(runs=False)  # a padded row's successors need not rise
+        self._blocks.run(_sweep, *self._rows, sum_mode, self._ahead, 1.0, 1, self._zeros, v, out)
 
     def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> Floats | None:
         n = len(rhs)
@@ -131,10 +141,10 @@ def _follow(
     """Set `low` and `high` to a new policy's rows, copied `stride` apart unless that is 0. Counts the changes."""
     count, width = 0, unsigned(stride)
     for state in range(unsigned(begin), unsigned(end)):
-        coming = min(state + unsigned(16), unsigned(end - 1))
-        if width >= 8 and policy[coming] != held[coming]:
+        coming = min(state + unsigned(_STATES_AHEAD), unsigned(end - 1))
+        if width >= CACHE_LINE and policy[coming] != held[coming]:
             source = unsigned(first[first_pair[coming] + unsigned(policy[coming])])
-            for k in range(unsigned(0), width + unsigned(7), unsigned(8)):
+            for k in range(unsigned(0), width + unsigned(CACHE_LINE - 1), unsigned(CACHE_LINE)):
                 short_loop()
                 prefetch(successor, source + k)
                 prefetch(probability, source + k)
@@ -149,7 +159,8 @@ def _follow(
         source = target = unsigned(first[pair])
         length = first[pair + ONE] - source
         if width:
-            target, own, length = state * width, length, width if padded else length
+            target = state * width
+            own, length = length, width if padded else length
             for k in range(length):
                 own_successor[target + k] = successor[source + k] if k < own else state
                 own_probability[target + k] = probability[source + k] if k < own else 0.0
@@ -165,7 +176,7 @@ def _sweep(
     high: Ints,
     successor: Ints,
     probability: Floats,
-    sum_mode: SumMode,
+    sum_mode: SumMode | None,
     ahead: int | None,
     discount: float,
     times: int,

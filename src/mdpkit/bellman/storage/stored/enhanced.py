@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.bellman.operator import Range
+from mdpkit.bellman.storage.stored.backups import Pairs
 from mdpkit.bellman.storage.stored.expectation import expect
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, range_of, tallied
 from mdpkit.model.mdp import MDP
@@ -31,7 +32,7 @@ GoesOn = Callable[[float, float, bool], bool]
 class StoppingSweeps:
     def __init__(self, mdp: MDP, threads: int | None) -> None:
         self._mdp = mdp
-        self._model: Any = as_unsigned(mdp.first_pair), mdp.rows, mdp.reward, mdp.discount
+        self._model: Any = Pairs(as_unsigned(mdp.first_pair), mdp.reward, mdp.terminal_reward, mdp.discount), mdp.rows
         self._blocks = Blocks(mdp.n_states, mdp.n_transitions, threads, mdp.state_at)
         self.actions_per_state = mdp.n_pairs / mdp.n_states
 
@@ -80,10 +81,8 @@ def _q(pair: int, rows: Rows, reward: Floats, discount: float, W: Floats) -> flo
 def _sweep(
     begin: int,
     end: int,
-    first_pair: Ints,
+    pairs: Pairs,
     rows: Rows,
-    reward: Floats,
-    discount: float,
     stop: Floats,
     policy: Ints,
     epsilon: float,
@@ -92,6 +91,7 @@ def _sweep(
     W: Floats,
     out: Floats,
 ) -> Tally:
+    first_pair, reward, discount = pairs.first_pair, pairs.reward, pairs.discount
     change = NOTHING_YET
     for _ in range(times):
         change = NOTHING_YET
@@ -112,19 +112,10 @@ def _sweep(
 
 @kernel
 def _improve_and_evaluate(
-    begin: int,
-    end: int,
-    first_pair: Ints,
-    rows: Rows,
-    reward: Floats,
-    discount: float,
-    rounds: int,
-    sweeps: int,
-    stop: Floats,
-    policy: Ints,
-    W: Floats,
+    begin: int, end: int, pairs: Pairs, rows: Rows, rounds: int, sweeps: int, stop: Floats, policy: Ints, W: Floats
 ) -> float:
     """The reduced-space form on one block, while other threads write theirs. Returns the last improvement's size."""
+    first_pair, reward, discount = pairs.first_pair, pairs.reward, pairs.discount
     largest = 0.0
     for _ in range(rounds):
         largest = 0.0

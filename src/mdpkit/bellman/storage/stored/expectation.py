@@ -1,6 +1,6 @@
 """E[v] over one row, which is where a solve spends most of its time."""
 
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,33 +11,39 @@ from mdpkit.runtime.rounding import add_product
 
 _TWO, _THREE, _FOUR = (cast(int, np.uint64(n)) for n in (2, 3, 4))
 
-_SHORTEST_RUN = 32
-_CAREFUL_DEPTH = 2  # a term's product, and the sum of the total and what it lost
-
-SumMode = tuple[bool, bool] | None
-"""None for the quick way; or whether to compensate the sums, and whether to look for runs of successors."""
+_SHORTEST_RUN = 32  # consecutive successors from which a vectorised sum pays (speed)
+_MOST_ROWS_AHEAD = 32  # that are prefetched (speed)
+_COMPENSATED_DEPTH = 2  # roundings: a term's product, and the sum of the total and what it lost (soundness)
 
 
-def sum_mode_of(mdp: MDP, *, compensated: bool = False) -> SumMode:
+class SumMode(NamedTuple):
+    """How to sum a row. In its place, None selects the quick way, whose kernels are compiled without these tests."""
+
+    compensated: bool
+    runs: bool
+    """Whether to look for rows whose successors are consecutive."""
+
+
+def sum_mode_of(mdp: MDP, *, compensated: bool = False) -> SumMode | None:
     runs = mdp.row_survey.ascending and mdp.n_transitions >= _SHORTEST_RUN * mdp.n_pairs
-    return (compensated, runs) if compensated or runs else None
+    return SumMode(compensated, runs) if compensated or runs else None
 
 
-def depth(length: int, sum_mode: SumMode) -> int:
+def depth(length: int, sum_mode: SumMode | None) -> int:
     """The most roundings that a term of a row passes through."""
     if sum_mode is None:
-        return min(length, length // 4 + 4)
-    return _CAREFUL_DEPTH if sum_mode[0] else length
+        return min(length, length // 4 + 4)  # one of four running sums, and then their total
+    return _COMPENSATED_DEPTH if sum_mode.compensated else length
 
 
 def rows_ahead(mdp: MDP) -> int:
     """How many rows make up about `AHEAD` entries."""
-    return min(32, 1 + int(AHEAD) * mdp.n_pairs // (2 * mdp.n_transitions + 1))
+    return min(_MOST_ROWS_AHEAD, 1 + int(AHEAD) * mdp.n_pairs // (2 * mdp.n_transitions + 1))
 
 
 @inlined
 def expect(
-    k: int, end: int, later: int | None, successor: Ints, probability: Floats, v: Floats, sum_mode: SumMode
+    k: int, end: int, later: int | None, successor: Ints, probability: Floats, v: Floats, sum_mode: SumMode | None
 ) -> float:
     """Over the entries from k up to `end`, while those from `later` on are fetched."""
     if sum_mode is not None:

@@ -8,15 +8,19 @@ import numpy as np
 from mdpkit.bellman.storage.stored.ordering import Ordering
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
-from mdpkit.runtime.hardware import prefetch, short_loop
+from mdpkit.runtime.hardware import CACHE_LINE, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_signed, as_unsigned, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.threads import Blocks
 
 # Only speed rests on these.
 _REACH = 200  # states that a sweep goes on for, past the last one whose value moved
+_STATES_AHEAD = 8  # whose rows are prefetched
 _BYTES_PER_ENTRY = 12  # of a copy of the model, for each transition and each pair
 _ROOM_FOR_COPY = 4  # times its size must be free
+
+Arrays = tuple[Array, ...]
+"""A model's first_pair, the three arrays of its rows, and its rewards."""
 
 
 class Terms(NamedTuple):
@@ -31,35 +35,35 @@ class Terms(NamedTuple):
 
 def gauss_seidel(mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: Terms) -> Floats:
     """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
-    order, size = ordering.order, _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
+    size = _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
+    order, model = ordering.order, (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward)
     if ordering.scattered and ordering.gathered is None and fits(_ROOM_FOR_COPY * size):
-        ordering.gathered = _gathered(mdp, ordering)
+        ordering.gathered = np.arange(len(order), dtype=order.dtype), _gathered(mdp, model, ordering)
     if ordering.gathered is None:
-        _there_and_back(ordering, order, as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward, *terms, seeds.copy(), v)
+        _there_and_back(ordering, order, model, terms, seeds.copy(), v)
         return v
     by_place = v.take(as_signed(order))
-    _there_and_back(ordering, *ordering.gathered, *terms, seeds.take(as_signed(order)), by_place)
+    _there_and_back(ordering, *ordering.gathered, terms, seeds.take(as_signed(order)), by_place)
     return by_place.take(as_signed(ordering.place), out=v, mode="clip")  # the default mode would buffer
 
 
-def _gathered(mdp: MDP, ordering: Ordering) -> tuple[Array, ...]:
-    """The model with its states renumbered by place."""
+def _gathered(mdp: MDP, model: Arrays, ordering: Ordering) -> Arrays:
+    """The model's arrays, with its states renumbered by place."""
     order = ordering.order
-    pairs = offsets(np.diff(mdp.first_pair).take(as_signed(order))).astype(np.int64)
-    entries = offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(as_signed(order)))
-    copies = [empty(len(array), array.dtype) for array in (*mdp.rows, mdp.reward)]
-    copies[0][-1] = mdp.n_transitions
-    own = as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
-    Blocks(len(order), mdp.n_transitions, 2 if ordering.threaded else 1).run(
-        _gather, order, ordering.place, *own, as_unsigned(pairs), as_unsigned(entries), *copies
-    )
-    return np.arange(len(order), dtype=order.dtype), as_unsigned(pairs), *map(frozen, copies)
+    pairs = as_unsigned(offsets(np.diff(mdp.first_pair).take(as_signed(order))).astype(np.int64))
+    entries = as_unsigned(offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(as_signed(order))))
+    copy = pairs, *(empty(len(array), array.dtype) for array in model[1:])
+    copy[1][-1] = mdp.n_transitions  # where the last row ends
+    blocks = Blocks(len(order), mdp.n_transitions, 2 if ordering.threaded else 1)
+    blocks.run(_gather, order, ordering.place, model, entries, copy)
+    return tuple(map(frozen, copy))
 
 
 def _there_and_back(ordering: Ordering, *arguments: Any) -> None:
     def sweep(part: int, step: int) -> None:
-        places = range(*ordering.cuts[part : part + 2])[::step]
-        _sweep(places.start, places.stop, step, *arguments)
+        low, high = ordering.cuts[part : part + 2]
+        begin, end = (low, high) if step > 0 else (high - 1, low - 1)
+        _sweep(begin, end, step, *arguments)
 
     ordering.on_halves(sweep, 1)
     sweep(2, 1)
@@ -68,29 +72,15 @@ def _there_and_back(ordering: Ordering, *arguments: Any) -> None:
 
 
 @kernel
-def _gather(
-    begin: int,
-    end: int,
-    order: Ints,
-    place: Ints,
-    first_pair: Ints,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    reward: Floats,
-    pairs_before: Ints,
-    entries_before: Ints,
-    new_first: Ints,
-    new_successor: Ints,
-    new_probability: Floats,
-    new_reward: Floats,
-) -> None:
+def _gather(begin: int, end: int, order: Ints, place: Ints, model: Arrays, entries_before: Ints, copy: Arrays) -> None:
+    first_pair, first, successor, probability, reward = model
+    pairs_before, new_first, new_successor, new_probability, new_reward = copy
     for i in range(unsigned(begin), unsigned(end)):
-        if i + unsigned(16) < end:  # in two stages, since one address is read from the other
-            prefetch(first, first_pair[order[i + unsigned(16)]])
-            prefetch(reward, first_pair[order[i + unsigned(16)]])
-            coming = order[i + unsigned(8)]
-            for k in range(first[first_pair[coming]], first[first_pair[coming + ONE]], unsigned(8)):
+        if i + unsigned(2 * _STATES_AHEAD) < end:  # in two stages, since one address is read from the other
+            prefetch(first, first_pair[order[i + unsigned(2 * _STATES_AHEAD)]])
+            prefetch(reward, first_pair[order[i + unsigned(2 * _STATES_AHEAD)]])
+            coming = order[i + unsigned(_STATES_AHEAD)]
+            for k in range(first[first_pair[coming]], first[first_pair[coming + ONE]], unsigned(CACHE_LINE)):
                 short_loop()
                 prefetch(successor, k)
                 prefetch(probability, k)
@@ -105,24 +95,10 @@ def _gather(
 
 
 @kernel
-def _sweep(
-    begin: int,
-    end: int,
-    step: int,
-    order: Ints,
-    first_pair: Ints,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    reward: Floats,
-    discount: float,
-    bonus: float,
-    inertia: float,
-    threshold: float,
-    seeds: Array,
-    v: Floats,
-) -> None:
+def _sweep(begin: int, end: int, step: int, order: Ints, model: Arrays, terms: Terms, seeds: Array, v: Floats) -> None:
     """Optimise the states one after another, with each action's self-loop divided out."""
+    first_pair, first, successor, probability, reward = model
+    discount, bonus, inertia, threshold = terms
     reach = _REACH
     for place in range(begin, end, step):
         state = unsigned(order[unsigned(place)])

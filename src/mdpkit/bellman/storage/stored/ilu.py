@@ -16,9 +16,14 @@ from mdpkit.runtime.hardware import prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, inlinable_kernel, inlined, kernel, signed_int, unsigned
 from mdpkit.runtime.memory import empty
 
-_NO_FILL = 1e-14
+# Only speed rests on these.
+_NO_FILL = 1e-14  # dropped fill up to which the factors count as exact
+_ROWS_AHEAD = 12  # that are prefetched
 _SHORTEST_SEARCH = cast(int, np.uint64(3))  # a loop of fixed length is predicted right
 _LONGEST_SEARCH = 32  # a longer row is not searched for its way back, which only makes a pivot a little too large
+
+Spans = tuple[int, ...]
+"""Where a part's places begin and end, then its entries of L, and then its entries of U."""
 
 
 class IncompleteLU:
@@ -32,7 +37,8 @@ class IncompleteLU:
 
     def factor(self, rows: tuple[Array, ...], discount: float, ordering: Ordering, stride: int = 0) -> None:
         """`rows` are (low, high, successor, probability). If there is a `stride`, no row is longer."""
-        cuts, self._ordering, self.patience, self.exact = ordering.cuts, ordering, ordering.patience, True
+        self._ordering, self.patience, cuts = ordering, ordering.patience, ordering.cuts
+        self.exact = True  # until some part drops fill
         # Each part has room for all its entries, which L fills from the front and U from the back.
         starts = np.array(cuts) * stride if stride else offsets((rows[1] - rows[0])[ordering.order])[list(cuts)]
         if starts[-1] > len(self._entries[1]):  # pages that are never written cost nothing
@@ -41,19 +47,20 @@ class IncompleteLU:
         matrix: Any = ordering.order, ordering.place, *rows, discount, ordering.compensation
         factors: Any = *self._entries, self._upper_span, self._scratch, self._inverse_pivot, self._diagonal
 
-        def factor(part: int) -> tuple[int, ...]:
+        def factor_part(part: int) -> Spans:
             low, high = starts[part : part + 2].tolist()
             lower_end, upper_begin, dropped = _factor(cuts[part], cuts[part + 1], low, high, *matrix, *factors)
             if dropped > _NO_FILL:
                 self.exact = False
             return *cuts[part : part + 2], low, lower_end, upper_begin, high
 
-        self._parts = [(part, *self._entries) for part in (*ordering.on_halves(factor), factor(2))]
+        self._parts = [(part, *self._entries) for part in (*ordering.on_halves(factor_part), factor_part(2))]
         self._on_halves(_scale, self._inverse_pivot, self._diagonal)
         _scale(*self._parts[2], self._inverse_pivot, self._diagonal)
 
     def transform(self, residual: Floats) -> Floats:
-        arguments = self._ordering.order, self._inverse_pivot, residual, (out := empty(len(residual)))
+        out = empty(len(residual))
+        arguments = self._ordering.order, self._inverse_pivot, residual, out
         self._on_halves(_enter, *arguments)
         _enter(*self._parts[2], *arguments)
         return out
@@ -76,7 +83,8 @@ class IncompleteLU:
         return self._ordering.place
 
     def recover(self, y: Floats) -> Floats:
-        arguments = self._ordering.order, y, self._scratch, (x := empty(len(y)))
+        x = empty(len(y))
+        arguments = self._ordering.order, y, self._scratch, x
         _leave(*self._parts[2], *arguments)
         self._on_halves(_leave, *arguments)
         return x
@@ -109,12 +117,13 @@ def _factor(
     """Sort the entries into L and U, and find the pivots and how much fill is dropped."""
     lower, upper = unsigned(front), unsigned(back)
     for i in range(unsigned(begin), unsigned(end)):
-        if i + unsigned(24) < end:
-            prefetch(low, order[i + unsigned(24)])
-            prefetch(high, order[i + unsigned(24)])
-            prefetch(successor, low[order[i + unsigned(12)]])
-            prefetch(probability, low[order[i + unsigned(12)]])
-        own, onward, upper_span[i, 1] = 1.0, 0.0, upper
+        if i + unsigned(2 * _ROWS_AHEAD) < end:
+            prefetch(low, order[i + unsigned(2 * _ROWS_AHEAD)])
+            prefetch(high, order[i + unsigned(2 * _ROWS_AHEAD)])
+            prefetch(successor, low[order[i + unsigned(_ROWS_AHEAD)]])
+            prefetch(probability, low[order[i + unsigned(_ROWS_AHEAD)]])
+        own, onward = 1.0, 0.0  # the diagonal entry, and the sum of those in U
+        upper_span[i, 1] = upper
         for k in range(low[order[i]], high[order[i]]):
             short_loop()
             j, entry = unsigned(place[successor[k]]), discount * probability[k]
@@ -132,13 +141,14 @@ def _factor(
             other = upper_span[j, 0] + step if step < length else k
             way_back += weight[other] * (position[other, 1] == i)
         fill = weight[k] * (upper_sum[j] - way_back)
-        returning, dropped = weight[k] * way_back + compensation * fill, dropped + abs(fill)
+        returning = weight[k] * way_back + compensation * fill
+        dropped += abs(fill)
         pivot[i] = max(pivot[i] - returning / pivot[j], 1 - discount)
     return signed_int(lower), signed_int(upper), dropped
 
 
 @kernel
-def _scale(part: tuple[int, ...], position: Ints, weight: Floats, pivot: Floats, diagonal: Floats) -> None:
+def _scale(part: Spans, position: Ints, weight: Floats, pivot: Floats, diagonal: Floats) -> None:
     """Divide each row by its pivot, and leave the pivots inverted."""
     for i in range(unsigned(part[0]), unsigned(part[1])):
         pivot[i] = 1 / pivot[i]
@@ -155,7 +165,7 @@ def _substitute(begin: int, end: int, position: Ints, weight: Floats, x: Floats)
 
 
 @inlinable_kernel
-def _backward(part: tuple[int, ...], position: Ints, weight: Floats, y: Floats, out: Floats) -> None:
+def _backward(part: Spans, position: Ints, weight: Floats, y: Floats, out: Floats) -> None:
     """out ← (I - U)⁻¹y"""
     for i in range(unsigned(part[0]), unsigned(part[1])):
         out[i] = y[i]
@@ -164,7 +174,7 @@ def _backward(part: tuple[int, ...], position: Ints, weight: Floats, y: Floats, 
 
 @kernel
 def _enter(
-    part: tuple[int, ...], position: Ints, weight: Floats, order: Ints, inverse_pivot: Floats, r: Floats, out: Floats
+    part: Spans, position: Ints, weight: Floats, order: Ints, inverse_pivot: Floats, r: Floats, out: Floats
 ) -> None:
     """out ← (I - L)⁻¹r, scaled and put in order."""
     for i in range(unsigned(part[0]), unsigned(part[1])):
@@ -173,7 +183,7 @@ def _enter(
 
 
 @kernel
-def _leave(part: tuple[int, ...], position: Ints, weight: Floats, order: Ints, y: Floats, t: Floats, x: Floats) -> None:
+def _leave(part: Spans, position: Ints, weight: Floats, order: Ints, y: Floats, t: Floats, x: Floats) -> None:
     """x ← (I - U)⁻¹y, by state."""
     _backward(part, position, weight, y, t)
     for i in range(unsigned(part[0]), unsigned(part[1])):
@@ -182,7 +192,7 @@ def _leave(part: tuple[int, ...], position: Ints, weight: Floats, order: Ints, y
 
 @kernel
 def _apply(
-    part: tuple[int, ...], position: Ints, weight: Floats, both: bool, diagonal: Floats, y: Floats, t: Floats, w: Floats
+    part: Spans, position: Ints, weight: Floats, both: bool, diagonal: Floats, y: Floats, t: Floats, w: Floats
 ) -> None:
     """t ← t + (I - L)⁻¹(y + (D - 2I)t), which is Ây if t was (I - U)⁻¹y. With `both`, that comes first."""
     if both:

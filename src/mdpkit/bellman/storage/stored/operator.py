@@ -4,6 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from mdpkit.bellman.certificate import Certificate, certify
 from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Rounding
 from mdpkit.bellman.rules.rule import Rule, apply_rule
 from mdpkit.bellman.storage.host import HostOperator, has_few_actions
@@ -99,7 +100,7 @@ class StoredRuleOperator(_OnRows):
     def backup(self, v: Floats, times: int = 1) -> Backup:
         mdp, out, q = self._mdp, empty(len(v)), empty(self._mdp.n_pairs)
         Blocks(mdp.n_pairs, mdp.n_transitions, self._threads, mdp.rows.row_at).run(
-            q_factors, mdp.reward, mdp.discount, *mdp.rows, self._sum_mode, v, q
+            q_factors, mdp.reward, mdp.discount, mdp.rows, self._sum_mode, v, q
         )
         tallies = Blocks(mdp.n_states, mdp.n_transitions, self._threads, mdp.state_at).run(
             apply_rule, self._rule, as_unsigned(mdp.first_pair), mdp.terminal_reward, v, q, out
@@ -112,3 +113,9 @@ class StoredRuleOperator(_OnRows):
 
     def chain(self) -> MixedChain:
         return MixedChain(self._mdp, self.space, self._threads, self.notes, self._leading)
+
+
+def certificate_of(mdp: MDP, v: Floats) -> Certificate:
+    """Bounds on the optimal discounted value from one backup of any vector, which is in the solvers' sign."""
+    operator = StoredOperator(mdp, None)
+    return certify(operator.backup(v), operator.discount, operator.has_terminals)

@@ -1,4 +1,4 @@
-"""Orders of the states in which news travels far in one pass, for Gauss-Seidel sweeps and incomplete factors.
+"""Orders of the states that carry a change far in one pass, for Gauss-Seidel sweeps and incomplete factors.
 
 An order is cut in two halves that no transition joins, and a border between them that comes last. The second half is
 reversed, so that both run towards the border. Two threads can then take a half each, and a line of states is still
@@ -16,6 +16,7 @@ from mdpkit.bellman.operator import Notes
 from mdpkit.bellman.storage.host import has_few_actions
 from mdpkit.bellman.storage.stored.searches import breadth_first, depth_first, flows_one_way
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import mark_all
 from mdpkit.runtime.hardware import short_loop
 from mdpkit.runtime.helpers import side_by_side
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, kernel, unsigned
@@ -25,9 +26,12 @@ from mdpkit.runtime.threads import Blocks
 T = TypeVar("T")
 
 _GIVEN, _BREADTH_FIRST, _DEPTH_FIRST = range(3)
-_WIDEST_BORDER = 1 / 8
-_FIRST_PATIENCE, _LATER_PATIENCE = 3, 60
-_COMPENSATION = 0.7
+
+# Only speed rests on these.
+_WIDEST_BORDER = 1 / 8  # of the states; with a wider one the order is not cut in halves
+_FIRST_PATIENCE, _LATER_PATIENCE = 3, 60  # see `System.patience`: for the user's own order, and for the next
+_PATIENCE_GROWTH, _MOST_GROWTHS = 1.3, 10  # from each further order to the next
+_COMPENSATION = 0.7  # see `Ordering.compensation`
 
 
 @dataclasses.dataclass
@@ -44,12 +48,13 @@ class Ordering:
     compensation: float = 0.0
     """The share of dropped fill that incomplete factors put on their pivots (Gustafsson, 1978)."""
     patience: int = _FIRST_PATIENCE
-    gathered: tuple[Array, ...] | None = None
-    """A copy of the model in this order, once one has been made."""
+    gathered: tuple[Ints, tuple[Array, ...]] | None = None
+    """0, 1, 2, ... and a copy of the model in this order, once one has been made."""
 
     @classmethod
     def plain(cls, n: int, kind: DTypeLike) -> "Ordering":
-        return cls(order := np.arange(n, dtype=kind), order, (0, n, n, n))
+        order = np.arange(n, dtype=kind)
+        return cls(order, order, (0, n, n, n))
 
     @property
     def split(self) -> bool:
@@ -102,25 +107,23 @@ class Orderings:
         n, kind = mdp.n_states, mdp.rows.successor.dtype
         sequence = np.arange(n, dtype=kind) if sequence is None else sequence
         if self._leading:
-            sequence, split = np.r_[np.arange(self._leading, dtype=kind), sequence[sequence >= self._leading]], False
+            sequence = np.r_[np.arange(self._leading, dtype=kind), sequence[sequence >= self._leading]]
+            split = False
         side, border = np.zeros(n, np.uint8), np.zeros(n, np.uint8)
         blocks = Blocks(n, mdp.n_transitions, self._threads, mdp.state_at)
         if split:
-            _take_side(sequence[n // 2 :], side)
+            mark_all(sequence[n // 2 :], side)
             blocks.run(_mark_border, as_unsigned(mdp.first_pair), *mdp.rows[:2], side, border)
         if np.count_nonzero(border) > _WIDEST_BORDER * n:
-            side[:] = border[:] = split = False
+            side[:] = border[:] = 0
+            split = False
         order, place = empty(n, kind), empty(n, kind)
         cuts = _arrange(sequence, side, border, n - int(np.count_nonzero(border)), order, place)
         tried = self._notes.orders_tried
-        patience = int(_LATER_PATIENCE * 1.3 ** min(tried - 1, 10)) if tried else _FIRST_PATIENCE
+        patience = (
+            int(_LATER_PATIENCE * _PATIENCE_GROWTH ** min(tried - 1, _MOST_GROWTHS)) if tried else _FIRST_PATIENCE
+        )
         return Ordering(order, place, (0, *cuts, n), split and blocks.threads > 1, scattered, patience=patience)
-
-
-@kernel
-def _take_side(states: Ints, side: Ints) -> None:
-    for state in states:
-        side[state] = 1
 
 
 @kernel

@@ -10,18 +10,24 @@ from collections.abc import Callable
 import numpy as np
 
 from mdpkit.bellman.operator import Backup, Rounding
-from mdpkit.bellman.storage.stored.backups import PlainBackups, Tallies
+from mdpkit.bellman.storage.stored.backups import Pairs, PlainBackups, Tallies
 from mdpkit.bellman.storage.stored.chain import StoredChain
 from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Floats, Ints, kernel, unsigned
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.rounding import UNIT
 
+# Soundness rests on these: together they make the margin several times any backup's rounding.
+_SAFETY = 8
+_OTHER_ROUNDINGS = 16  # of a Q-factor and its ceiling, besides those of the row's sum
+
+# Only speed rests on these.
 _SHORTEST_ROW = 8  # shorter rows are read as quickly as they are ruled out
-_LEAST_WORK = 200_000
+_LEAST_WORK = 200_000  # transitions
 _BATCH = 2000  # rivals to gather before their rows are read
 
 
@@ -35,15 +41,16 @@ class PrunedBackups(PlainBackups):
 
     def __init__(self, mdp: MDP, threads: int | None, chain: Callable[[], StoredChain], rounding: Rounding) -> None:
         super().__init__(mdp, threads)
-        self._discount, self._chain, self._cancelled = mdp.discount, chain, rounding.cancelled_reward
-        self._margin = 8 * ((rounding.depth + 16) * UNIT + rounding.mass)  # several times any backup's rounding
+        self._chain, self._cancelled = chain, rounding.cancelled_reward
+        self._margin = _SAFETY * ((rounding.depth + _OTHER_ROUNDINGS) * UNIT + rounding.mass)
         self._ceiling, self._rise = empty(mdp.n_pairs), 0.0  # their sum is at least each pair's exact Q-factor
         self._rivals, self._ahead = empty((mdp.n_pairs, 2), np.uint64), rows_ahead(mdp)
         self._last: Backup | None = None
 
-    def run(self, sum_mode: SumMode, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
-        if (last := self._last) is None:
-            tallies = self.blocks.run(_start, *self._pairs[:3], self._margin, self._ceiling, out, policy)
+    def run(self, sum_mode: SumMode | None, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
+        last = self._last
+        if last is None:
+            tallies = self.blocks.run(_start, self._pairs, self._margin, self._ceiling, out, policy)
             if not v.any():
                 return tallies
             source, incumbents, size = np.zeros(len(v)), policy.copy(), 0.0
@@ -52,11 +59,11 @@ class PrunedBackups(PlainBackups):
         chain = self._chain()
         moved = chain.space.range_of_difference(v, source)
         size += moved.largest + abs(self._rise) + self._cancelled
-        self._rise += self._discount * moved.high + self._margin * size
+        self._rise += self._pairs.discount * moved.high + self._margin * size
         chain.follow(incumbents)
         chain.expect(sum_mode, v, out)
         ceilings = self._ceiling, self._rise, self._margin, incumbents, self._rivals, self._ahead
-        return self.blocks.run(_backup, *self._pairs, *self._rows, sum_mode, *ceilings, v, out, policy)
+        return self.blocks.run(_backup, self._pairs, self._rows, sum_mode, *ceilings, v, out, policy)
 
     def record(self, backup: Backup) -> None:
         self._last = backup
@@ -64,17 +71,10 @@ class PrunedBackups(PlainBackups):
 
 @kernel
 def _start(
-    begin: int,
-    end: int,
-    first_pair: Ints,
-    reward: Floats,
-    terminal_reward: Floats,
-    margin: float,
-    ceiling: Floats,
-    out: Floats,
-    policy: Ints,
+    begin: int, end: int, pairs: Pairs, margin: float, ceiling: Floats, out: Floats, policy: Ints
 ) -> tuple[Tally, Tally]:
     """The backup of v = 0, which needs no rows."""
+    first_pair, reward, terminal_reward, _ = pairs
     extent = NOTHING_YET
     for state in range(unsigned(begin), unsigned(end)):
         own, others = first_pair[state], first_pair[state + ONE]
@@ -93,14 +93,9 @@ def _start(
 def _backup(
     begin: int,
     end: int,
-    first_pair: Ints,
-    reward: Floats,
-    terminal_reward: Floats,
-    discount: float,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    sum_mode: SumMode,
+    pairs: Pairs,
+    rows: Rows,
+    sum_mode: SumMode | None,
     ceiling: Floats,
     rise: float,
     margin: float,
@@ -112,8 +107,11 @@ def _backup(
     policy: Ints,
 ) -> tuple[Tally, Tally]:
     """`out` comes with the incumbents' expectations. Their rivals are listed first, so rows can be fetched early."""
+    first_pair, reward, terminal_reward, discount = pairs
+    first, successor, probability = rows
     change = extent = NOTHING_YET
-    state, stop, lead, bottom = unsigned(begin), unsigned(end), unsigned(ahead), first_pair[begin]
+    state, stop, lead = unsigned(begin), unsigned(end), unsigned(ahead)
+    bottom = first_pair[begin]  # this block's own stretch of `rivals` begins here
     while state < stop:
         batch, top = state, bottom
         while state < stop and top - bottom < _BATCH:
@@ -123,7 +121,8 @@ def _backup(
                 prefetch(reward, own + AHEAD)
                 prefetch(ceiling, own + AHEAD)
                 held = own + unsigned(incumbents[state])
-                best, ceiling[held] = reward[held] + discount * out[state], -math.inf
+                best = reward[held] + discount * out[state]
+                ceiling[held] = -math.inf  # so that it is not its own rival
                 for pair in range(own, others):
                     short_loop()
                     rivals[top, 0], rivals[top, 1] = pair, state
@@ -137,7 +136,8 @@ def _backup(
             prefetch(first, rivals[min(i + lead + lead, top - ONE), 0])
             later = unsigned(first[rivals[min(i + lead, top - ONE), 0]])
             q = reward[pair] + discount * expect(low, high, later, successor, probability, v, sum_mode)
-            ceiling[pair], choice = q + margin * abs(q) - rise, unsigned(pair - first_pair[owner])
+            choice = unsigned(pair - first_pair[owner])
+            ceiling[pair] = q + margin * abs(q) - rise
             if q > out[owner] or (q == out[owner] and choice < unsigned(policy[owner])):
                 out[owner], policy[owner] = q, choice
         for done in range(batch, state):

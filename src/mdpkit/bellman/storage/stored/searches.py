@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mdpkit.model.graph import extend_reach
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
 from mdpkit.runtime.hardware import prefetch, short_loop
@@ -10,11 +11,14 @@ from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
 
 _NEW, _SEEN = 0, 1
-_MOST = 0.75
+
+# Only speed rests on these.
+_MOST = 0.75  # of the states
+_STATES_AHEAD = 8  # whose predecessors are prefetched
 
 
 def breadth_first(mdp: MDP, v: Floats) -> Ints:
-    """The states by their distance, under any actions, to those of highest value, from which news spreads."""
+    """The states by their distance, under any actions, to those of highest value."""
     n, kind = mdp.n_states, mdp.rows.successor.dtype
     graph, blocks = (as_unsigned(mdp.first_pair), *mdp.rows[:2]), Blocks(n, mdp.n_transitions, 1, mdp.state_at)
     cursor = np.zeros(n, np.int64)
@@ -30,11 +34,8 @@ def breadth_first(mdp: MDP, v: Floats) -> Ints:
 
 
 def flows_one_way(mdp: MDP, v: Floats) -> bool:
-    """Whether one pass through the states as they are numbered, up or down, carries news of the best to most."""
-    graph, n = (as_unsigned(mdp.first_pair), *mdp.rows[:2]), mdp.n_states
-    return any(
-        _reach(begin, end, step, *graph, v == v.max()) > _MOST * n for begin, end, step in ((0, n, 1), (n - 1, -1, -1))
-    )
+    """Whether one pass through the states as they are numbered, up or down, carries the highest value to most."""
+    return any(extend_reach(mdp, v == v.max(), step, any_entry=True) > _MOST * mdp.n_states for step in (1, -1))
 
 
 def depth_first(low: Ints, high: Ints, successor: Ints, probability: Floats) -> Ints:
@@ -45,17 +46,6 @@ def depth_first(low: Ints, high: Ints, successor: Ints, probability: Floats) -> 
     order, stack = empty(len(low), successor.dtype), empty(len(low), np.int64)
     _finish_order(low, high, successor, probability, order, np.zeros(len(low), np.uint8), stack, low.copy())
     return order
-
-
-@kernel
-def _reach(begin: int, end: int, step: int, first_pair: Ints, first: Ints, successor: Ints, reached: Ints) -> int:
-    count = 0
-    for state in range(begin, end, step):
-        k, stop, found = unsigned(first[first_pair[state]]), unsigned(first[first_pair[state + 1]]), reached[state]
-        while k < stop and not found:
-            found, k = reached[successor[k]], k + ONE
-        reached[state], count = found, count + found
-    return count
 
 
 @kernel
@@ -84,7 +74,7 @@ def _spread(first: Ints, predecessor: Ints, found: int, seen: Ints, order: Ints)
             while seen[root]:
                 root += 1
             order[i], seen[root], found = root, True, found + 1
-        prefetch(predecessor, first[order[min(i + 8, found - 1)]])
+        prefetch(predecessor, first[order[min(i + _STATES_AHEAD, found - 1)]])
         for k in range(first[order[i]], first[order[i] + ONE]):
             short_loop()
             order[unsigned(found)] = state = predecessor[unsigned(k)]

@@ -9,20 +9,23 @@ from typing import cast
 
 import numpy as np
 
-from mdpkit.bellman.storage.stored.backups import PlainBackups, Tallies
+from mdpkit.bellman.storage.stored.backups import Pairs, PlainBackups, Tallies
 from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows
+from mdpkit.model.rows import HALF_WORD, SCRAMBLER, Rows
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
 
-_LEAST_WORK, _SHORTEST_ROW = 200_000, 4
+# Only speed rests on these.
+_LEAST_WORK = 200_000  # transitions
+_SHORTEST_ROW = 4  # shorter rows are read as quickly as they are looked up
 _LEAST_REPEATS = 4  # of the average row
-_PROBES, _GROUP = 3, cast(int, np.uint64(4))
-_ODD, _HALF = (cast(int, np.uint64(n)) for n in (0x9E3779B97F4A7C15, 32))
+_SLOTS_PER_ROW = 8  # of the hash table, for each distinct row
+_PROBES = 3  # slots tried for a row
+_GROUP = cast(int, np.uint64(4))  # Q-factors that are compared among themselves first
 
 
 class SharedBackups(PlainBackups):
@@ -35,9 +38,9 @@ class SharedBackups(PlainBackups):
         self.work = self._row_blocks.work + 2 * mdp.n_pairs
         """Of a backup, in transitions."""
 
-    def run(self, sum_mode: SumMode, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
-        self._row_blocks.run(_expect_rows, *self._rows, sum_mode, self._originals, self._ahead, v, self._futures)
-        return self.blocks.run(_backup, *self._pairs, self._original, self._futures, v, out, policy)
+    def run(self, sum_mode: SumMode | None, times: int, v: Floats, out: Floats, policy: Ints) -> Tallies:
+        self._row_blocks.run(_expect_rows, self._rows, sum_mode, self._originals, self._ahead, v, self._futures)
+        return self.blocks.run(_backup, self._pairs, self._original, self._futures, v, out, policy)
 
 
 def shared_backups(mdp: MDP, threads: int | None) -> SharedBackups | None:
@@ -47,7 +50,8 @@ def shared_backups(mdp: MDP, threads: int | None) -> SharedBackups | None:
     rows, n = mdp.rows._replace(probability=mdp.rows.probability.view(np.uint64)), mdp.n_pairs
     if (distinct := _estimate_distinct(rows)) > n / _LEAST_REPEATS:
         return None
-    original, slots = empty(n, np.uint32), 1 << math.ceil(math.log2(8 * min(distinct, n) + 8))
+    original = empty(n, np.uint32)
+    slots = 1 << math.ceil(math.log2(_SLOTS_PER_ROW * (min(distinct, n) + 1)))
 
     def match(begin: int, end: int) -> Ints:
         found = empty(end - begin, np.uint32)
@@ -68,30 +72,30 @@ def _pays(mdp: MDP) -> bool:
 
 def _estimate_distinct(rows: Rows) -> float:
     """From how many of a small sample of rows look like an earlier one, as in the birthday problem."""
-    marks = empty(min(rows.count, 2 * math.isqrt(rows.count)), np.uint64)
-    _mark_sample(*rows, marks)
-    marks.sort()
-    seen = 1 + int(np.count_nonzero(marks[1:] != marks[:-1]))
-    return max(seen, seen * seen / (2 * (len(marks) - seen) + 1e-9))
+    hashes = empty(min(rows.count, 2 * math.isqrt(rows.count)), np.uint64)
+    _hash_sample(*rows, hashes)
+    hashes.sort()
+    seen = 1 + int(np.count_nonzero(hashes[1:] != hashes[:-1]))
+    return max(seen, seen * seen / (2 * (len(hashes) - seen) + 1e-9))
 
 
 @inlined
-def _mark(low: int, high: int, successor: Ints, bits: Ints) -> int:
+def _hash(low: int, high: int, successor: Ints, bits: Ints) -> int:
     """A hash of a row's ends and middle."""
     middle, last = (low + high) >> ONE, high - ONE
-    where = ((successor[low] * _ODD + successor[middle]) * _ODD + successor[last]) * _ODD + high - low
-    mark: int = where + bits[low] + (bits[middle] >> ONE) - (bits[last] >> unsigned(2))
-    return (mark ^ (mark >> _HALF)) * _ODD
+    where = ((successor[low] * SCRAMBLER + successor[middle]) * SCRAMBLER + successor[last]) * SCRAMBLER + high - low
+    mixed: int = where + bits[low] + (bits[middle] >> ONE) - (bits[last] >> unsigned(2))
+    return (mixed ^ (mixed >> HALF_WORD)) * SCRAMBLER
 
 
 @kernel
-def _mark_sample(first: Ints, successor: Ints, bits: Ints, marks: Ints) -> None:
+def _hash_sample(first: Ints, successor: Ints, bits: Ints, hashes: Ints) -> None:
     """A row at random from each of equal stretches."""
-    stretch, luck = unsigned((len(first) - 1) // len(marks)), _ODD
-    for i in range(unsigned(len(marks))):
-        luck = (luck ^ (luck >> _HALF)) * _ODD
-        row = i * stretch + (luck >> _HALF) % stretch
-        marks[i] = _mark(unsigned(first[row]), unsigned(first[row + ONE]), successor, bits)
+    stretch, draw = unsigned((len(first) - 1) // len(hashes)), SCRAMBLER
+    for i in range(unsigned(len(hashes))):
+        draw = (draw ^ (draw >> HALF_WORD)) * SCRAMBLER
+        row = i * stretch + (draw >> HALF_WORD) % stretch
+        hashes[i] = _hash(unsigned(first[row]), unsigned(first[row + ONE]), successor, bits)
 
 
 @kernel
@@ -104,12 +108,13 @@ def _match(
     """
     count, twin, mask = 0, unsigned(begin), unsigned(len(table) - 1)
     for pair in range(unsigned(begin), unsigned(end)):
-        low, high, twin = unsigned(first[pair]), unsigned(first[pair + ONE]), twin + ONE
+        low, high = unsigned(first[pair]), unsigned(first[pair + ONE])
+        twin += ONE
         prefetch(bits, low + AHEAD)
         prefetch(bits, high + AHEAD - ONE)
         prefetch(successor, low + AHEAD)
         if twin >= pair or not _same(low, high, twin, first, successor, bits):
-            slot = _mark(low, high, successor, bits) >> _HALF & mask
+            slot = _hash(low, high, successor, bits) >> HALF_WORD & mask
             for _ in range(_PROBES):
                 slot = (slot + ONE) & mask
                 twin = min(unsigned(table[slot]), pair)
@@ -118,7 +123,8 @@ def _match(
                 twin = pair
             table[slot] = pair
             if twin == pair:
-                found[count], original[pair], count = pair, count, count + 1
+                found[count], original[pair] = pair, count
+                count += 1
         original[pair] = original[twin]
     return count
 
@@ -136,17 +142,9 @@ def _same(low: int, high: int, row: int, first: Ints, successor: Ints, bits: Int
 
 @kernel
 def _expect_rows(
-    begin: int,
-    end: int,
-    first: Ints,
-    successor: Ints,
-    probability: Floats,
-    sum_mode: SumMode,
-    pairs: Ints,
-    ahead: int,
-    v: Floats,
-    out: Floats,
+    begin: int, end: int, rows: Rows, sum_mode: SumMode | None, pairs: Ints, ahead: int, v: Floats, out: Floats
 ) -> None:
+    first, successor, probability = rows
     for i in range(unsigned(begin), unsigned(end)):
         low, high = unsigned(first[pairs[i]]), unsigned(first[pairs[i] + ONE])
         later = unsigned(first[pairs[min(i + unsigned(ahead), unsigned(end - 1))]])
@@ -155,18 +153,9 @@ def _expect_rows(
 
 @kernel
 def _backup(
-    begin: int,
-    end: int,
-    first_pair: Ints,
-    reward: Floats,
-    terminal_reward: Floats,
-    discount: float,
-    original: Ints,
-    futures: Floats,
-    v: Floats,
-    out: Floats,
-    policy: Ints,
+    begin: int, end: int, pairs: Pairs, original: Ints, futures: Floats, v: Floats, out: Floats, policy: Ints
 ) -> tuple[Tally, Tally]:
+    first_pair, reward, terminal_reward, discount = pairs
     change = extent = NOTHING_YET
     for state in range(unsigned(begin), unsigned(end)):
         own, others = first_pair[state], first_pair[state + ONE]
