@@ -26,7 +26,7 @@ class DistributedChain:
 
     def follow(self, policy: Ints) -> float:
         changed = self._local.follow(policy) * self._local.space.n
-        return float(self._halo.team.figures(changed).sum()) / self._n
+        return min(float(self._halo.team.figures(changed).sum()) / self._n, 1.0)  # at first, ghosts may count too
 
     def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
         out = self._local.sweep(rhs, self._halo.exchange(x), 1)[0]

@@ -80,7 +80,8 @@ class DistributedOperator(Operator):
         return self._local.shifted(v, shift)
 
     def gauss_seidel(self, v: Floats, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Floats:
-        return self._local.gauss_seidel(self._halo.exchange(v), shift, bonus, threshold)
+        v = self._halo.exchange(self.shifted(v, shift))  # only a ghost's owner knows whether it is terminal
+        return self._local.gauss_seidel(v, 0.0, bonus, threshold)
 
     def chain(self) -> DistributedChain:
         return DistributedChain(self._local.chain(), self.space, self._halo, self._part)
