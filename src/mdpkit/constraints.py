@@ -1,6 +1,7 @@
 """Builders of constraints, for `lralp`."""
 
 from mdpkit.approximation.constraints import (
+    Constraints,
     aggregated,
     all_pairs,
     at_states,
@@ -10,4 +11,5 @@ from mdpkit.approximation.constraints import (
     sampled,
 )
 
-__all__ = ["aggregated", "all_pairs", "at_states", "combined", "conic_cover", "sample_size", "sampled"]
+__all__ = ["Constraints", "aggregated", "all_pairs", "at_states", "combined", "conic_cover", "sample_size", "sampled"]
+__dir__ = __all__.copy  # so that tab completion offers nothing else

@@ -197,3 +197,24 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(mk.ModelError, match=r"pip install matplotlib"):
         check_destination(tmp_path / "policy.png")
+
+
+@pytest.mark.parametrize(
+    ("options", "title"),
+    [
+        ({"temperature": 1.0}, "Likeliest action and value, discount 0.95"),
+        ({"temperature": 1.0, "horizon": 3}, "Likeliest action and value, horizon 3, discount 0.95"),
+        ({"horizon": 0}, "Value, horizon 0, discount 0.95"),
+        ({"horizon": 3, "criterion": "total"}, "Policy and value, horizon 3, undiscounted"),
+    ],
+)
+def test_the_title_says_what_was_solved(machine, tmp_path, options, title):
+    solution = mk.solve(machine, **options)
+    figure = mk.plot(solution, tmp_path / "picture.png")
+    assert figure.get_suptitle() == title
+    assert figure.axes[-1].lines[0].get_ydata() == pytest.approx(solution.value)
+
+
+def test_the_total_of_a_discounted_model():
+    maze = mk.gallery.maze(side=4, walls=0, discount=0.9)
+    assert mk.plot(mk.solve(maze, criterion="total")).get_suptitle() == "Policy and value, undiscounted"

@@ -1,6 +1,6 @@
 """What the approximate methods ask of a model with features, whether it is stored or written as functions.
 
-Values are gains, to be maximised. A terminal state keeps its known worth, so its features count as 0.
+Values are rewards, to be maximised. A terminal state keeps its known worth, so its features count as 0.
 """
 
 import abc
@@ -41,6 +41,8 @@ class PairRows(NamedTuple):
 
 
 class Branch(NamedTuple):
+    """One action of a state, and where it can lead."""
+
     action: Any
     reward: float
     probabilities: list[float]
@@ -48,6 +50,8 @@ class Branch(NamedTuple):
 
 
 class Architecture(abc.ABC):
+    """A model together with its features."""
+
     model: Model | MDP
     basis: Basis
 
@@ -67,16 +71,19 @@ class Architecture(abc.ABC):
         return values
 
 
+def example_state(model: Model | MDP) -> Any:
+    return model.state_labels[0] if isinstance(model, MDP) else model.some_state()
+
+
 def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tuple[Labels, Ints]:
     """The distinct ones among some states, and each one's position among those."""
     if not isinstance(states, Iterable) or isinstance(states, str):
         raise ModelError(f"{name} must be a list or an array of states; got {states!r}.")
-    example = model.state_labels[0] if isinstance(model, MDP) else model.some_state()
-    form = (
-        getattr(model.state_labels, "form", Form.of(example))
-        if isinstance(model, MDP)
-        else Form.of(example, model.fields)
-    )
+    example = example_state(model)
+    if isinstance(model, MDP):
+        form = getattr(model.state_labels, "form", Form.of(example))
+    else:
+        form = Form.of(example, model.fields)
     array = states if isinstance(states, np.ndarray) else label_array(states)
     if not len(array):
         raise ModelError(f"{name} has no states. Give at least one.")
@@ -107,7 +114,8 @@ def shared_rows(architecture: Architecture, states: Labels, team: Team) -> PairR
         labels, positions = distinct_states(architecture.model, states.take(own), "states")
         rows = architecture.rows(labels)
         state = own[np.argsort(positions)][rows.state]
-        order, used = np.argsort(state, kind="stable"), np.unique(rows.action).astype(np.int64)
+        order = np.argsort(state, kind="stable")
+        used = np.unique(rows.action).astype(np.int64)
         by_pair = rows.A, rows.constant, rows.b, state, rows.action, rows.pairs
         return rows.actions.flat(used), used, *(None if part is None else part[order] for part in by_pair)
 

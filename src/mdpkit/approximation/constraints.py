@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mdpkit.approximation.architecture import Architecture, PairRows, distinct_states
@@ -13,11 +14,15 @@ from mdpkit.approximation.cover import conic_cover_of
 from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.errors import ModelError, blaming
 from mdpkit.features.basis import Matrix
+from mdpkit.features.builders import Groups, group_codes, indicator_matrix
 from mdpkit.model.arguments import check_count
+from mdpkit.model.display import Public
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import as_floats, is_sparse
-from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.policy.reading import PolicyLike
+from mdpkit.runtime.jit import Floats
 from mdpkit.simulation.state_sampling import discounted_visits
 
 
@@ -29,15 +34,18 @@ class Chosen(NamedTuple):
     """In proportion to each one's weight in the mean slack."""
 
     @classmethod
-    def among(cls, context: "Context", sample: Any, name: str) -> "Chosen":
-        states, positions = distinct_states(context.architecture.model, sample, name)
+    def among(cls, model: Model | MDP, sample: Any, name: str) -> "Chosen":
+        states, positions = distinct_states(model, sample, name)
         return cls(states, np.bincount(positions) / len(positions))
 
 
 class Context(NamedTuple):
+    """What a builder may look at, to choose its states."""
+
     architecture: Architecture
     relevant: Labels
     c: Floats
+    """The relevance of each of those states."""
     rng: np.random.Generator
 
     @property
@@ -54,35 +62,66 @@ class Context(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Constraints:
+class Constraints(Public):
+    """What the builders in `mk.constraints` return: a choice of constraints, for `lralp` to apply to a model."""
+
     choose: Callable[[Context], Chosen] = Context.every_candidate
     weights: Callable[[PairRows], Matrix] | None = None
     """W, with a row for each pair of those states. None keeps every pair's constraint as it is."""
-    own: bool = True
+    as_given: bool = True
     """Whether to solve exactly this program, and not to add states where it is unbounded."""
     needs_stored_model: bool = False
 
 
 def all_pairs() -> Constraints:
-    """Every constraint: the ALP. A `Model` is tabulated."""
+    """Every constraint: the ALP. A `Model` is tabulated.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.all_pairs()
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        40
+    """
     return Constraints(needs_stored_model=True)
 
 
 def at_sample(sample: list[Any] | None) -> Constraints:
     """Those of a sample, or else of the relevant states, and any more that it takes to bound the program."""
     if sample is None:
-        return Constraints(lambda context: Chosen(context.relevant, context.c), own=False)
-    return Constraints(lambda context: Chosen.among(context, sample, "sample"), own=False)
+        return Constraints(lambda context: Chosen(context.relevant, context.c), as_given=False)
+    return Constraints(lambda context: Chosen.among(context.architecture.model, sample, "sample"), as_given=False)
 
 
 def at_states(states: Iterable[Any]) -> Constraints:
-    """The constraints of these states, one for each action."""
+    """The constraints of these states, one for each action.
+
+    Args:
+        states: A list or an array of states. If they leave the program unbounded, `lralp` raises `UnboundedError`.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.at_states([0, 9])
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        8
+    """
     chosen = states if isinstance(states, np.ndarray) or not isinstance(states, Iterable) else list(states)
-    return Constraints(lambda context: Chosen.among(context, chosen, "at_states"))
+    return Constraints(lambda context: Chosen.among(context.architecture.model, chosen, "at_states"))
 
 
-def sampled(n: int, policy: Any = None) -> Constraints:
-    """The constraints of n states drawn from the relevance, or from a policy's discounted visits that start there."""
+def sampled(n: int, policy: PolicyLike | None = None) -> Constraints:
+    """The constraints of states drawn at random, and any more that it takes to bound the program.
+
+    Args:
+        n: How many states to draw.
+        policy: If given, the states come from its discounted visits that start from the relevance. By default they come
+            from the relevance itself.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.sampled(1)
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        4
+    """
     check_count("n", n)
 
     def draw(context: Context) -> Chosen:
@@ -90,9 +129,9 @@ def sampled(n: int, policy: Any = None) -> Constraints:
         drawn = context.relevant.listed(context.rng.choice(len(context.c), n, p=context.c / context.c.sum()))
         if policy is not None:
             drawn = discounted_visits(model, policy, drawn, context.rng)
-        return Chosen.among(context, drawn, "sample")
+        return Chosen.among(model, drawn, "sample")
 
-    return Constraints(draw, own=False)
+    return Constraints(draw, as_given=False)
 
 
 def sample_size(n_features: int, n_actions: int, discount: float, epsilon: float, delta: float, theta: float) -> int:
@@ -100,6 +139,18 @@ def sample_size(n_features: int, n_actions: int, discount: float, epsilon: float
 
     This is de Farias and Van Roy's bound (2004). It assumes sampling from an optimal policy's visits, and weights kept
     in a bounded set, with theta = (1 + α)/(2·c'V*) times the worst error in that set. Far fewer usually do.
+
+    Args:
+        n_features: The number of features.
+        n_actions: The most actions in a state.
+        discount: α, below 1.
+        epsilon: ε, the relative error allowed.
+        delta: The chance of failure allowed.
+        theta: As above.
+
+    Example:
+        >>> mk.constraints.sample_size(4, 2, discount=0.9, epsilon=0.1, delta=0.05, theta=1) > 100_000
+        True
     """
     if not (min(n_features, n_actions, theta, epsilon) > 0 and 0 < delta < 1 and 0 <= discount < 1):
         raise ValueError("sample_size needs positive numbers, with delta and the discount below 1.")
@@ -107,32 +158,42 @@ def sample_size(n_features: int, n_actions: int, discount: float, epsilon: float
     return math.ceil(16 * ratio * (n_features * math.log(48 * ratio) + math.log(2 / delta)))
 
 
-def aggregated(groups: Any) -> Constraints:
+def aggregated(groups: Groups) -> Constraints:
     """For each group of states and each action, the mean of their constraints.
 
-    `groups` is a function of the state, or a label for each state of a stored model.
+    Args:
+        groups: The group of each state: an array in the model's order, a pandas Series, a dict, or a function of the
+            state. With any but a function, a `Model` is tabulated.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.aggregated(lambda jobs: jobs // 5)
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        8
     """
 
     def weights(rows: PairRows) -> Matrix:
-        labels = groups
-        if callable(groups):
-            with blaming("In the groups"):
-                labels = list(map(groups, rows.states.listed(np.arange(len(rows.states)))))
-        if len(labels := label_array(labels)) != len(rows.states):
-            raise ModelError(
-                f"groups has {len(labels):,} labels. Give one for each of the {len(rows.states):,} states."
-            )
-        group = Labels.encode("group", labels)[1]
-        _, column, sizes = np.unique(group[rows.state] * len(rows.actions) + rows.action, False, True, True)
-        return sparse.csr_array((1 / sizes[column], column, np.arange(len(column) + 1)), (len(column), len(sizes)))
+        group = group_codes(groups, rows.states)[rows.state]
+        _, column, sizes = np.unique(group * len(rows.actions) + rows.action, return_inverse=True, return_counts=True)
+        return indicator_matrix(column) @ sparse.diags_array(1 / sizes)
 
     return Constraints(weights=weights, needs_stored_model=not callable(groups))
 
 
-def combined(weights: Any, states: Iterable[Any] | None = None) -> Constraints:
-    """Non-negative combinations of constraints: W itself, of shape (n_pairs, m), or its row for each (state, action).
+def combined(
+    weights: "ArrayLike | sparse.sparray | Callable[[Any, Any], ArrayLike]", states: Iterable[Any] | None = None
+) -> Constraints:
+    """Non-negative combinations of the constraints.
 
-    A function is asked at `states`: by default all those of a stored model, and the relevant ones of a `Model`.
+    Args:
+        weights: W itself, of shape (n_pairs, m), or a function from (state, action) to that pair's row of W.
+        states: Where a function is asked: by default in all states of a stored model, or a `Model`'s relevant ones.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.combined(lambda jobs, action: [1, jobs])
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        2
     """
     if callable(weights):
 
@@ -143,18 +204,16 @@ def combined(weights: Any, states: Iterable[Any] | None = None) -> Constraints:
 
         return Constraints(weights=ask) if states is None else dataclasses.replace(at_states(states), weights=ask)
 
-    W = _checked(sparse.csr_array(weights, dtype=float) if is_sparse(weights) else as_floats(weights, "constraints"))
+    W = _checked(weights)
 
-    def owners(context: Context) -> Ints:
+    def used(context: Context) -> Chosen:
         """The states of the pairs that W uses."""
         mdp = context.architecture.model
         assert isinstance(mdp, MDP)
         if W.shape[0] != mdp.n_pairs:
             raise ModelError(f"constraints has shape {W.shape}. Give a row for each of the {mdp.n_pairs:,} pairs.")
-        return np.unique(mdp.first_pair.searchsorted(W.nonzero()[0], side="right") - 1)
-
-    def used(context: Context) -> Chosen:
-        states = Labels("state", label_array(context.candidates.take(owners(context))))
+        owners = np.unique(mdp.first_pair.searchsorted(W.nonzero()[0], side="right") - 1)
+        states = Labels("state", label_array(context.candidates.take(owners)))
         return Chosen(states, np.ones(len(states)))
 
     return Constraints(used, lambda rows: W[rows.pairs], needs_stored_model=True)
@@ -164,18 +223,28 @@ def conic_cover(max_states: int = 1000) -> Constraints:
     """The constraints of a few states whose features span all others' with non-negative weights.
 
     The cover is verified on all states of a stored model, and on the relevant ones of a `Model`.
+
+    Args:
+        max_states: The largest cover to accept. Polynomials have no small one.
+
+    Example:
+        >>> queue = mk.gallery.queue(size=10)  # 4 actions
+        >>> kept = mk.constraints.conic_cover()
+        >>> len(mk.lralp(queue, mk.features.polynomial(0), constraints=kept).duals)
+        4
     """
     check_count("max_states", max_states)
 
     def find(context: Context) -> Chosen:
         features, acting, _ = context.architecture.features(context.candidates)
         cover = np.flatnonzero(acting)[conic_cover_of(features[acting > 0], max_states)]
-        return Chosen.among(context, context.candidates.listed(cover), "The cover")
+        return Chosen.among(context.architecture.model, context.candidates.listed(cover), "The cover")
 
-    return Constraints(find, own=False)
+    return Constraints(find, as_given=False)
 
 
-def _checked(W: Matrix) -> Matrix:
+def _checked(given: Matrix) -> Matrix:
+    W: Matrix = sparse.csr_array(given, dtype=float) if is_sparse(given) else as_floats(given, "constraints")
     if W.ndim != 2:
         raise ModelError(
             f"constraints has shape {W.shape}. Give a matrix with a row per pair, "

@@ -6,10 +6,11 @@ from scipy.optimize import nnls
 
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Matrix, check_fits
+from mdpkit.features.whitening import column_sizes
 from mdpkit.model.rows import dense
 from mdpkit.runtime.jit import Floats, Ints
 
-_COVERED = 1e-9  # the distance from the cone, for a vector of length 1
+_COVERED = 1e-9  # the distance from the cone, that counts as covered, for a vector of length 1; accuracy rests on it
 
 
 def conic_cover_of(features: Matrix, most: int) -> Ints:
@@ -17,16 +18,18 @@ def conic_cover_of(features: Matrix, most: int) -> Ints:
     if (units := _unit_vectors(sparse.csr_array(features))) is not None:
         return units
     check_fits(2 * features.shape[0], features.shape[1])
-    points = dense(features)
-    points = points / np.where(points.any(axis=0), np.abs(points).max(axis=0), 1)
-    points, rows = np.unique(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300), True, axis=0)
+    points = dense(features) / column_sizes(features)
+    points /= np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300)
+    points, rows = np.unique(points, return_index=True, axis=0)
     cover: list[int] = []
     for i, point in enumerate(points):
-        while np.linalg.norm(gap := _gap(points[cover], point)) > _COVERED:
+        gap = _gap(points[cover], point)
+        while np.linalg.norm(gap) > _COVERED:
             furthest = int(np.argmax(points @ gap))  # likely an edge of the cone, which covers many at once
             cover.append(i if furthest in cover else furthest)
             if len(cover) > 2 * most:
                 cover = _pruned(points, cover, most)
+            gap = _gap(points[cover], point)
     kept: Ints = rows[_pruned(points, cover, most)]
     return kept
 

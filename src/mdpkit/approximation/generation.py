@@ -12,18 +12,18 @@ from scipy import sparse
 
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Matrix
-from mdpkit.model.rows import dense
+from mdpkit.features.whitening import whitening
 from mdpkit.runtime.highs import Program
 from mdpkit.runtime.jit import Floats, Ints, reordering_kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
-TOLERANCE = 1e-9
+TOLERANCE = 1e-9  # a relative violation that counts as none; accuracy rests on it
 
+# Only speed and conditioning rest on these.
 _FIRST_ROWS, _ROWS_PER_ROUND = 8, 2  # for each weight
 _SAMPLED_ROWS = 1000  # from which the scales are taken
-_MOST_ROTATED = 400  # weights
-_DEPENDENT = 1e-10  # a singular value below which the columns count as dependent
-_LARGEST_COST = 1e12
+_UNIT_QUANTILE = 0.1  # of the payoffs' sizes; low, so that penalties do not set the unit
+_LARGEST_COST = 1e12  # that HiGHS is given
 
 
 class IllConditionedError(ModelError):
@@ -32,13 +32,6 @@ class IllConditionedError(ModelError):
             "The linear program is too ill-conditioned to solve. Use fewer or less alike features, "
             "or constraints at more states."
         )
-
-
-class Scales(NamedTuple):
-    """With r = rotation·x·unit, and the rows divided by the unit, the program's numbers are near 1."""
-
-    rotation: Matrix
-    unit: float
 
 
 class Optimum(NamedTuple):
@@ -52,36 +45,32 @@ class Ray(NamedTuple):
     direction: Floats
 
 
-class Infeasible(NamedTuple):
-    pass
-
-
 class Generation:
+    """With r = rotation·x·unit, and the rows divided by the unit, the numbers that HiGHS sees are near 1."""
+
     def __init__(self, A: Matrix, b: Floats, g: Floats) -> None:
         """The objective `g` can change later; here it helps to find scales."""
-        self._A, self._b, k = A, b, A.shape[1]
+        self._A, self._b = A, b
+        k = A.shape[1]
         sample = spread(len(b), max(_SAMPLED_ROWS, 4 * k))
-        self._rotation = _conditioner(A if sparse.issparse(A) else A[sample], g)
+        typical = A if sparse.issparse(A) else A[sample]
+        self.rotation = whitening(typical, invertible=True, if_zero=np.where(g != 0, np.abs(g), 1))
         sizes = np.abs(b[sample])
-        self._unit = (
-            float(np.quantile(sizes[sizes > 0], 0.1)) if sizes.any() else float(np.abs(b).max(initial=0)) or 1.0
-        )
+        unit = np.quantile(sizes[sizes > 0], _UNIT_QUANTILE) if sizes.any() else np.abs(b).max(initial=0)
+        self.unit = float(unit) or 1.0
         self._program = Program(np.zeros(k), np.zeros(k))
-        # The dual's slack, allowed only while looking for a ray.
+        # Artificial columns let the dual's rows be missed. They are allowed only while looking for a ray.
         self._program.add_columns(np.zeros(2 * k), sparse.vstack([sparse.eye_array(k), -sparse.eye_array(k)]))
-        self._slack = np.arange(2 * k)
-        self._program.cap_columns(self._slack, 0.0)
+        self._artificial = np.arange(2 * k)
+        self._program.cap_columns(self._artificial, 0.0)
         self.active = np.empty(0, np.int64)
         """The rows that HiGHS has."""
         self._norms = np.empty(0)
         self._activate(spread(len(b), _FIRST_ROWS * k + 100))
 
-    @property
-    def scales(self) -> Scales:
-        return Scales(self._rotation, self._unit)
-
-    def minimise(self, g: Floats) -> Optimum | Ray | Infeasible:
-        target = g @ self._rotation
+    def minimise(self, g: Floats) -> Optimum | Ray | None:
+        """None if no weights satisfy the rows."""
+        target = g @ self.rotation
         scale = float(np.abs(target).max()) or 1.0
         self._program.set_rows(target / scale, target / scale)
         status = self._generate(self._violations)
@@ -90,59 +79,58 @@ class Generation:
                 return Ray(ray)
             status = self._generate(self._violations)
         if status == "unbounded":
-            return Infeasible()
+            return None
         if status != "optimal":
             raise IllConditionedError
         x, y = self._program.solution()
         duals = np.zeros(len(self._b))
-        duals[self.active] = x[len(self._slack) :] * scale / self._norms
+        duals[self.active] = x[len(self._artificial) :] * scale / self._norms
         binding = float(duals[self.active] @ np.abs(self._b[self.active]) / (duals.sum() or 1))
-        if 0 < binding < self._unit / 100:  # the unit was that of penalties that do not bind
-            self._unit = binding
+        if 0 < binding < self.unit / 100:  # the unit was that of penalties that do not bind
+            self.unit = binding
             self._price()
             return self.minimise(g)
-        return Optimum(self._rotation @ y * self._unit, duals)
+        return Optimum(self.rotation @ y * self.unit, duals)
 
     def _generate(self, violations: Callable[[Floats], Floats], *, priced: bool = True) -> str:
         while (status := self._program.run()) == "optimal":
-            violation = violations(self._rotation @ self._program.solution()[1])
+            violation = violations(self.rotation @ self._program.solution()[1])
             violation[self.active] = 0
-            if not len(violated := np.flatnonzero(violation > 0)):
+            violated = np.flatnonzero(violation > 0)
+            if not len(violated):
                 break
             most = min(_ROWS_PER_ROUND * self._A.shape[1] + 10, len(violated))
             worst = violated[np.argpartition(violation[violated], -most)[-most:]]
             # The worst rows tend to be near copies of each other, so take some from all over as well.
-            self._activate(
-                np.union1d(worst[::2] if most < len(violated) else worst, violated[spread(len(violated), most)]),
-                priced,
-            )
+            worst = worst[::2] if most < len(violated) else worst
+            self._activate(np.union1d(worst, violated[spread(len(violated), most)]), priced)
         return status
 
     def _violations(self, scaled: Floats) -> Floats:
-        return excess(self._b, self._A, scaled * self._unit, TOLERANCE * self._unit)
+        return excess(self._b, self._A, scaled * self.unit, TOLERANCE * self.unit)
 
     def _find_ray(self) -> Floats | None:
         """min g'ρ subject to Aρ ≥ 0 and |ρ| ≤ 1. If that is 0, the rows gathered on the way bound the objective."""
-        self._program.cap_columns(self._slack, np.inf)
-        self._program.set_costs(np.r_[-np.ones(len(self._slack)), np.zeros(len(self.active))])
+        self._program.cap_columns(self._artificial, np.inf)
+        self._program.set_costs(np.r_[-np.ones(len(self._artificial)), np.zeros(len(self.active))])
         status = self._generate(lambda ray: excess(0 * self._b, self._A, ray, TOLERANCE), priced=False)
         x, y = self._program.solution()
-        self._program.cap_columns(self._slack, 0.0)
+        self._program.cap_columns(self._artificial, 0.0)
         self._price()
-        return self._rotation @ y if status == "optimal" and x[self._slack].sum() > TOLERANCE else None
+        return self.rotation @ y if status == "optimal" and x[self._artificial].sum() > TOLERANCE else None
 
     def _price(self) -> None:
-        self._program.set_costs(np.r_[np.zeros(len(self._slack)), self._costs(self.active, self._norms)])
+        self._program.set_costs(np.r_[np.zeros(len(self._artificial)), self._costs(self.active, self._norms)])
 
     def _activate(self, rows: Ints, priced: bool = True) -> None:
-        entries = self._A[rows] @ self._rotation
+        entries = self._A[rows] @ self.rotation
         norms = np.sqrt((entries * entries).sum(axis=1))
         norms[norms == 0] = 1
-        self._program.add_columns(self._costs(rows, norms) * priced, entries / norms[:, None])
+        self._program.add_columns(self._costs(rows, norms) if priced else np.zeros(len(rows)), entries / norms[:, None])
         self.active, self._norms = np.r_[self.active, rows], np.r_[self._norms, norms]
 
     def _costs(self, rows: Ints, norms: Floats) -> Floats:
-        costs: Floats = (self._b[rows] / norms / self._unit).clip(-_LARGEST_COST)
+        costs: Floats = (self._b[rows] / norms / self.unit).clip(-_LARGEST_COST)
         return costs
 
 
@@ -168,16 +156,3 @@ def _subtract_products(begin: int, end: int, A: Floats, r: Floats, out: Floats) 
 def spread(n: int, count: int) -> Ints:
     """Up to `count` of range(n), spread by the golden ratio so as not to fall in step with the actions."""
     return np.arange(n) if n <= count else np.unique((np.arange(count) * 0.6180339887498949 % 1 * n).astype(np.int64))
-
-
-def _conditioner(A: Matrix, g: Floats) -> Matrix:
-    """An invertible R such that the columns of AR are of like size and, if they are few, at right angles."""
-    sizes = abs(A).max(axis=0) if A.shape[0] else np.zeros(len(g))
-    sizes = dense(sizes).ravel()
-    scale = 1 / np.where(sizes > 0, sizes, np.where(g != 0, np.abs(g), 1))
-    if sparse.issparse(A) or len(g) > _MOST_ROTATED or not sizes.any():
-        return sparse.diags_array(scale, format="csr")
-    triangle = np.linalg.qr(A * scale, mode="r") / np.sqrt(len(A))
-    _, found, directions = np.linalg.svd(triangle)
-    singular = np.r_[found, np.zeros(len(g) - len(found))]
-    return scale[:, None] * directions.T / np.where(singular > _DEPENDENT * singular[0], singular, singular[0])

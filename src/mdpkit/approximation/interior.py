@@ -17,9 +17,9 @@ from mdpkit.approximation.generation import IllConditionedError
 from mdpkit.features.basis import Matrix
 from mdpkit.runtime.jit import Floats
 
-_WANTED, _ACCEPTED = 1e-10, 1e-7  # relative errors
-_MOST_STEPS, _PATIENCE = 300, 5
-_NEARLY_ALL = 0.995  # of the way to the boundary
+_WANTED, _ACCEPTED = 1e-10, 1e-7  # relative errors, the second once progress stalls; accuracy rests on them
+_MOST_STEPS, _PATIENCE = 300, 5  # steps in all, and without progress; only speed rests on them
+_NEARLY_ALL = 0.995  # of the way to the boundary that a step goes; only speed rests on it
 
 
 class Budgeted(NamedTuple):
@@ -33,7 +33,7 @@ class Budgeted(NamedTuple):
 
 
 class _Point(NamedTuple):
-    """Or a step. The last entries of `surplus` and `duals` are the budget's."""
+    """A point of the method, or a step between two. The last entries of `surplus` and `duals` are the budget's."""
 
     x: Floats
     slacks: Floats
@@ -47,7 +47,9 @@ def solve_budgeted(lp: Budgeted) -> tuple[Floats, Floats]:
     least, waited = np.inf, 0
     for _ in range(_MOST_STEPS):
         newton = _Newton(lp, point)
-        best, least, waited = (point, newton.error, 0) if newton.error < least else (best, least, waited + 1)
+        waited += 1
+        if newton.error < least:
+            best, least, waited = point, newton.error, 0
         if least < _WANTED or (least < _ACCEPTED and waited > _PATIENCE) or not np.isfinite(newton.error):
             break
         point = _stepped(point, newton.solver())
@@ -72,8 +74,11 @@ def _stepped(point: _Point, towards: Callable[[Floats], _Point]) -> _Point:
 
 
 def _moved(point: _Point, step: _Point, share: float) -> _Point:
-    primal, dual = (share / max(float((-d / now).max()), share) for now, d in zip(point[2:], step[2:], strict=True))
-    return _Point(*(now + length * d for now, d, length in zip(point, step, (primal,) * 3 + (dual,), strict=True)))
+    """A whole step, or that share of the way to the boundary if it is nearer."""
+    primal = share / max(float((-step.surplus / point.surplus).max()), share)
+    dual = share / max(float((-step.duals / point.duals).max()), share)
+    x, slacks, surplus = (now + primal * change for now, change in zip(point[:3], step[:3], strict=True))
+    return _Point(x, slacks, surplus, point.duals + dual * step.duals)
 
 
 class _Newton:
@@ -81,7 +86,8 @@ class _Newton:
 
     def __init__(self, lp: Budgeted, point: _Point) -> None:
         self._lp, self._point = lp, point
-        (x, slacks, surplus, duals), price = point, point.duals[-1]
+        x, slacks, surplus, duals = point
+        price = duals[-1]
         left = lp.A @ x + lp.E @ slacks
         self._primal = surplus + np.r_[lp.b - left, slacks.sum() - lp.saving @ x - lp.budget]
         self._dual_x = lp.g + lp.pull * x - duals[:-1] @ lp.A - price * lp.saving
@@ -97,7 +103,7 @@ class _Newton:
 
     def solver(self) -> Callable[[Floats], _Point]:
         """From the change wanted in each surplus times its dual, to the step."""
-        lp, (_, _, surplus, duals) = self._lp, self._point
+        lp, surplus, duals = self._lp, self._point.surplus, self._point.duals
         ratio = duals / surplus
         weighted = sparse.diags_array(ratio[:-1])
         totals = ratio[:-1] @ lp.E
@@ -111,8 +117,9 @@ class _Newton:
             push = change / surplus + ratio * self._primal
             alone = (push[:-1] @ lp.E - self._dual_slacks) / totals
             top = push[:-1] @ centred + self._dual_slacks @ means - self._dual_x
-            *_, price = solution = factors.solve(np.r_[top, push[-1] / ratio[-1] + alone.sum()])
-            x, shared = solution[:-1], alone - price / totals
+            solution = factors.solve(np.r_[top, push[-1] / ratio[-1] + alone.sum()])
+            x, price = solution[:-1], solution[-1]
+            shared = alone - price / totals
             left = centred @ x + lp.E @ shared
             surpluses = np.r_[left - self._primal[:-1], (change[-1] - surplus[-1] * price) / duals[-1]]
             return _Point(x, shared - means @ x, surpluses, np.r_[push[:-1] - ratio[:-1] * left, price])

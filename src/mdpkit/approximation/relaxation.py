@@ -1,22 +1,21 @@
 """Solve one relaxed ALP. Where it is unbounded, follow the ray to states whose constraints cut it off."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdpkit.approximation.architecture import Architecture, PairRows, distinct_states, stacked
-from mdpkit.approximation.generation import TOLERANCE, Generation, IllConditionedError, Infeasible, Optimum
+from mdpkit.approximation.generation import TOLERANCE, Generation, IllConditionedError, Optimum
 from mdpkit.approximation.smoothing import Smoothed, solve_smoothed
 from mdpkit.errors import ModelError, UnboundedError
 from mdpkit.features.basis import Matrix
-from mdpkit.model.labels import Labels
+from mdpkit.model.labels import Labels, listing
 from mdpkit.runtime.jit import Floats, Ints
 
 # The first state that cuts a ray barely does so. Where that leaves the program ill-conditioned, walk this much further.
 _DEPTHS = (1, 20, 400)
-_LONGEST_WALK = 20_000  # states, on all walks together
+_LONGEST_WALK = 20_000  # states, on all walks together, before the program counts as unbounded
 
 
 class Inequalities(NamedTuple):
@@ -54,20 +53,11 @@ class Slack(NamedTuple):
 
     def program(self, A: Matrix, b: Floats, duals: Floats) -> Smoothed:
         """Rows beyond those of its states, which were added to bound the program, get no slack."""
-        added, first = len(b) - len(self.state), np.diff(self.state, prepend=-1) > 0
+        added = len(b) - len(self.state)
+        first = np.diff(self.state, prepend=-1) > 0
         state = np.r_[first, np.ones(added, bool)].cumsum() - 1
         shares = np.r_[self.shares[self.state[first]] / (self.shares.sum() or 1), np.zeros(added)]
         return Smoothed(A, b, state, shares, self.budget, np.bincount(state, duals) > 0)
-
-
-class _Bounded(NamedTuple):
-    """The rows, with any that were added, and their solution."""
-
-    A: Matrix
-    b: Floats
-    optimum: Optimum
-    generation: Generation
-    added: list[Any]
 
 
 def solve_relaxed(
@@ -81,21 +71,23 @@ def solve_relaxed(
 ) -> Relaxed:
     """min Σ c(s)·value(s) over the given states. The user's own constraints are never added to."""
     features, acting, worth = architecture.features(states)
-    g = np.r_[_weighted_sum(c, features), (c * acting).sum()]
+    totals = np.einsum("i,ij->j", c, features) if isinstance(features, np.ndarray) else c @ features  # no BLAS threads
+    g = np.r_[totals, (c * acting).sum()]
 
     def lowest(ray: Floats) -> Any:
         return states[int(np.argmin(c * (features @ ray[:-1] + acting * ray[-1])))]
 
-    def solved() -> _Bounded:
-        for depth in _DEPTHS[:-1]:
-            with contextlib.suppress(IllConditionedError):
-                return _bounded(architecture, g, lowest, rows, own_constraints, depth)
-        return _bounded(architecture, g, lowest, rows, own_constraints, _DEPTHS[-1])
-
-    A, b, optimum, generation, added = solved()
+    for depth in _DEPTHS:
+        try:
+            A, b, optimum, generation, added = _bounded(architecture, g, lowest, rows, own_constraints, depth)
+            break
+        except IllConditionedError:
+            if depth == _DEPTHS[-1]:
+                raise
     if slack and (smoothed := slack.program(A, b, optimum.duals)).shares.any():
-        optimum = solve_smoothed(smoothed, g[: A.shape[1]], optimum.weights, generation.scales)
-    point, budget = np.r_[optimum.weights, 0.0][: len(g)], slack.budget if slack else 0.0
+        optimum = solve_smoothed(smoothed, g[: A.shape[1]], optimum.weights, generation.rotation, generation.unit)
+    point = np.r_[optimum.weights, 0.0][: len(g)]  # with the offset last
+    budget = slack.budget if slack else 0.0
     objective = float(g @ point + (c * worth).sum())
     return Relaxed(point[:-1], float(point[-1]), objective, optimum.duals, added, len(generation.active), budget)
 
@@ -107,13 +99,16 @@ def _bounded(
     rows: Inequalities,
     own_constraints: bool,
     depth: int,
-) -> _Bounded:
-    added, with_constant, steps = list[Any](), False, iter(range(_LONGEST_WALK))
+) -> tuple[Matrix, Floats, Optimum, Generation, list[Any]]:
+    """A and b with any rows that were added, their solution, its solver, and the states of the added rows."""
+    added: list[Any] = []
+    with_constant = False
+    steps = iter(range(_LONGEST_WALK))  # shared by all the walks
     while True:
         A = stacked(rows.A, rows.constant[:, None], axis=1) if with_constant else rows.A
         generation = Generation(A, rows.b, g[: A.shape[1]])
         outcome = generation.minimise(g[: A.shape[1]])
-        if isinstance(outcome, Infeasible):
+        if outcome is None:  # infeasible
             if with_constant or (own_constraints and not added):
                 raise ModelError(
                     "No weights satisfy these constraints. Add a constant feature, such as mk.features.polynomial(0)."
@@ -127,35 +122,32 @@ def _bounded(
         added.append(state)
         rows = rows.joined(cut)
     if own_constraints and added:
-        named = ", ".join(map(repr, added[:10])) + f" and {len(added) - 10} more" * (len(added) > 10)
         raise UnboundedError(
-            f"These constraints leave the linear program unbounded. Those of the states {named} would bound it: "
-            "add them, or leave constraints= out.",
+            f"These constraints leave the linear program unbounded. Those of the states {listing(added)} would "
+            "bound it: add them, or leave constraints= out.",
             added,
         )
-    return _Bounded(A, rows.b, outcome, generation, added)
-
-
-def _weighted_sum(c: Floats, features: Matrix) -> Any:
-    return np.einsum("i,ij->j", c, features) if isinstance(features, np.ndarray) else c @ features  # no BLAS threads
+    return A, rows.b, outcome, generation, added
 
 
 def _walk_down(
-    architecture: Architecture, state: Any, ray: Floats, steps: Any, added: list[Any], depth: int
+    architecture: Architecture, state: Any, ray: Floats, steps: Iterator[int], added: list[Any], depth: int
 ) -> tuple[Any, Inequalities]:
     """From a state whose value falls along the ray, to one whose constraints the ray violates.
 
     Where they hold, some successor's value falls faster by a factor of 1/α at least, which cannot go on for ever.
     """
-    weights, offset, found, further = ray[:-1], ray[-1], None, depth
+    weights, offset = ray[:-1], ray[-1]
+    found = None
     for _ in steps:
         rows = architecture.rows(distinct_states(architecture.model, [state], "state")[0])
-        slack = rows.A @ weights + rows.constant * offset
-        if state not in added and (slack < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
+        drift = rows.A @ weights + rows.constant * offset
+        if state not in added and (drift < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
             found = state, Inequalities.of(rows)
-        further -= found is not None
+        if found:
+            depth -= 1
         successors = [successor for branch in architecture.branches(state) for successor in branch.successors]
-        if not (further and successors):
+        if not (depth and successors):
             break
         labels = distinct_states(architecture.model, successors, "successors")[0]
         features, acting, _ = architecture.features(labels)

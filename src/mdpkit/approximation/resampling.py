@@ -11,17 +11,19 @@ import numpy as np
 from mdpkit.approximation.constraints import at_sample
 from mdpkit.approximation.fit import Fit, Round
 from mdpkit.approximation.generation import IllConditionedError
-from mdpkit.approximation.lralp import check_slack, lralp
+from mdpkit.approximation.lralp import Relevance, check_slack, lralp
 from mdpkit.approximation.sampling import as_relevance
-from mdpkit.criteria.problem import criterion_of
+from mdpkit.criteria.problem import CriterionName, criterion_of
 from mdpkit.errors import ConvergenceWarning, ModelError, UnboundedError
+from mdpkit.features.builders import FeaturesLike
 from mdpkit.model.arguments import check_count, check_model, check_required, check_setting, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Sense, signed
+from mdpkit.policy.reading import PolicyLike
 from mdpkit.results.result import Interrupted
 from mdpkit.runtime.progress import Progress
-from mdpkit.runtime.team import team_of
+from mdpkit.runtime.team import Communicator, team_of
 from mdpkit.simulation.simulate import checked_steps
 from mdpkit.simulation.simulation import Interval
 from mdpkit.simulation.state_sampling import spaced_visits
@@ -31,14 +33,14 @@ _Attempt = Callable[[list[Any] | None, float], tuple[Fit, float, float]]
 
 def resample(
     model: Model | MDP,
-    features: Any,
-    relevance: Any = None,
+    features: FeaturesLike,
+    relevance: Relevance | None = None,
     rounds: int = 10,
     samples: int = 10_000,
     seed: int | None = None,
     *,
     slack: float | Iterable[float] = 0.0,
-    criterion: str | None = None,
+    criterion: CriterionName | None = None,
     spacing: int = 20,
     steps: int | None = None,
     runs: int = 1000,
@@ -46,15 +48,38 @@ def resample(
     time_limit: float | None = None,
     progress: bool = False,
     threads: int | None = None,
-    comm: Any = None,
+    comm: "Communicator | None" = None,
 ) -> Fit:
     """Fit the features in rounds, each with constraints where the last round's policy goes, and keep the best policy.
 
-    `relevance` is as for `lralp`, and is by default the visits of random actions. It stays the same in all rounds, and
-    gives the first its constraints. Each round tries each `slack`. A policy is judged by `simulate` with the
-    `criterion`, `steps`, `runs` and `warmup`, on luck that neither the samples nor a later simulation with `seed`
-    share. States are drawn `spacing` steps apart from runs that begin anew when they end; and, unless the criterion is
-    the total or the average, when the discount ends them. No round begins after `time_limit` seconds.
+    Every program's policy is scored by simulation. These trials share their random numbers with each other, but not
+    with the samples, nor with a later simulation with `seed`. Ctrl-C raises `Interrupted`, with the best fit so far.
+
+    Args:
+        model: A stored model or a `Model`, with a discount below 1.
+        features: As for `lralp`.
+        relevance: As for `lralp`, but by default the visits of random actions. It is the same in all rounds, and gives
+            the first its constraints.
+        rounds: The most rounds.
+        samples: How many states to draw for a round.
+        seed: Settles all the random numbers.
+        slack: As for `lralp`; or several, which each round tries in turn.
+        criterion: What a trial scores: "discounted" (the default), "total" or "average".
+        spacing: The mean number of steps between two states that are drawn. A run begins anew when it ends and, under
+            the discounted criterion, with a chance of 1 - discount at each step.
+        steps: The length of a trial's runs, as for `simulate`.
+        runs: The number of runs in a trial.
+        warmup: The steps at the start of each run that do not count towards an average.
+        time_limit: No round begins after this many seconds.
+        progress: Whether to show a line of progress.
+        threads: How many to use; by default, all cores.
+        comm: An mpi4py communicator, whose ranks share the rows and the trials.
+
+    Example:
+        >>> queue = mk.tabulate(mk.gallery.queue(size=20, discount=0.9))
+        >>> fit = mk.resample(queue, mk.features.polynomial(2), rounds=2, samples=50, seed=0, runs=20)
+        >>> len(fit.rounds), sum(entry.kept for entry in fit.rounds)
+        (2, 1)
     """
     model = check_model(model)
     for name, count in (("rounds", rounds), ("samples", samples), ("spacing", spacing)):
@@ -63,16 +88,18 @@ def resample(
     check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds from 0 up")
     judged_by = criterion_of(model.discount, criterion)
     checked_steps(judged_by, model.discount, steps, runs, warmup)
-    budgets, survival = _budgets(slack), model.discount if judged_by.discounts else 1.0
+    budgets = _budgets(slack)
+    survival = model.discount if judged_by.discounts else 1.0
     if relevance is None and model.start is None:
         raise ModelError("The model has no start from which to draw states. Give it one, or give relevance=.")
 
     with team_of(comm) as team, Progress(wanted=progress and team.rank == 0) as line:
-        seed, ledger = team.broadcast(checked_seed(seed)), _Ledger(model.sense)
-        luck = np.random.default_rng([seed, 2])
-        trial_seed, first_seed = luck.integers(2**63, size=2).tolist()
+        seed = team.broadcast(checked_seed(seed))
+        ledger = _Ledger(model.sense)
+        sample_rng = np.random.default_rng([seed, 2])  # a stream that no simulation with `seed` shares
+        trial_seed, first_seed = sample_rng.integers(2**63, size=2).tolist()
 
-        def draw(source: Model | MDP, policy: Any, rng: np.random.Generator) -> list[Any]:
+        def draw(source: Model | MDP, policy: PolicyLike, rng: np.random.Generator) -> list[Any]:
             own = team.together(lambda: spaced_visits(source, policy, samples, spacing, rng, threads, survival))
             return team.broadcast(own)
 
@@ -88,7 +115,7 @@ def resample(
         relevance = list(relevance) if isinstance(relevance, Iterator) else relevance
         try:
             for number in range(1, int(rounds) + 1):
-                sample = draw(ledger.leader.started, ledger.leader, luck) if number > 1 else None
+                sample = draw(ledger.leader.started, ledger.leader, sample_rng) if number > 1 else None
                 ledger.play(number, sample, budgets, attempt)
                 if time_limit is not None and team.broadcast(ledger.seconds >= time_limit):
                     break
@@ -127,7 +154,7 @@ class _Ledger:
 
     def play(self, number: int, sample: list[Any] | None, budgets: list[float], attempt: _Attempt) -> None:
         """Once there is a fit to lose, a program that cannot be solved is passed over."""
-        winner = None
+        winner: list[tuple[Round, Fit]] = []
         for budget in budgets:
             try:
                 fit, score, margin = attempt(sample, budget)
@@ -137,8 +164,9 @@ class _Ledger:
                 warnings.warn(f"Round {number} is passed over at slack {budget:g}. {error}", ConvergenceWarning, 3)
                 continue
             entry = Round(number, budget, score, margin, self.seconds, kept=False)
-            _, self.leader = winner = self._better(winner, (entry, fit))
-            self._kept = self._better(self._kept if self.rounds else None, (entry, fit))
+            winner = [self._best_of([*winner, (entry, fit)])]
+            self.leader = winner[0][1]
+            self._kept = self._best_of([self._kept, *winner]) if self.rounds else winner[0]
             self.rounds.append(entry)
 
     def best(self) -> Fit:
@@ -150,7 +178,6 @@ class _Ledger:
         scores = f"; last score {self.rounds[-1].score:.5g}, best {self._kept[0].score:.5g}" if self.rounds else ""
         return f"round {number} of {rounds}{scores}"
 
-    def _better(self, holder: tuple[Round, Fit] | None, rival: tuple[Round, Fit]) -> tuple[Round, Fit]:
-        if holder is None:
-            return rival
-        return rival if signed(rival[0].score - holder[0].score, self._sense) > 0 else holder
+    def _best_of(self, trials: list[tuple[Round, Fit]]) -> tuple[Round, Fit]:
+        """The earliest, if they tie."""
+        return max(trials, key=lambda trial: signed(trial[0].score, self._sense))

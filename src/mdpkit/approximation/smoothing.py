@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mdpkit.approximation.generation import TOLERANCE, IllConditionedError, Optimum, Scales, excess, spread
+from mdpkit.approximation.generation import TOLERANCE, IllConditionedError, Optimum, excess, spread
 from mdpkit.approximation.interior import Budgeted, solve_budgeted
 from mdpkit.features.basis import Matrix
 from mdpkit.runtime.jit import Array, Floats, Ints
 
-_SAMPLED_SHARE = 0.25
-_CLOSE_CALLS = 8  # times the root of states times weights, as which the number grows that a sample gets wrong
-_PULL = 1e-8
-_MOST_MOVES = 30
+_SAMPLED_SHARE = 0.25  # of the states; only speed rests on it
+_CLOSE_CALLS = 8  # times √(states · weights), the rate at which a sample's mistakes grow; only speed rests on it
+_PULL = 1e-8  # towards the last solution, to keep Newton's equations regular; it is undone by moving on
+_MOST_MOVES = 30  # of that centre, before the program counts as ill-conditioned
 
 
 class Smoothed(NamedTuple):
@@ -39,17 +39,20 @@ class Smoothed(NamedTuple):
         large = self.shares > self.shares.mean() / _SAMPLED_SHARE
         chosen = large | self.bounding
         chosen[spread(len(chosen), int(_SAMPLED_SHARE * len(chosen)))] = True
-        rows, shares = np.flatnonzero(chosen[self.state]), np.where(large, self.shares, self.shares / _SAMPLED_SHARE)
+        rows = np.flatnonzero(chosen[self.state])
+        shares = np.where(large, self.shares, self.shares / _SAMPLED_SHARE)
         state = (chosen.cumsum() - 1)[self.state[rows]]
         return Smoothed(self.A[rows], self.b[rows], state, shares[chosen], self.budget, self.bounding[chosen])
 
 
-def solve_smoothed(lp: Smoothed, g: Floats, start: Floats, scales: Scales, *, roughly: bool = False) -> Optimum:
+def solve_smoothed(
+    lp: Smoothed, g: Floats, start: Floats, rotation: Matrix, unit: float, rough: bool = False
+) -> Optimum:
     """From the solution without slack. Slack opens no new way to go on for ever, so the program is bounded."""
     reach = int(_CLOSE_CALLS * math.sqrt(len(lp.shares) * len(g))) + 1000
     if len(lp.b) > 2 * reach and len(lp.shares) > 50 * len(g):
-        start = solve_smoothed(lp.sample(), g, start, scales, roughly=True).weights
-    options = _Options(lp, scales._replace(unit=max(scales.unit * lp.b.any(), lp.budget)))
+        start = solve_smoothed(lp.sample(), g, start, rotation, unit, rough=True).weights
+    options = _Options(lp, rotation, max(unit, lp.budget) if lp.b.any() else lp.budget)
     order, kept = options.by_closeness(start)
     kept[order[:reach]] = True
     pull, moves = _PULL, 0
@@ -59,7 +62,7 @@ def solve_smoothed(lp: Smoothed, g: Floats, start: Floats, scales: Scales, *, ro
         if len(missed) > reach:  # the solution is far off, and says little
             reach *= 2
             kept[order[:reach]] = True
-        elif roughly and len(missed) < reach // 100:
+        elif rough and len(missed) < reach // 100:
             return found
         elif len(missed):
             kept[missed] = True
@@ -74,8 +77,9 @@ def solve_smoothed(lp: Smoothed, g: Floats, start: Floats, scales: Scales, *, ro
 class _Options:
     """Numbered as the rows, and then each state's 0."""
 
-    def __init__(self, lp: Smoothed, scales: Scales) -> None:
-        self._lp, self._scales, n = lp, scales, len(lp.shares)
+    def __init__(self, lp: Smoothed, rotation: Matrix, unit: float) -> None:
+        self._lp, self._rotation, self._unit = lp, rotation, unit
+        n = len(lp.shares)
         self._first = np.searchsorted(lp.state, np.arange(n))
         self._state = np.r_[lp.state, np.arange(n)]
         self._soft = lp.shares > 0
@@ -86,7 +90,7 @@ class _Options:
         greatest = self._greatest(values)
         kept = np.zeros(len(values), bool)
         kept[np.where(self._soft, greatest, len(lp.b) + np.arange(len(greatest)))] = True
-        rows = lp.A[self._first] @ self._scales.rotation
+        rows = lp.A[self._first] @ self._rotation
         sizes = np.sqrt((rows * rows).sum(axis=1)) + TOLERANCE
         gaps = ((values[greatest] * self._soft)[self._state] - values) / sizes[self._state]
         gaps[(gaps == 0) & self._soft[self._state]] = np.inf  # the greatest, and copies of it
@@ -97,12 +101,13 @@ class _Options:
         values = self._values(weights)
         greatest, among_kept = self._greatest(values), np.full(len(self._first), -np.inf)
         np.maximum.at(among_kept, self._state[kept], values[kept])
-        missed: Ints = greatest[values[greatest] > among_kept + TOLERANCE * self._scales.unit]
+        missed: Ints = greatest[values[greatest] > among_kept + TOLERANCE * self._unit]
         return missed
 
     def solve(self, kept: Array, g: Floats, centre: Floats, pull: float) -> tuple[Optimum, float]:
         """The program with these options alone, and how far from `centre` its solution lies, in scaled weights."""
-        lp, (rotation, unit), m = self._lp, self._scales, len(self._lp.b)
+        lp, rotation, unit = self._lp, self._rotation, self._unit
+        m = len(lp.b)
         options = np.flatnonzero(kept & np.r_[np.ones(m, bool), self._soft])
         state = self._state[options]
         contested = self._soft & (np.bincount(state, minlength=len(self._soft)) > 1)
@@ -113,7 +118,8 @@ class _Options:
         own = (contested | ~self._soft)[state]
         rows, merged = pick[own], (~own) @ pick
         A, saving = rows @ lp.A, merged @ lp.A
-        b, budget = (rows @ lp.b - A @ centre) / unit, (lp.budget * count - merged @ lp.b + saving @ centre) / unit
+        b = (rows @ lp.b - A @ centre) / unit
+        budget = (lp.budget * count - merged @ lp.b + saving @ centre) / unit
         E = sparse.eye_array(len(contested), format="csr")[state[own]][:, contested]
         target = g @ rotation
         scale = float(np.abs(target).max()) / count

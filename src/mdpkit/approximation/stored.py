@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows
+from mdpkit.errors import UnknownLabelError
 from mdpkit.features.basis import Basis, Matrix, check_fits
+from mdpkit.features.builders import FeaturesLike, matched
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
@@ -17,27 +19,26 @@ from mdpkit.runtime.jit import Floats, Ints
 class StoredArchitecture(Architecture):
     model: MDP
 
-    def __init__(self, mdp: MDP, features: Any, source: Model | None = None) -> None:
+    def __init__(self, mdp: MDP, features: FeaturesLike, source: Model | None = None) -> None:
         """`source` is the `Model` that was tabulated, whose params a feature function may take."""
         self.model = mdp
-        self.basis = Basis(features, mdp.state_labels, source, probe=int(np.argmin(mdp.terminal)))
+        states = mdp.state_labels
+        self.basis = Basis(matched(features, states), states, source, probe=int(np.argmin(mdp.terminal)))
 
     def positions(self, states: Labels) -> Ints:
         labels = self.model.state_labels
         if states is labels:
             return np.arange(len(labels))
         positions = labels.positions(states.array)
-        for unknown in np.flatnonzero(positions < 0):
-            labels.position(states[unknown])
+        if (positions < 0).any():
+            raise UnknownLabelError(labels.describe_unknown(states[np.argmax(positions < 0)]))
         return positions
 
-    def pairs(self, states: Labels) -> tuple[Ints, Ints]:
-        """The states' pairs, and which of the states each belongs to."""
-        return entries_of(self.model.first_pair, self.positions(states))
-
     def rows(self, states: Labels) -> PairRows:
-        mdp, (pairs, state) = self.model, self.pairs(states)
-        own = self.positions(states)[state]
+        mdp = self.model
+        positions = self.positions(states)
+        pairs, state = entries_of(mdp.first_pair, positions)
+        own = positions[state]
         if states is mdp.state_labels:
             involved, P = np.arange(mdp.n_states), mdp.P
         else:  # features are needed only where these rows lead
@@ -52,9 +53,8 @@ class StoredArchitecture(Architecture):
             check_fits(2 * len(pairs), len(self.basis))
         A = features[own] - mdp.discount * (P @ features)
         b = mdp.reward[pairs] + mdp.discount * (P @ worth)
-        return PairRows(
-            A, 1 - mdp.discount * (P @ acting), b, states, state, mdp.action_labels, mdp.action_code[pairs], pairs
-        )
+        constant = 1 - mdp.discount * (P @ acting)
+        return PairRows(A, constant, b, states, state, mdp.action_labels, mdp.action_code[pairs], pairs)
 
     def features(self, states: Labels) -> tuple[Matrix, Floats, Floats]:
         return self._features(self.positions(states))
@@ -65,11 +65,9 @@ class StoredArchitecture(Architecture):
         for pair in range(*mdp.first_pair[position : position + 2]):
             entries = slice(*mdp.rows.first[pair : pair + 2])
             possible = mdp.rows.probability[entries] > 0
-            outcomes = (
-                mdp.rows.probability[entries][possible].tolist(),
-                mdp.state_labels.listed(mdp.rows.successor[entries][possible].astype(np.int64)),
-            )
-            branches.append(Branch(mdp.action_labels[mdp.action_code[pair]], mdp.reward[pair], *outcomes))
+            chances = mdp.rows.probability[entries][possible].tolist()
+            successors = mdp.state_labels.listed(mdp.rows.successor[entries][possible].astype(np.int64))
+            branches.append(Branch(mdp.action_labels[mdp.action_code[pair]], mdp.reward[pair], chances, successors))
         return branches
 
     def _features(self, positions: Ints) -> tuple[Matrix, Floats, Floats]:

@@ -1,25 +1,28 @@
 """The paper's bound on a fit's error, beside the true error, for models small enough to solve."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.approximation.architecture import distinct_states
 from mdpkit.approximation.fit import Fit, StoredFit
 from mdpkit.approximation.generation import Generation, Optimum
 from mdpkit.errors import ModelError
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.exact.solve import solve
-from mdpkit.model.rows import as_floats, dense
+from mdpkit.features.whitening import column_sizes
+from mdpkit.model.matching import ByState, by_state
+from mdpkit.model.rows import dense
 from mdpkit.model.terms import signed
 from mdpkit.runtime.jit import Floats
 
-_MOST_ENTRIES = 5_000_000  # states times features
+_MOST_ENTRIES = 5_000_000  # states times features; only speed rests on these two limits
 _MOST_STATES = 50_000
 
 
 class ErrorAnalysis(NamedTuple):
+    """A fit's true error, and the terms of the bound on it. V* is the optimal value, and Φr the fitted one."""
+
     error: float
     """‖V* - Φr‖, weighted by the relevance c."""
     bound: float
@@ -34,11 +37,20 @@ class ErrorAnalysis(NamedTuple):
     """V* minus the greedy policy's value, weighted by the relevance."""
 
 
-def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
-    """The theorem of Lakshminarayanan, Bhatnagar and Szepesvári for a fit of a stored model.
+def error_analysis(fit: Fit, psi: ByState | None = None) -> ErrorAnalysis:
+    """A fit's true error, beside the bound of Lakshminarayanan, Bhatnagar and Szepesvári. It solves the model exactly.
 
-    `psi` is a positive weight for each state, in the span of the features; by default 1. The bound is for constraints
-    that keep each chosen state's actions apart, without slack.
+    The bound is infinite unless the constraints keep each chosen state's actions apart, without slack.
+
+    Args:
+        fit: The fit of a stored model with at most 50,000 states.
+        psi: ψ, a positive weight for each state that is a combination of the features: an array, a pandas Series, a
+            dict or a function of the state. By default it is 1.
+
+    Example:
+        >>> analysis = mk.error_analysis(mk.lralp(mk.gallery.queue(size=20), mk.features.polynomial(2)))
+        >>> analysis.error <= analysis.bound
+        True
     """
     if not isinstance(fit, StoredFit):
         raise ModelError("error_analysis needs a fit of a stored model. Fit mk.tabulate(model).")
@@ -50,13 +62,14 @@ def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
         )
     features, acting, _ = architecture.features(mdp.state_labels)
     features, acting = dense(features), acting > 0
-    psi = np.ones(mdp.n_states) if psi is None else as_floats(psi, "psi")
-    if psi.shape != (mdp.n_states,) or not (psi > 0).all() or not _in_span(features[acting], psi[acting]):
+    psi = by_state(1.0 if psi is None else psi, mdp.state_labels, "psi")
+    if not (psi > 0).all() or not _in_span(features[acting], psi[acting]):
         raise ModelError(
             "psi must be positive in each state and a combination of the features. Add a constant feature."
         )
 
-    optimal, c = solve(mdp).value, np.bincount(architecture.positions(fit.relevant), fit.relevance, mdp.n_states)
+    optimal = solve(mdp).value
+    c = np.bincount(architecture.positions(fit.relevant), fit.relevance, mdp.n_states)
     reward, Phi, weight = signed(optimal, mdp.sense)[acting], features[acting], psi[acting]
     beta = mdp.discount * float(((mdp.P @ (psi * acting)) / psi[mdp.state_codes()]).max())
     chebyshev = np.block([[Phi, weight[:, None]], [-Phi, weight[:, None]]])
@@ -64,8 +77,7 @@ def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
 
     chosen = np.zeros(mdp.n_states, bool)
     chosen[architecture.positions(fit.constraint_states)] = True
-    if fit.added_states:
-        chosen[architecture.positions(distinct_states(mdp, fit.added_states, "states")[0])] = True
+    chosen[list(map(mdp.state_labels.position, fit.added_states))] = True
     gap = 0.0 if fit.is_bound else math.inf
     if fit.W is None and not (fit.is_bound or fit.slack):
         distinct, which = np.unique(Phi, axis=0, return_inverse=True)
@@ -77,7 +89,7 @@ def error_analysis(fit: Fit, psi: Any = None) -> ErrorAnalysis:
 
 
 def _in_span(features: Floats, vector: Floats) -> bool:
-    scaled = features / np.where(features.any(axis=0), np.abs(features).max(axis=0), 1)
+    scaled = features / column_sizes(features)
     return bool(np.allclose(scaled @ np.linalg.lstsq(scaled, vector)[0], vector, rtol=1e-7, atol=0))
 
 

@@ -3,19 +3,31 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mdpkit.errors import ModelError
+from mdpkit.errors import ModelError, blaming
 from mdpkit.features.builtin import HATS, POLYNOMIAL, RADIAL, TILES, Block
 from mdpkit.model.arguments import check_count, check_setting
+from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.matching import in_order
 from mdpkit.model.rows import as_floats
-from mdpkit.runtime.jit import Floats
+from mdpkit.runtime.jit import Floats, Ints
 
-MOST_FEATURES = 100_000
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray, spmatrix
+
+MOST_FEATURES = 100_000  # from one builder; it only guards the memory
+
+FeaturesLike: TypeAlias = "Features | Callable[..., ArrayLike] | ArrayLike | sparray | spmatrix"
+"""A builder's result; a function from a state, and perhaps a `Model`'s params, to numbers; or a row for each state."""
+
+Groups: TypeAlias = ArrayLike | Mapping[Any, Hashable] | Callable[[Any], Hashable]
+"""The group of each state: an array in the model's order, a pandas Series, a dict, or a function of the state."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,26 +37,53 @@ class Builtin:
 
 
 @dataclasses.dataclass(frozen=True)
-class Features:
+class _Grouping:
+    """Becomes a matrix of indicators once the model's states are known."""
+
+    groups: Groups
+
+
+@dataclasses.dataclass(frozen=True)
+class Features(Public):
+    """What the builders of features return. Join it by `+` to other builders, functions of the state and matrices."""
+
     parts: tuple[Any, ...]
-    """Each a `Builtin`, a function of the state, or a matrix with a row per state."""
+    """Each a `Builtin`, a `_Grouping`, a function of the state, or a matrix with a row per state."""
 
     __array_ufunc__ = None  # so that a NumPy matrix on the left of + leaves the sum to us
 
-    def __add__(self, other: Any) -> "Features":
+    def __add__(self, other: FeaturesLike) -> "Features":
         return concatenate(self, other)
 
-    def __radd__(self, other: Any) -> "Features":
+    def __radd__(self, other: FeaturesLike) -> "Features":
         return concatenate(other, self)
 
 
-def concatenate(*features: Any) -> Features:
-    """Side by side: builders, functions of the state, and matrices."""
+def concatenate(*features: FeaturesLike) -> Features:
+    """Features side by side; the same as joining them with `+`.
+
+    Args:
+        *features: Builders' results, functions of the state, and matrices with a row for each state.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.concatenate(np.ones(10), lambda jobs: [jobs]))
+        >>> len(fit.coefficients)
+        2
+    """
     return Features(tuple(part for each in features for part in (each.parts if isinstance(each, Features) else [each])))
 
 
 def polynomial(degree: int) -> Features:
-    """All the monomials up to a total degree, from the constant up."""
+    """All the monomials up to a total degree, from the constant up.
+
+    Args:
+        degree: The highest total degree. 0 gives the constant alone.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.polynomial(2))
+        >>> fit.feature_names
+        ['1', 'jobs', 'jobs^2']
+    """
     check_setting("degree", degree, int | np.integer, 0, "a whole number from 0 up")  # type: ignore[arg-type]
 
     def blocks(low: Floats, high: Floats, names: list[str]) -> list[Block]:
@@ -54,16 +93,22 @@ def polynomial(degree: int) -> Features:
         position = {monomial: j for j, monomial in enumerate(monomials)}
         ints = [0, 0, *(i for monomial in monomials[1:] for i in (position[monomial[:-1]], monomial[-1]))]
         powers = [[(names[axis], m.count(axis)) for axis in sorted(set(m))] for m in monomials]
-        labels = ["*".join(name + f"^{power}" * (power > 1) for name, power in each) or "1" for each in powers]
+        labels = ["*".join(f"{name}^{power}" if power > 1 else name for name, power in each) or "1" for each in powers]
         return [Block(POLYNOMIAL, labels, ints, [])]
 
     return Features((Builtin(blocks),))
 
 
-def piecewise_linear(knots: Any) -> Features:
+def piecewise_linear(knots: int | ArrayLike | Sequence[ArrayLike]) -> Features:
     """A sum of one piecewise-linear function of each part of the state; the end pieces go on for ever.
 
-    `knots` is a number of evenly spaced knots, their positions, or a list of either for each part.
+    Args:
+        knots: A number of evenly spaced knots, their positions, or a list of either for each part.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.piecewise_linear([0, 3, 9]))
+        >>> fit.feature_names
+        ['jobs at 0', 'jobs at 3', 'jobs at 9']
     """
 
     def blocks(low: Floats, high: Floats, names: list[str]) -> list[Block]:
@@ -73,10 +118,16 @@ def piecewise_linear(knots: Any) -> Features:
     return Features((Builtin(blocks),))
 
 
-def tiles(bins: Any) -> Features:
+def tiles(bins: int | ArrayLike | Sequence[ArrayLike]) -> Features:
     """An indicator for each cell of a grid; the outer cells go on for ever.
 
-    `bins` is a number of equal bins, their edges, or a list of either for each part of the state.
+    Args:
+        bins: A number of equal bins, their edges, or a list of either for each part of the state.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.tiles(2))
+        >>> fit.feature_names
+        ['jobs from 0', 'jobs from 5']
     """
 
     def blocks(low: Floats, high: Floats, names: list[str]) -> list[Block]:
@@ -89,10 +140,17 @@ def tiles(bins: Any) -> Features:
     return Features((Builtin(blocks),))
 
 
-def radial(centres: Any, width: Any = None) -> Features:
-    """A constant, and a Gaussian bump at each centre: at the given states, or on a grid with that many to a side.
+def radial(centres: int | ArrayLike, width: ArrayLike | None = None) -> Features:
+    """A constant, and a Gaussian bump at each centre.
 
-    `width` is the standard deviation, or one for each part of the state. By default it is about the centres' spacing.
+    Args:
+        centres: The states at the centres, or how many to put along each side of a grid.
+        width: The standard deviation, or one for each part of the state. By default it is about the centres' spacing.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.radial([2, 7], width=3))
+        >>> fit.feature_names
+        ['1', 'bump at 2', 'bump at 7']
     """
 
     def blocks(low: Floats, high: Floats, names: list[str]) -> list[Block]:
@@ -114,30 +172,60 @@ def radial(centres: Any, width: Any = None) -> Features:
     return polynomial(0) + Features((Builtin(blocks),))
 
 
-def aggregation(groups: Any, count: int | None = None) -> Features:
+def aggregation(groups: Groups, count: int | None = None) -> Features:
     """An indicator for each group of states.
 
-    `groups` has a label for each state of a stored model, or is a function from a state to a number below `count`.
+    Args:
+        groups: The group of each state, as an array in the model's order, or a pandas Series or a dict by state; a
+            `Model` is then tabulated. Or a function from a state to a number below `count`.
+        count: The number of groups, if `groups` is a function.
+
+    Example:
+        >>> fit = mk.lralp(mk.gallery.queue(size=10), mk.features.aggregation(np.arange(10) // 5))
+        >>> len(fit.coefficients)
+        2
     """
     if not callable(groups):
-        from scipy.sparse import csr_array
-
-        labels, codes = Labels.encode("group", label_array(groups))
-        return Features(
-            (csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)), (len(codes), len(labels))),)
-        )
+        return Features((_Grouping(groups),))
     if count is None:
         raise ModelError("With a function for the groups, give their number too, as aggregation(function, count).")
     check_count("count", count)
 
     def indicators(state: Any) -> Floats:
-        row, group = np.zeros(count), groups(state) + 0  # so that True counts as 1
+        row = np.zeros(count)
+        group = groups(state) + 0  # type: ignore[operator]  # so that True counts as 1
         if not 0 <= group < len(row):
             raise ValueError("the group is not a number from 0 up to count")
         row[group] = 1
         return row
 
     return Features((indicators,))
+
+
+def group_codes(groups: Groups, states: Labels) -> Ints:
+    """The number of each state's group."""
+    if isinstance(groups, Mapping) or callable(groups):
+        with blaming("In the groups"):
+            listed = states.listed(np.arange(len(states)))
+            groups = [groups(state) if callable(groups) else groups[state] for state in listed]  # type: ignore[assignment]
+    labels = label_array(in_order(groups, states, "groups"))
+    if len(labels) != len(states):
+        raise ModelError(f"groups has {len(labels):,} labels. Give one for each of the {len(states):,} states.")
+    return Labels.encode("group", labels)[1]
+
+
+def indicator_matrix(codes: Ints) -> "csr_array":
+    """A row for each code, with a 1 in that column."""
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
+
+
+def matched(features: FeaturesLike, states: Labels) -> Features:
+    """The features, with any groups turned into indicators over these states."""
+    given = concatenate(features).parts
+    parts = (indicator_matrix(group_codes(p.groups, states)) if isinstance(p, _Grouping) else p for p in given)
+    return Features(tuple(parts))
 
 
 def _edges(name: str, given: Any, low: Floats, high: Floats, extra: int) -> list[list[float]]:

@@ -33,3 +33,4 @@ __all__ = [
     "tetris",
     "tetris_features",
 ]
+__dir__ = __all__.copy  # so that tab completion offers nothing else

@@ -58,6 +58,15 @@ def tetris(width: int = 10, height: int = 20, discount: float = 0.9995) -> Model
     The action is the piece's clockwise quarter turns and its leftmost column. It falls straight down, and must come to
     rest wholly inside the board, before any line is cleared. The game ends when it cannot. The seven pieces are equally
     likely, and the next one is not shown.
+
+    Args:
+        width: The number of columns.
+        height: The number of rows.
+        discount: For each step.
+
+    Example:
+        >>> len(mk.gallery.tetris(width=6, height=8).fields)
+        7
     """
     for name, size in (("width", width), ("height", height)):
         check_setting(name, size, numbers.Integral, 2, "a whole number from 2 up")
@@ -114,7 +123,15 @@ def _rolled(items: tuple[int, ...], last: int) -> tuple[int, ...]:
 
 
 def tetris_features(game: Game) -> tuple[int, ...]:
-    """Bertsekas and Ioffe's: the columns' heights, the steps between them, the greatest height, the holes, and 1."""
+    """Bertsekas and Ioffe's: the columns' heights, the steps between them, the greatest height, the holes, and 1.
+
+    Args:
+        game: A state of `tetris`: an int for each column, whose bits are its cells, and then the piece.
+
+    Example:
+        >>> mk.gallery.tetris_features((0b101, 0b1, 0))
+        (3, 1, 2, 3, 1, 1)
+    """
     heights, holes = game[:-1], 0
     for _ in range(len(heights)):
         height = heights[0].bit_length()

@@ -21,7 +21,17 @@ class Savings(NamedTuple):
 def savings(wealths: int = 400, incomes: int = 9, interest: float = 0.01, discount: float = 0.98) -> Model:
     """A household with a persistent income chooses its next wealth, for a utility of -1/consumption.
 
-    The state is a position on the grid of wealth and one on that of income, and the action the next of the former.
+    The state is a position on the grid of wealth and one on that of income, and the action the next position of wealth.
+
+    Args:
+        wealths: The number of points on the grid of wealth.
+        incomes: The number of levels of income.
+        interest: The rate that wealth earns in a step.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.savings(wealths=10, incomes=2)).n_states
+        20
     """
 
     def actions(state: tuple[int, int], p: Savings) -> range:

@@ -31,6 +31,16 @@ def perishable(life: int = 3, most_ordered: int = 10, fifo: bool = True, discoun
 
     The state is the stock by age, newest first. Demand is gamma with mean 4 and standard deviation 2, rounded. It takes
     the oldest stock first, or with fifo=False the newest.
+
+    Args:
+        life: The days that the product keeps, from 2 to 6.
+        most_ordered: The largest order.
+        fifo: Whether demand takes the oldest stock first.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.perishable(life=2, most_ordered=3)).n_states
+        16
     """
     if not 2 <= life <= 6:
         raise ModelError(f"life must be from 2 to 6; got {life}.")

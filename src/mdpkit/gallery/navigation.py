@@ -20,6 +20,14 @@ def location(sites: int = 10, discount: float = 0.98) -> Model:
     """Move a trailer of supplies after a wandering repairman (Rosenthal, White and Young, as in Bertsekas and Yu).
 
     The state is the repairman's site and the trailer's, from 1, and the action the trailer's next site.
+
+    Args:
+        sites: The number of sites, which lie on a line.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.location(sites=3)).n_states
+        9
     """
 
     def actions(state: Place, p: Location) -> range:
@@ -36,15 +44,9 @@ def location(sites: int = 10, discount: float = 0.98) -> Model:
                 yield 1 / (p.sites - repairman + 1), (site, target), cost
 
     grid, fields = (range(1, sites + 1),) * 2, ["repairman", "trailer"]
+    params = Location(sites)
     return Model(
-        actions,
-        transitions,
-        start=(1, 1),
-        grid=grid,
-        fields=fields,
-        params=Location(sites),
-        discount=discount,
-        sense="min",
+        actions, transitions, start=(1, 1), grid=grid, fields=fields, params=params, discount=discount, sense="min"
     )
 
 
@@ -62,6 +64,17 @@ def maze(side: int = 100, walls: float = 0.2, slip: float = 0.2, seed: int = 0, 
 
     Actions 0 to 3 head north, east, south and west. With probability `slip` a step goes to one side instead.
     The start is the furthest cell that the walls do not cut off.
+
+    Args:
+        side: The number of cells along a side.
+        walls: The chance that a cell is a wall.
+        slip: The chance that a step goes to one side.
+        seed: Settles the walls.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.maze(side=5)).n_states
+        25
     """
 
     def actions(cell: Place, p: Maze) -> range:

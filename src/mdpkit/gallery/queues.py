@@ -19,6 +19,16 @@ def queue(
     """One queue with a choice of service rates, from the paper on the linearly relaxed ALP.
 
     The state is the number of jobs, and the action the position of a rate in `rates`.
+
+    Args:
+        size: The number of states; the queue holds one job fewer.
+        arrival: The chance of an arrival in a step.
+        rates: The chance of a service in a step, for each action.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.queue(size=10)).n_states
+        10
     """
 
     def actions(jobs: int, p: Queue) -> range:
@@ -55,6 +65,16 @@ def network(
 
     Jobs go from queue 1 to 2, or from 3 to 4. The action names the queue that each server works on: 1 or 4, and 2 or 3.
     No server idles while it has work. The cost is the number of jobs, and a job that meets a full buffer is lost.
+
+    Args:
+        buffer: The most jobs in each queue, or None for no limit.
+        arrival: The chance of an arrival in a step, at each of queues 1 and 3.
+        service: For each queue, the chance that a job is finished in a step of work on it.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.network(buffer=1)).n_states
+        16
     """
 
     def actions(jobs: Jobs, p: Network) -> Iterator[tuple[int, int]]:
@@ -99,10 +119,26 @@ def _after_service(jobs: Jobs, queue: int, buffer: int) -> Jobs:
 
 
 def longest_queue_first(jobs: Jobs) -> tuple[int, int]:
-    """A policy for `network`."""
+    """A policy for `network`: each server works on the longer of its two queues.
+
+    Args:
+        jobs: The lengths of the four queues.
+
+    Example:
+        >>> mk.gallery.longest_queue_first((5, 0, 2, 1))
+        (1, 3)
+    """
     return 1 if jobs[0] >= jobs[3] else 4, 2 if jobs[1] >= jobs[2] else 3
 
 
 def last_buffer_first(jobs: Jobs) -> tuple[int, int]:
-    """A policy for `network`: serve the jobs that are about to leave."""
+    """A policy for `network`: serve the jobs that are about to leave.
+
+    Args:
+        jobs: The lengths of the four queues.
+
+    Example:
+        >>> mk.gallery.last_buffer_first((5, 0, 2, 1))
+        (4, 3)
+    """
     return 4 if jobs[3] else 1, 3 if jobs[2] and not jobs[1] else 2

@@ -31,6 +31,13 @@ def automobile(discount: float = 0.97) -> Model:
     """Keep a car, or trade it for one of another age (Howard, 1960).
 
     The state is the car's age in quarters. Action -1 keeps it, and any other is the age of the car to buy.
+
+    Args:
+        discount: For each quarter.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.automobile()).n_states
+        40
     """
 
     def actions(age: int) -> range:
@@ -56,7 +63,17 @@ WAIT, CUT = 0, 1
 
 
 def forest(ages: int = 1000, fire: float = 0.01, discount: float = 0.99) -> Model:
-    """Let a stand of trees grow (action 0), at the risk of a fire, or cut it (action 1)."""
+    """Let a stand of trees grow (action 0), at the risk of a fire, or cut it (action 1).
+
+    Args:
+        ages: The number of ages, of which the last is mature.
+        fire: The chance of a fire in a step.
+        discount: For each step.
+
+    Example:
+        >>> mk.tabulate(mk.gallery.forest(ages=3)).n_states
+        3
+    """
 
     def actions(age: int, p: Forest) -> tuple[int, int]:
         return WAIT, CUT

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,6 @@ from mdpkit.runtime.jit import Ints
 
 END = -1
 """In place of a next state, where a transition ends the process."""
-
-
-class Replay(NamedTuple):
-    mdp: MDP
-    """Its states are numbered, with one more at the end where terminated transitions go."""
-    states: Labels
-    pairs: Ints
-    """The experience's number for each of the model's pairs."""
 
 
 class Experience:
@@ -80,8 +72,12 @@ class Experience:
             self.states[s] for s in reached if self.pairs_of[s] and not any(self.counts[k] for k in self.pairs_of[s])
         ]
 
-    def replay(self) -> Replay:
-        """A state that has actions, none of them tried, is given the worst value that the payoffs seen allow."""
+    def replay(self) -> tuple[MDP, Labels, Ints]:
+        """A stored model of what was seen, its states' labels, and the experience's number for each of its pairs.
+
+        The model's states are numbered, with one more at the end where terminated transitions go. A state that has
+        actions, none of them tried, is given the worst value that the payoffs seen allow.
+        """
         states, position = encode_objects("state", self.states, exact=True)
         seen = np.flatnonzero(self.counts)
         if not len(seen):
@@ -95,15 +91,12 @@ class Experience:
         seen, state, action = seen[order], state[order], action[order]
         outcomes = [self.outcomes[pair] for pair in seen]
         successor = position[[following for each in outcomes for following in each]]
-        rows = Rows.of(
-            offsets(np.array(list(map(len, outcomes)))),
-            successor,
-            np.array([n for each in outcomes for n in each.values()]),
-        )
+        times = np.array([n for each in outcomes for n in each.values()])
+        rows = Rows.of(offsets(np.array(list(map(len, outcomes)))), successor, times)
         payoff = np.array(self.totals)[seen] / np.array(self.counts)[seen]
         worst = signed(min(signed(payoff, self.sense).min(), 0) / (1 - self.discount), self.sense)
         idle = set(range(len(position))) - set(state.tolist())
         untried = {int(position[s]) for s, pairs in enumerate(self.pairs_of) if pairs and s not in self.ended}
         draft = Draft(Labels("state", len(position)), actions, state, action, rows, payoff, self.sense)
         terminal = {s: worst if s in untried else 0.0 for s in idle}
-        return Replay(assemble(draft, discount=self.discount, terminal=terminal, normalize=True), states, seen)
+        return assemble(draft, discount=self.discount, terminal=terminal, normalize=True), states, seen

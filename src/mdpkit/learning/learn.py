@@ -2,48 +2,70 @@
 
 import math
 import numbers
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.errors import ModelError
+from mdpkit.features.builders import FeaturesLike
 from mdpkit.learning.linear import EPSILON, LinearLearner
 from mdpkit.learning.result import Learning
 from mdpkit.learning.sources import EnvironmentSource, FunctionSource, LogSource, Sampler, Source
-from mdpkit.learning.stopping import check_fit
+from mdpkit.learning.stopping import FitName, check_fit
 from mdpkit.learning.tabular import Settings, TabularLearner
 from mdpkit.model.arguments import check_count, check_setting, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import checked_discount
+from mdpkit.model.terms import Terminal, checked_discount
+from mdpkit.policy.exploration import ExplorationLike
+from mdpkit.runtime.jit import Floats, Ints
 
-_MOST_WAITING = 2**26  # updates
+_MOST_WAITING = 2**26  # updates held back by batch and delay; it only guards the memory
 
 
 def learn(
-    source: Any,
+    source: Model | MDP | Sampler | object,
     method: str = "enhanced",
     steps: int | None = None,
     seed: int | None = None,
     *,
     discount: float | None = None,
-    terminal: Any = None,
-    features: Any = None,
-    fit: str = "least-squares",
-    exploration: Any = None,
-    step_size: Any = None,
+    terminal: Terminal | None = None,
+    features: "FeaturesLike | None" = None,
+    fit: FitName = "least-squares",
+    exploration: ExplorationLike | None = None,
+    step_size: float | Callable[[Ints], Floats] | None = None,
     renew: float = 1,
     batch: int = 1,
     delay: int = 0,
-    order: str = "in turn",
+    order: Literal["in turn", "random"] = "in turn",
 ) -> Learning:
-    """Learn Q-factors from samples, by the "enhanced" rule of Bertsekas and Yu or by "watkins".
+    """Learn Q-factors, and their greedy policy, from samples. The error is bounded only if the source is a model.
 
-    `source` is a stored model, a finite `Model`, a `Sampler`, a Gymnasium environment, or a table of logged
-    transitions; the last two need `discount`. With `features`, the Q-factors are linear in them, and are fitted by
-    "least-squares" or by "td". docs/learning.md describes the other settings.
+    Args:
+        source: A stored model, a finite `Model`, a `Sampler`, a Gymnasium environment, or a table of logged
+            transitions.
+        method: "enhanced" for the rule of Bertsekas and Yu, or "watkins" for classical Q-learning.
+        steps: How many samples to take. The default grows with the number of pairs and with the discount.
+        seed: Settles all the random numbers.
+        discount: Needed for an environment or a log; it replaces a model's own.
+        terminal: The states at which a log ends.
+        features: As for `lralp`. If given, each action's Q-factors are a weighted sum of them.
+        fit: With features, "least-squares", or "td" for temporal differences.
+        exploration: ν: "greedy", "uniform", an ε that mixes the two or, with a model, any policy. By default it is
+            greedy for a table, and ε = 0.3 with features.
+        step_size: A number, or a function of an array of counts n of updates; by default 1/(1 + (1 - discount)(n - 1)).
+        renew: A state's value J is renewed after this many updates for each of its actions.
+        batch: How many updates are computed before any of them is written.
+        delay: How many further updates each batch waits before it is written.
+        order: Whether pairs are taken "in turn" or at "random".
+
+    Example:
+        >>> run = mk.learn(mk.load("examples/machine.csv", discount=0.95), steps=200_000, seed=0)
+        >>> run.action("Worn")
+        'service'
     """
     if method not in ("enhanced", "watkins"):
         raise ValueError(f'method must be "enhanced" or "watkins"; got {method!r}.')
@@ -56,19 +78,15 @@ def learn(
     check_setting("renew", renew, numbers.Real, math.ulp(0), "a number above 0")
     if batch + delay > _MOST_WAITING:
         raise ValueError(f"batch and delay together must be at most {_MOST_WAITING:,}.")
-    if features is not None and (method, step_size, renew, batch, delay, order) != (
-        "enhanced",
-        None,
-        1,
-        1,
-        0,
-        "in turn",
-    ):
+    tuned = step_size is not None or renew != 1 or batch != 1 or delay != 0 or order != "in turn"
+    if features is not None and (method != "enhanced" or tuned):
         raise ValueError(
             "With features, only the enhanced rule applies, without step_size, renew, batch, delay or order."
         )
-    rng = np.random.default_rng(seed := checked_seed(seed))
-    key, origin = int(rng.integers(2**63)), _origin(source, discount, terminal, rng)
+    seed = checked_seed(seed)
+    rng = np.random.default_rng(seed)
+    key = int(rng.integers(2**63))
+    origin = _origin(source, discount, terminal, rng)
     if isinstance(origin, Source) and not isinstance(exploration, str | numbers.Real | None):
         raise ValueError('Without a model, exploration must be "greedy", "uniform" or a number from 0 to 1.')
     if features is not None:

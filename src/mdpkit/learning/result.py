@@ -11,6 +11,7 @@ from mdpkit.bellman.certificate import certify
 from mdpkit.bellman.storage.stored.operator import StoredOperator
 from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.exact.evaluate import evaluate
+from mdpkit.learning.experience import Experience
 from mdpkit.learning.linear import LinearLearner
 from mdpkit.learning.sources import LogSource, Source
 from mdpkit.learning.tabular import TabularLearner
@@ -76,7 +77,12 @@ class Learning(ListedResult):
             self._use(origin, origin.state_labels)
 
     def resume(self, steps: int | None = None, points: int = 30) -> Self:
-        """Learn from this many more `steps`, in place. A table's curve gains that many `points`."""
+        """Learn on, in place, and return this run. An unpickled copy cannot resume.
+
+        Args:
+            steps: How many more samples to learn from; by default as many as `learn` takes.
+            points: How many to add to `curve`, for a table learnt from a model or a log.
+        """
         if "_learner" not in vars(self):
             raise ModelError("An unpickled run does not hold its samples or its model. Resume the original.")
         check_count("points", points)
@@ -86,21 +92,20 @@ class Learning(ListedResult):
         if self._source is None:
             self._model.stored()
         elif not live and not self.steps:
-            self._take_stock()
+            self._rebuild_replay(self._source.experience)
         steps = int(steps or (_SAMPLES if live else self._enough_updates()))
         end = self.steps + steps
         for part in self._parts(steps, points, live=live is not None):
             self.steps += part
             updates = part
             if live:
-                live.gather(part, self._greedy_in_experience())
-                self._take_stock()
+                live.gather(part, self._greedy_in(live.experience))
+                self._rebuild_replay(live.experience)
                 updates = max(part, int(self._enough_updates() / 2 / (1 if self.steps == end else _EPOCHS)))
             self._learner.advance(updates)
             self._read_off()
-            self.curve.append(
-                Point(self.steps, time.perf_counter() - began, float(self.value.mean()), self.error_bound)
-            )
+            seconds = time.perf_counter() - began
+            self.curve.append(Point(self.steps, seconds, float(self.value.mean()), self.error_bound))
         if self._source and (dead_ends := self._source.experience.dead_ends()):
             warnings.warn(
                 f"No action was tried in {len(dead_ends):,} of the states reached, such as {dead_ends[0]!r}, so the "
@@ -117,8 +122,7 @@ class Learning(ListedResult):
 
     def q(self) -> Floats:
         """The Q-factor of each of `pairs`."""
-        q: Floats = signed(self._q, self.sense).copy()
-        return q
+        return np.array(signed(self._q, self.sense))
 
     @cached_property
     def pairs(self) -> list[tuple[Any, Any]]:
@@ -131,14 +135,13 @@ class Learning(ListedResult):
         """The (state, action) pairs that were never sampled."""
         if self._source is not None:
             return self._source.experience.unseen()
-        learner = self._learner
-        updates = learner.updates if isinstance(learner, LinearLearner) else learner.tables.updates
-        return [self.pairs[pair] for pair in np.flatnonzero(updates == 0)]
+        return [self.pairs[pair] for pair in np.flatnonzero(self._learner.updates == 0)]
 
     @cached_property
     def coefficients(self) -> dict[Any, Floats] | None:
         """With features, their weights for each action."""
-        if not isinstance(learner := self._learner, LinearLearner):
+        learner = self._learner
+        if not isinstance(learner, LinearLearner):
             return None
         actions = self._model.action_labels.listed(learner.actions)
         return dict(zip(actions, signed(learner.coefficients, self.sense), strict=True))
@@ -168,7 +171,8 @@ class Learning(ListedResult):
 
     def _read_off(self) -> None:
         """Renew the values, the policy and the bounds from the learner's Q-factors."""
-        model, self._q = self._model, self._learner.q.copy()
+        model = self._model
+        self._q = self._learner.q.copy()
         self._greedy = model.best_pairs(self._q)
         self._rewards = model.terminal_reward.copy()
         self._rewards[~model.terminal] = self._q[self._greedy]
@@ -194,20 +198,18 @@ class Learning(ListedResult):
         wanted = round(_SETTLING * model.n_pairs / (1 - model.discount) ** 2)
         return int(np.clip(wanted, _LEAST_UPDATES, max(most, _LEAST_PER_PAIR * model.n_pairs)))
 
-    def _greedy_in_experience(self) -> dict[int, int]:
-        assert self._source is not None
+    def _greedy_in(self, experience: Experience) -> dict[int, int]:
         pairs = self._replayed[self._greedy].tolist() if len(self._replayed) else []
-        return {self._source.experience.pairs[pair][0]: pair for pair in pairs}
+        return {experience.pairs[pair][0]: pair for pair in pairs}
 
-    def _take_stock(self) -> None:
+    def _rebuild_replay(self, experience: Experience) -> None:
         """Replay all that has been seen from now on."""
-        assert self._source is not None
-        experience = self._source.experience
         before = np.full(len(experience.pairs), -1)
         before[self._replayed] = np.arange(len(self._replayed))
         model, states, self._replayed = experience.replay()
         self._use(model, states, before[self._replayed])
-        n, start = len(states), start_distribution(experience.starts or None, states, normalize=True)
+        n = len(states)
+        start = start_distribution(experience.starts or None, states, normalize=True)
         counts = model.n_pairs, model.n_transitions
         self.mdp = Outline(
             states,
@@ -223,10 +225,7 @@ class Learning(ListedResult):
     def _use(self, model: MDP, states: Labels, before: Ints | None = None) -> None:
         """`states` name the model's first states. `before` has each pair's number in the last model, or -1."""
         self.mdp = self._model = model
-        if isinstance(self._learner, LinearLearner):
-            self._learner.use(model, states)
-        else:
-            self._learner.use(model, before)
+        self._learner.use(model, states, before)
 
     def _pickled(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in self._ON_DEMAND}

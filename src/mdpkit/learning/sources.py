@@ -1,9 +1,8 @@
 """Where samples come from when no model is known: a function, a Gymnasium environment, or a log."""
 
-import abc
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,26 +10,39 @@ import numpy as np
 from mdpkit.errors import ModelError, blaming
 from mdpkit.exact.solve import solve
 from mdpkit.learning.experience import END, Experience
+from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels, label_array, plain
-from mdpkit.model.terms import Sense, check_sense, checked_discount, terminal_states
+from mdpkit.model.terms import Sense, Terminal, check_sense, checked_discount, terminal_states
 from mdpkit.runtime.jit import frozen
 
-_EPSILON = 0.1  # of an environment's steps take a random action
+_EPSILON = 0.1  # of an environment's steps take a random action; only the speed of learning rests on these two
 _CURIOUS = 0.5  # of its episodes seek out rarely tried pairs
 
 
 @dataclasses.dataclass(frozen=True)
-class Sampler:
+class Sampler(Public):
     """A process that can be sampled from any state reached so far, but whose probabilities are unknown.
 
-    `actions(state)` is as for a `Model`. `sample(state, action, rng)` returns (next state, payoff), and draws from
-    `rng`, a NumPy generator.
+    Args:
+        actions: From a state to its feasible actions, as for a `Model`.
+        sample: `sample(state, action, rng)` returns (next state, payoff), and draws from `rng`, a NumPy generator.
+        start: The state from which all others are reached.
+        discount: Below 1.
+        sense: "max" if the payoffs are rewards, and "min" if they are costs.
+
+    Example:
+        >>> def pull(state, arm, rng):
+        ...     return state, arm + rng.normal()
+        >>> mk.learn(mk.Sampler(lambda state: [0, 1], pull, start=0, discount=0.5), steps=500, seed=0).action(0)
+        1
     """
+
+    _public = ("actions", "discount", "sample", "sense", "start")
 
     actions: Callable[[Any], Iterable[Any]]
     sample: Callable[[Any, Any, np.random.Generator], tuple[Any, float]]
     _: dataclasses.KW_ONLY
-    start: Any
+    start: Hashable
     discount: float
     sense: Sense = "max"
 
@@ -39,12 +51,11 @@ class Sampler:
         check_sense(self.sense)
 
 
-class Source(abc.ABC):
+class Source:
     experience: Experience
 
-    @abc.abstractmethod
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
-        """Add to the experience. `greedy` has the best pair so far in each state, in the experience's numbers."""
+        """Add to the experience, if it can. `greedy` has the best pair so far in each state, by their numbers."""
 
 
 class FunctionSource(Source):
@@ -81,16 +92,16 @@ class EnvironmentSource(Source):
 
     def __init__(self, env: Any, discount: float, rng: np.random.Generator) -> None:
         spaces = [env.action_space, *getattr(env.observation_space, "spaces", [env.observation_space])]
-        if not all(type(space).__name__ in ("Discrete", "MultiDiscrete") for space in spaces) or not hasattr(
-            spaces[0], "n"
-        ):
+        discrete = all(type(space).__name__ in ("Discrete", "MultiDiscrete") for space in spaces)
+        if not discrete or not hasattr(env.action_space, "n"):
             raise ModelError(
                 f"learn needs Discrete actions and discrete observations, not {env.action_space} and "
                 f"{env.observation_space}. Discretise them with a wrapper."
             )
         self._env, self._rng, self.experience = env, rng, Experience(discount, "max")
         self._actions = range(int(spaces[0].start), int(spaces[0].start + spaces[0].n))
-        if hasattr(space := env.observation_space, "n"):  # so that states keep their numbers
+        space = env.observation_space
+        if hasattr(space, "n"):  # so that states keep their numbers
             for state in range(int(space.start), int(space.start + space.n)):
                 self.experience.add_state(state, self._actions)
         self._state = self._reset(seed=int(rng.integers(2**31)))
@@ -122,7 +133,8 @@ class EnvironmentSource(Source):
         return state
 
     def _arrive(self, observation: Any) -> int:
-        number = self.experience.numbers.get(state := observation if type(observation) is int else plain(observation))
+        state = observation if type(observation) is int else plain(observation)
+        number = self.experience.numbers.get(state)
         return self.experience.add_state(state, self._actions) if number is None else number
 
     def _curious_policy(self) -> dict[int, int]:
@@ -132,16 +144,15 @@ class EnvironmentSource(Source):
             return {}
         mdp, _, pairs = seen.replay()
         bonus = np.array(seen.counts)[pairs] ** -0.5
-        plan = solve(
-            dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0)).replace(rewards=bonus, by="pair")
-        )
+        no_terminal_worth = dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0))
+        plan = solve(no_terminal_worth.replace(rewards=bonus, by="pair"))
         return {seen.pairs[pair][0]: pair for pair in pairs[mdp.best_pairs(plan.q())].tolist()}
 
 
 class LogSource(Source):
     """Any action that the log has anywhere counts as feasible in every state."""
 
-    def __init__(self, columns: dict[str, list[Any]], discount: float, terminal: Any) -> None:
+    def __init__(self, columns: dict[str, list[Any]], discount: float, terminal: Terminal | None) -> None:
         sense: Sense = "max" if "reward" in columns else "min"
         self.experience = seen = Experience(discount, sense)
         ends = columns.get("terminated", [False] * len(columns["state"]))
@@ -153,14 +164,8 @@ class LogSource(Source):
         last = set(states.listed(positions))
         for state in states.listed(np.arange(len(states))):
             seen.add_state(state, () if state in last else actions)
-        rows = zip(
-            columns["state"],
-            columns["action"],
-            columns["next_state"],
-            columns["reward" if sense == "max" else "cost"],
-            ends,
-            strict=True,
-        )
+        payoffs = columns["reward" if sense == "max" else "cost"]
+        rows = zip(columns["state"], columns["action"], columns["next_state"], payoffs, ends, strict=True)
         live = set(columns["state"])
         for (state, action, following, payoff, ended), n in Counter(rows).items():
             if state in last:
@@ -169,6 +174,3 @@ class LogSource(Source):
             seen.record(pair, END if ended else seen.numbers[following], payoff * n, n)
             live.add(state if ended else following)
         seen.ended = {number for state, number in seen.numbers.items() if state not in live}
-
-    def gather(self, steps: int, greedy: dict[int, int]) -> None:
-        pass

@@ -6,25 +6,30 @@ projecting that mapping on the features leaves it a contraction, whatever the fe
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from mdpkit.errors import ModelError, blaming
 from mdpkit.features.basis import Basis, Matrix
+from mdpkit.features.builders import FeaturesLike, matched
+from mdpkit.features.whitening import whitening
+from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.rows import as_floats
 from mdpkit.model.terms import checked_discount
 from mdpkit.runtime.jit import Floats, Ints, inlined, kernel, unsigned
 
-FITS = ("least-squares", "td")
+FitName = Literal["least-squares", "td"]
 
-_MOST_WHITENED = 400  # features
-_RIDGE = 1e-10
-_TD_STEP = 0.1
-_TD_UPDATES, _TD_PASSES = 20_000_000, 20
+# Only speed, and how near the fit comes, rest on these.
+_RIDGE = 1e-10  # relative; it keeps the least squares regular
+_TD_STEP, _TD_FALL = 0.1, 0.001  # the first step size, and the share of it that is left at the end
+_TD_UPDATES, _TD_PASSES = 20_000_000, 20  # the least of each
+_SETTLED, _MOST_HORIZONS = 1e-6, 50  # the relative error to reach, in at most so many times 1/(1 - α) sweeps
 
 
 class Samples(NamedTuple):
@@ -40,7 +45,9 @@ class StoppingProblem:
 
     def __init__(self, X: Matrix, samples: Samples, forced: Any, discount: float) -> None:
         self.X, self._samples, self._discount = sparse.csr_array(X), samples, discount
-        self._barrier, n, share = np.where(forced, -np.inf, np.zeros(X.shape[0])), X.shape[0], 1 / len(samples.source)
+        n = X.shape[0]
+        share = 1 / len(samples.source)
+        self._barrier = np.where(forced, -np.inf, np.zeros(n))
         self._visits = np.bincount(samples.source, minlength=n) * share
         self._reward = np.bincount(samples.source, samples.reward, n) * share
         self._flow = sparse.coo_array((np.full(len(samples.source), discount * share), samples[:2]), (n, n)).tocsr()
@@ -58,18 +65,10 @@ class StoppingProblem:
 
     def temporal_differences(self, r: Floats, stop: Floats, part: slice, step: float) -> Floats:
         """TD(0) along a part of the samples, with each feature scaled to a mean square of 1."""
-        r, X, samples = r.copy(), self.X, Samples(*(column[part] for column in self._samples))
-        _td(
-            X.indptr,
-            X.indices,
-            X.data,
-            *samples,
-            stop,
-            self._barrier,
-            self._discount,
-            step * _TD_STEP / len(r) / self._energy,
-            r,
-        )
+        r = r.copy()
+        samples = Samples(*(column[part] for column in self._samples))
+        steps = step * _TD_STEP / len(r) / self._energy
+        _td((self.X.indptr, self.X.indices, self.X.data), samples, stop, self._barrier, self._discount, steps, r)
         return r
 
 
@@ -83,22 +82,22 @@ def _dot(first: Ints, column: Ints, entry: Floats, row: int, r: Floats) -> float
 
 @kernel
 def _td(
-    first: Ints,
-    column: Ints,
-    entry: Floats,
-    source: Ints,
-    target: Ints,
-    reward: Floats,
+    X: tuple[Ints, Ints, Floats],
+    samples: Samples,
     stop: Floats,
     barrier: Floats,
-    discount: float,
+    alpha: float,
     steps: Floats,
     r: Floats,
 ) -> None:
+    """X is in compressed rows, and `steps` has a step size for each feature."""
+    first, column, entry = X
+    source, target, reward = samples
     for t in range(len(source)):
-        here, there, reach = source[t], target[t], 0.0
+        here, there = source[t], target[t]
         worth = max(stop[there], _dot(first, column, entry, there, r) + barrier[there])
-        error = reward[t] + discount * worth - _dot(first, column, entry, here, r)
+        error = reward[t] + alpha * worth - _dot(first, column, entry, here, r)
+        reach = 0.0
         for k in range(unsigned(first[here]), unsigned(first[here + 1])):
             reach += steps[unsigned(column[k])] * entry[k] ** 2
         error /= max(reach, 1.0)  # a rare, large feature must not overshoot its own target
@@ -106,58 +105,76 @@ def _td(
             r[unsigned(column[k])] += steps[unsigned(column[k])] * entry[k] * error
 
 
-def whitener(features: Matrix) -> Matrix:
-    """R such that the columns of features·R are orthonormal, if they are few and dense; else the identity."""
-    k = features.shape[1]
-    if sparse.issparse(features) or k > _MOST_WHITENED or (features != 0).sum(axis=1).max() <= 1:
-        return sparse.eye_array(k, format="csr")
-    scale = 1 / np.where(features.any(axis=0), np.abs(features).max(axis=0), 1)
-    _, singular, directions = np.linalg.svd(np.linalg.qr(features * scale, mode="r"), full_matrices=False)
-    kept = singular > 1e-10 * singular[0]
-    return scale[:, None] * directions[kept].T / singular[kept]
-
-
 def td_step(progress: float) -> float:
     """Full for the first half of the work, to get there; then falling a thousandfold, to settle."""
-    return float(0.001 ** max(2 * progress - 1, 0))
+    return float(_TD_FALL ** max(2 * progress - 1, 0))
 
 
 def check_fit(fit: str) -> None:
-    if fit not in FITS:
+    if fit not in ("least-squares", "td"):
         raise ValueError(f'fit must be "least-squares" or "td"; got {fit!r}.')
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class StoppingRule:
+class StoppingRule(Public):
+    """What `optimal_stopping` returns. `coefficients` are the features' weights in the worth of going on."""
+
+    _public = ("coefficients", "continuation", "stops", "value_of")
+
     coefficients: Floats
     _basis: Basis
     _stop: Callable[[Any], float]
 
     def continuation(self, state: Any) -> float:
-        """The fitted worth of going on for a step, and stopping well afterwards."""
-        return float(
-            (self._basis.at(Labels("state", label_array([state])), np.zeros(1, np.int64)) @ self.coefficients)[0]
-        )
+        """The fitted worth of going on for a step, and stopping well afterwards.
+
+        Args:
+            state: A number or a tuple of numbers, like those of the paths.
+        """
+        features = self._basis.at(Labels("state", label_array([state])), np.zeros(1, np.int64))
+        return float((features @ self.coefficients)[0])
 
     def value_of(self, state: Any) -> float:
+        """The better of stopping and the fitted worth of going on.
+
+        Args:
+            state: A number or a tuple of numbers, like those of the paths.
+        """
         return max(float(self._stop(state)), self.continuation(state))
 
     def stops(self, state: Any) -> bool:
+        """Whether stopping is worth at least as much as going on.
+
+        Args:
+            state: A number or a tuple of numbers, like those of the paths.
+        """
         return bool(self._stop(state) >= self.continuation(state))
 
 
 def optimal_stopping(
-    paths: Any,
+    paths: ArrayLike,
     stop: Callable[[Any], float],
-    features: Any,
+    features: FeaturesLike,
     discount: float,
     *,
     running: Callable[[Any], float] | None = None,
-    fit: str = "least-squares",
+    fit: FitName = "least-squares",
 ) -> StoppingRule:
-    """When to stop a process for a reward of `stop(state)`, from simulated paths and with no horizon.
+    """When to stop a process for a reward, fitted from simulated paths and with no horizon. No bound is claimed.
 
-    `paths` has shape (paths, steps) or (paths, steps, d), with real states. Going on earns `running(state)`.
+    Args:
+        paths: Real states, with shape (paths, steps) or (paths, steps, d).
+        stop: The reward for stopping, as a function of the state.
+        features: As for `lralp`. The worth of going on is fitted as their weighted sum.
+        discount: For each step, below 1.
+        running: The reward for going on for a step, as a function of the state; 0 by default.
+        fit: "least-squares", or "td" for temporal differences.
+
+    Example:
+        >>> offers = np.random.default_rng(0).uniform(size=(20, 50))
+        >>> rule = mk.optimal_stopping(offers, lambda offer: offer, mk.features.polynomial(0), discount=0.9)
+        >>> rule.stops(0.5), rule.stops(0.8)
+        (False, True)
     """
     discount, paths = checked_discount(discount), as_floats(paths, "paths")
     check_fit(fit)
@@ -170,18 +187,20 @@ def optimal_stopping(
         worth, reward = (np.array(list(map(f, listed)), float) for f in (stop, running or (lambda _: 0.0)))
     if not np.isfinite(worth + reward).all():
         raise ModelError(f"stop() or running() is not finite at {listed[np.argmin(np.isfinite(worth + reward))]!r}.")
-    basis = Basis(features, states)
-    rotation = whitener(X := basis.at(states, nodes.ravel()))
+    basis = Basis(matched(features, states), states)
+    X = basis.at(states, nodes.ravel())
+    rotation = whitening(X)
     source = nodes[:, :-1].ravel()
-    problem = StoppingProblem(X @ rotation, Samples(source, source + 1, reward[source]), False, discount)
+    samples = Samples(source, source + 1, reward[source])
+    problem = StoppingProblem(X @ rotation, samples, forced=False, discount=discount)
     r = np.zeros(rotation.shape[1])
     if fit == "td":
         passes = max(_TD_PASSES, _TD_UPDATES // len(source))
         for done in range(passes):
             r = problem.temporal_differences(r, worth, slice(None), td_step(done / passes))
         return StoppingRule(rotation @ r, basis, stop)
-    for _ in range(int(50 / (1 - discount))):
+    for _ in range(int(_MOST_HORIZONS / (1 - discount))):
         r, before = problem.least_squares(r, worth), r
-        if np.abs(r - before).max() <= 1e-6 * (1 - discount) * np.abs(r).max():
+        if np.abs(r - before).max() <= _SETTLED * (1 - discount) * np.abs(r).max():
             return StoppingRule(rotation @ r, basis, stop)
     raise ModelError("The fit does not settle. Use longer paths, which stay among the states that they have seen.")

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, pick
 from mdpkit.policy.exploration import Exploration
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
 from mdpkit.simulation.episodes import draw_uniform
 
-_CHUNK = 4_000_000  # updates between returns to Python
-_PAIR, _OUTCOME, _ACTION = range(3)
+_CHUNK = 4_000_000  # updates between returns to Python, where Ctrl-C is seen; only speed rests on it
+_PAIR, _OUTCOME, _ACTION = range(3)  # the random draws of one update
 
 
 class Settings(NamedTuple):
@@ -51,38 +52,39 @@ class TabularLearner:
         self.done = 0
         self.tables: Tables
 
-    def use(self, mdp: MDP, carried: Ints | None = None) -> None:
+    def use(self, mdp: MDP, states: Labels, carried: Ints | None) -> None:
         """Go on with this model. `carried` gives each pair's number in the last one, or -1."""
-        q, updates = np.zeros(mdp.n_pairs), np.zeros(mdp.n_pairs, np.int64)  # new rows need large steps again
-        if carried is not None and (known := carried >= 0).any():
-            q[known] = self.tables.q[carried[known]]
+        self.q = np.zeros(mdp.n_pairs)
+        self.updates = np.zeros(mdp.n_pairs, np.int64)  # new rows need large steps again
+        if carried is not None and (carried >= 0).any():
+            self.q[carried >= 0] = self.tables.q[carried[carried >= 0]]
         room = 1 << (self._settings.batch + self._settings.delay - 1).bit_length()
-        by_state = mdp.terminal_reward.copy(), np.zeros(mdp.n_states, np.uint64), np.zeros(mdp.n_states)
-        self.tables = Tables(q, updates, *by_state, np.zeros(room, np.uint64), np.zeros(room))
-        self._mdp, self._nu = mdp, Exploration.of(mdp, self._exploration)
-        self._model = (
-            as_unsigned(mdp.first_pair),
-            mdp.state_codes().astype(np.uint32),
-            mdp.rows,
-            mdp.reward,
-            mdp.discount,
+        self.tables = Tables(
+            self.q,
+            self.updates,
+            stop=mdp.terminal_reward.copy(),
+            greedy=np.zeros(mdp.n_states, np.uint64),
+            until_renewal=np.zeros(mdp.n_states),
+            waiting_pair=np.zeros(room, np.uint64),
+            waiting_target=np.zeros(room),
         )
-        _renew_all(self._model[0], self._settings.renew, self.tables)
+        self._nu = Exploration.of(mdp, self._exploration)
+        first_pair = as_unsigned(mdp.first_pair)
+        self._model = first_pair, mdp.state_codes().astype(np.uint32), mdp.rows, mdp.reward, mdp.discount
+        _renew_all(first_pair, self._settings.renew, self.tables)
         self._applied = self.done
 
     def advance(self, updates: int) -> None:
         end, counts = self.done + updates, self.tables.updates
         while self.done < end and len(counts):
-            n, least = min(end - self.done, max(_CHUNK, 4 * len(counts))), int(counts.min())
+            n = min(end - self.done, max(_CHUNK, 4 * len(counts)))
+            # Step sizes are tabulated for the counts of updates that a pair is likely to reach in this chunk.
+            least = int(counts.min())
             most = int(counts.max()) + 4 * (n + len(self.tables.waiting_pair)) // len(counts) + 100
             sizes = self._step_size(np.arange(least + 1, most + 1))
             arguments = self._settings, self._nu, least, sizes, self.tables
-            self._applied = _learn(self.done, self.done + n, self._applied, *self._model, *arguments)
+            self._applied = _learn(self.done, self.done + n, self._applied, self._model, *arguments)
             self.done += n
-
-    @property
-    def q(self) -> Floats:
-        return self.tables.q
 
 
 def _schedule(step_size: Any, discount: float) -> Callable[[Ints], Floats]:
@@ -92,9 +94,8 @@ def _schedule(step_size: Any, discount: float) -> Callable[[Ints], Floats]:
 
     def checked(n: Ints) -> Floats:
         sizes: Any = step_size(n) if callable(step_size) else step_size
-        if not isinstance(sizes, numbers.Real | np.ndarray) or not np.all(
-            (np.asarray(sizes) > 0) & (np.asarray(sizes) <= 1)
-        ):
+        is_numeric = isinstance(sizes, numbers.Real | np.ndarray)
+        if not (is_numeric and np.all((sizes > 0) & (sizes <= 1))):
             raise ValueError("step_size must be above 0 and at most 1, or a function that gives such for n from 1 up.")
         return np.array(np.broadcast_to(np.asarray(sizes), n.shape), float)
 
@@ -134,13 +135,11 @@ def _worth(state: int, first_pair: Ints, settings: Settings, nu: Exploration, t:
     if nu.epsilon > 0:
         uniform = draw_uniform(settings.seed, 0, t, _ACTION) / nu.epsilon
         if uniform < 1:
-            pair = (
-                pick(first_pair, nu.weights, state, uniform)
-                if len(nu.weights)
-                else own + unsigned(uniform * (others - own))
-            )
-    worth = q[pair] if q[pair] > worth else worth
-    return worth
+            if len(nu.weights):
+                pair = pick(first_pair, nu.weights, state, uniform)
+            else:
+                pair = own + unsigned(uniform * (others - own))
+    return float(q[pair] if q[pair] > worth else worth)
 
 
 @kernel
@@ -148,11 +147,7 @@ def _learn(
     begin: int,
     end: int,
     applied: int,
-    first_pair: Ints,
-    state_of: Ints,
-    rows: Rows,
-    reward: Floats,
-    discount: float,
+    model: tuple[Ints, Ints, Rows, Floats, float],
     settings: Settings,
     nu: Exploration,
     least: int,
@@ -160,27 +155,25 @@ def _learn(
     tables: Tables,
 ) -> int:
     """Updates `begin` up to `end`. Those before `applied` have been written; returns how far that has come."""
-    n_pairs, mask = unsigned(len(reward)), len(tables.waiting_pair) - 1
+    first_pair, state_of, rows, reward, discount = model
+    n_pairs = unsigned(len(reward))
+    mask = len(tables.waiting_pair) - 1
     pair = (unsigned(begin) + n_pairs - ONE) % n_pairs
     for t in range(begin, end):
         if settings.in_turn:
             pair = pair + ONE if pair + ONE < n_pairs else unsigned(0)
         else:
             pair = unsigned(draw_uniform(settings.seed, 0, t, _PAIR) * n_pairs)
-        following = unsigned(
-            rows.successor[pick(rows.first, rows.probability, pair, draw_uniform(settings.seed, 0, t, _OUTCOME))]
-        )
+        outcome = pick(rows.first, rows.probability, pair, draw_uniform(settings.seed, 0, t, _OUTCOME))
+        worth = _worth(unsigned(rows.successor[outcome]), first_pair, settings, nu, t, tables)
         tables.waiting_pair[unsigned(t & mask)] = pair
-        tables.waiting_target[unsigned(t & mask)] = reward[pair] + discount * _worth(
-            following, first_pair, settings, nu, t, tables
-        )
+        tables.waiting_target[unsigned(t & mask)] = reward[pair] + discount * worth
         if t + 1 - applied < settings.batch + settings.delay:
             continue
         for due in range(applied, applied + settings.batch):
             ready, target = tables.waiting_pair[unsigned(due & mask)], tables.waiting_target[unsigned(due & mask)]
-            tables.q[ready] += sizes[unsigned(min(tables.updates[ready] - least, len(sizes) - 1))] * (
-                target - tables.q[ready]
-            )
+            size = sizes[unsigned(min(tables.updates[ready] - least, len(sizes) - 1))]
+            tables.q[ready] += size * (target - tables.q[ready])
             tables.updates[ready] += 1
             if settings.enhanced:
                 state = unsigned(state_of[ready])

@@ -1,9 +1,10 @@
 """A fit's values against the exact ones."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from mdpkit.approximation.fit import FunctionalFit, StoredFit
 from mdpkit.errors import ModelError
@@ -14,14 +15,11 @@ from mdpkit.plots.section import Section, section
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _ERROR = "approximate − exact"
 
 
 def draw(
-    figure: "Figure", fit: Any, exact: Evaluation | None, x: str | None, y: str | None, at: Mapping[str, Any]
+    figure: Figure, fit: Any, exact: Evaluation | None, x: str | None, y: str | None, at: Mapping[str, Any]
 ) -> None:
     """Without an exact value, the fit of a `Model` is shown alone, over its relevant states."""
     model: Any
@@ -36,10 +34,8 @@ def draw(
         exact = solve(fit.mdp) if exact is None and isinstance(fit, StoredFit) else exact
     else:
         raise ModelError("This fit needs its model and features. Call .restore(model, features) first.")
-    if exact is not None:
-        check_comparable(exact)
-        if (exact.mdp.discount, exact.mdp.sense) != (model.discount, model.sense):
-            raise ModelError("exact= has another discount or sense than the fit. Give a solution of the same model.")
+    if exact is not None and (exact.mdp.discount, exact.mdp.sense) != (model.discount, model.sense):
+        raise ModelError("exact= has another discount or sense than the fit. Give a solution of the same model.")
     label = f"value ({payoff_name(model.sense)})"
     truth = None if exact is None else exact.values_for(labels, "exact=")[view.states]
     (_lines if len(view.fields) == 1 else _maps)(figure, view, values, truth, label)
@@ -47,12 +43,7 @@ def draw(
     figure.suptitle(view.title(f"{heading}, {len(fit.coefficients):,} features"), wrap=True)
 
 
-def check_comparable(exact: Evaluation) -> None:
-    if exact.criterion != "discounted":
-        raise ModelError(f"exact= is a result of the {exact.criterion} criterion. Give a discounted one.")
-
-
-def _lines(figure: "Figure", view: Section, values: Floats, exact: Floats | None, label: str) -> None:
+def _lines(figure: Figure, view: Section, values: Floats, exact: Floats | None, label: str) -> None:
     figure.set_size_inches(7, 4 if exact is None else 6)
     grid = figure.subplots(1 if exact is None else 2, sharex=True, squeeze=False).ravel()
     panels.curve(grid[0], view.fields[0], values, color="C1", label="approximate")
@@ -67,7 +58,7 @@ def _lines(figure: "Figure", view: Section, values: Floats, exact: Floats | None
         grid[1].set_ylabel(_ERROR)
 
 
-def _maps(figure: "Figure", view: Section, values: Floats, exact: Floats | None, label: str) -> None:
+def _maps(figure: Figure, view: Section, values: Floats, exact: Floats | None, label: str) -> None:
     maps: dict[str, tuple[Floats, dict[str, Any]]] = {"Approximate": (values, {"label": label})}
     if exact is not None:
         both, reach = np.r_[values, exact[np.isfinite(exact)]], np.abs(values - exact).max()

@@ -8,5 +8,6 @@ from matplotlib.figure import Figure
 class Canvas(Figure):
     def _repr_png_(self) -> bytes:
         """For notebooks, which otherwise show figures only after pyplot has been used."""
-        self.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
         return picture.getvalue()

@@ -1,26 +1,24 @@
 """How solves, learning runs and rounds of resampling went."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from mdpkit.approximation.fit import Round
 from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
-from mdpkit.plots.approximation import check_comparable
+from mdpkit.plots import panels
 from mdpkit.plots.section import text
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Floats
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 _WIDE = 100  # a ratio of lengths beyond which curves are compared on a logarithmic axis
+_LONGEST_NAME = 60  # characters, in a legend
 
 
-def convergence(figure: "Figure", solutions: Mapping[str, Solution], x: str | None) -> None:
+def convergence(figure: Figure, solutions: Mapping[str, Solution], x: str | None) -> None:
     column, axis = _clock(x, "iterations")
     figure.set_size_inches(7, 4.2)
     axes = figure.subplots()
@@ -36,31 +34,28 @@ def convergence(figure: "Figure", solutions: Mapping[str, Solution], x: str | No
     figure.suptitle("Convergence")
 
 
-def learning(figure: "Figure", runs: Mapping[str, Learning], x: str | None, exact: Evaluation | None) -> None:
+def learning(figure: Figure, runs: Mapping[str, Learning], x: str | None, exact: Evaluation | None) -> None:
     column, axis = _clock(x, "steps")
     curves = {name or run.method: np.array(run.curve, float).reshape(-1, 4) for name, run in runs.items()}
     bounded = any(run.error_bound is not None for run in runs.values())
     figure.set_size_inches(7, 6 if bounded else 4.2)
-    grid = figure.subplots(1 + bounded, sharex=True, squeeze=False).ravel()
+    grid = figure.subplots(2 if bounded else 1, sharex=True, squeeze=False).ravel()
     for curve in curves.values():
         grid[0].plot(curve[:, column], curve[:, 2], marker=".")
     if exact is not None:
-        check_comparable(exact)
         for run in runs.values():  # each is a mean over the states that the run has met
-            positions = exact.mdp.state_labels.positions(run.states)
-            if (positions < 0).any():
-                raise ModelError("exact= lacks some of the run's states. Give a solution of the same model.")
-            grid[0].axhline(exact.value[positions].mean(), color="0.3", linestyle="--", linewidth=1)
+            mean = exact.values_for(run.mdp.state_labels, "exact=").mean()
+            grid[0].axhline(mean, color="0.3", linestyle="--", linewidth=1)
     grid[0].set(ylabel="mean value over the states", xscale="log")
     grid[0].grid(alpha=0.3)
-    _legend(grid[0], [*curves, *["exact"] * (exact is not None)])
+    _legend(grid[0], list(curves) if exact is None else [*curves, "exact"])
     if bounded:
         _bounds(grid[1], {name: curve[:, [column, 3]] for name, curve in curves.items()})
     grid[-1].set_xlabel(axis)
     figure.suptitle("Learning curve")
 
 
-def rounds(figure: "Figure", entries: list[Round], x: str | None) -> None:
+def rounds(figure: Figure, entries: list[Round], x: str | None) -> None:
     column, axis = _clock(x, "rounds")
     table = np.array([(e.number, e.seconds, e.slack, e.score, e.margin, e.kept) for e in entries])
     clock, (slack, score, margin, kept) = table[:, column], table.T[2:]
@@ -86,11 +81,11 @@ def _clock(x: str | None, count: str) -> tuple[int, str]:
     return (1, "seconds") if x == "time" else (0, count)
 
 
-def _bounds(axes: "Axes", curves: Mapping[str, Floats]) -> None:
+def _bounds(axes: Axes, curves: Mapping[str, Floats]) -> None:
     """A logarithmic axis has no place for a bound of 0 or infinity."""
     drawn = [curve[(curve[:, 1] > 0) & (curve[:, 1] < np.inf)] for curve in curves.values()]
     for curve in drawn:
-        axes.plot(*curve.T, marker="." if len(curve) < 60 else "")
+        axes.plot(*curve.T, marker="." if len(curve) < panels.MOST_MARKED else "")
     if any(map(len, drawn)):
         axes.set_yscale("log")
     else:
@@ -99,7 +94,5 @@ def _bounds(axes: "Axes", curves: Mapping[str, Floats]) -> None:
     axes.grid(alpha=0.3)
 
 
-def _legend(axes: "Axes", names: list[str]) -> None:
-    legend = axes.legend(list(axes.lines)[: len(names)], ["curve"] * len(names))
-    for entry, name in zip(legend.get_texts(), names, strict=True):
-        entry.set_text(text(name, 60))  # `legend` itself would drop one that starts with an underscore
+def _legend(axes: Axes, names: list[str]) -> None:
+    panels.legend(axes, list(axes.lines)[: len(names)], [text(name, _LONGEST_NAME) for name in names])

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from mdpkit.approximation.saved import SavedFit
 from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
 from mdpkit.native.archive import check_writable, replacing
-from mdpkit.plots import approximation, curves, policy
+from mdpkit.results.result import Result
 from mdpkit.results.solution import Evaluation, Solution
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _OPTIONS = {
 
 
 def plot(
-    result: Any,
+    result: Result | Sequence[Result] | Mapping[Any, Result],
     path: str | os.PathLike[str] | None = None,
     *,
     kind: str | None = None,
@@ -38,25 +38,44 @@ def plot(
     at: Mapping[str, Any] | None = None,
     exact: Evaluation | None = None,
 ) -> "Figure":
-    """A Matplotlib figure of a solution, an evaluation, a fit or a learning run, also written to `path` if given.
+    """A Matplotlib figure of a result. Matplotlib's backend and settings are left alone.
 
-    `x` and `y` name the state fields to show, and `at` fixes the others. A solution also has the kinds "value" and
-    "convergence". Curves take x="time", and several results in a dict or a list. `exact` is a solution to compare with.
+    Args:
+        result: A solution, an evaluation, a fit or a learning run; or several in a list or a dict, to compare curves.
+        path: A .png, .svg, .pdf or .jpg file to write as well.
+        kind: "policy", "value", "convergence", "approximation", "rounds" or "learning". The default suits the result.
+        x: The field of the state on the horizontal axis. For a curve, "time" puts seconds there.
+        y: The field of the state on the vertical axis.
+        at: {field: value} for the fields that are not shown.
+        exact: A discounted solution, to compare a fit or a learning run with.
+
+    Example:
+        >>> figure = mk.plot(mk.solve(mk.gallery.queue(size=20)), "queue.png")
+        >>> figure.get_suptitle()
+        'Policy and value, discount 0.999'
     """
-    _require_matplotlib() if path is None else check_destination(Path(path))
+    _require_matplotlib()
+    if path is not None:
+        check_destination(Path(path))
     several = isinstance(result, Mapping | list | tuple)
-    named = _named(result) if several else {"": result}
-    kinds = [own for own in _kinds(next(iter(named.values()))) if not several or own in ("convergence", "learning")]
-    if not (kinds := [own for own in kinds if all(own in _kinds(other) for other in named.values())]):
+    named: dict[str, Any] = _named(result) if several else {"": result}
+    first = next(iter(named.values()))
+    kinds = [own for own in _kinds(first) if not several or own in ("convergence", "learning")]
+    kinds = [own for own in kinds if all(own in _kinds(other) for other in named.values())]
+    if not kinds:
         raise ModelError("Only curves are compared in one plot. Give solutions or learning runs, and not a mixture.")
     given = {name for name, value in {"x": x, "y": y, "at": at, "exact": exact}.items() if value is not None}
-    if (kind := kind or next((own for own in kinds if given <= _OPTIONS[own]), kinds[0])) not in kinds:
+    kind = kind or next((own for own in kinds if given <= _OPTIONS[own]), kinds[0])
+    if kind not in kinds:
         raise ModelError(f"There is no {kind!r} plot of this result. Give kind= one of: {', '.join(kinds)}.")
-    for name in given - _OPTIONS[kind]:
-        raise ModelError(f"{name}= does not apply to the {kind} plot. Leave it out.")
+    if unused := given - _OPTIONS[kind]:
+        raise ModelError(f"{min(unused)}= does not apply to the {kind} plot. Leave it out.")
     if exact is not None and not isinstance(exact, Evaluation):
         raise ModelError(f"exact= takes a result of solve or evaluate, not a {type(exact).__name__}.")
+    if exact is not None and exact.criterion != "discounted":
+        raise ModelError(f"exact= is a result of the {exact.criterion} criterion. Give a discounted one.")
 
+    from mdpkit.plots import approximation, curves, policy  # only now, since they import Matplotlib
     from mdpkit.plots.canvas import Canvas
 
     figure = Canvas(layout="constrained", dpi=110)
@@ -65,11 +84,11 @@ def plot(
     elif kind == "learning":
         curves.learning(figure, named, x, exact)
     elif kind == "rounds":
-        curves.rounds(figure, result.rounds, x)
+        curves.rounds(figure, first.rounds, x)
     elif kind == "approximation":
-        approximation.draw(figure, result, exact, x, y, at or {})
+        approximation.draw(figure, first, exact, x, y, at or {})
     else:
-        listed: Any = result.listing if isinstance(result, SavedFit) else result
+        listed: Any = first.listing if isinstance(first, SavedFit) else first
         policy.draw(figure, listed, x, y, at or {}, actions=kind == "policy")
     if path is not None:
         with replacing(Path(path)) as draft:
@@ -106,7 +125,8 @@ def _kinds(result: Any) -> list[str]:
         return ["policy", "value", "convergence"] if isinstance(result, Solution) else ["value"]
     if isinstance(result, Fit | SavedFit):
         stored = isinstance(result, StoredFit) or (isinstance(result, SavedFit) and result.listing is not None)
-        return ["rounds"] * bool(result.rounds) + ["approximation"] + ["policy"] * stored
+        kinds = ["approximation", "policy"] if stored else ["approximation"]
+        return ["rounds", *kinds] if result.rounds else kinds
     if isinstance(result, Learning):
         return ["learning"]
     raise ModelError(f"plot takes a result of solve, evaluate, lralp or learn, not a {type(result).__name__}.")

@@ -1,24 +1,27 @@
 """Numbers or actions, drawn over the one or two fields of a section. The work is bounded by the pixels."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from mdpkit.plots.section import Field, text
 from mdpkit.runtime.jit import Array, Floats, Ints
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-MOST_COLOURS = 10
-_FINEST = 1200  # cells or bins along an axis
-_MOST_TICKS, _MOST_MARKED = 24, 60
-_TERMINAL = "0.15"
+MOST_COLOURS = 10  # in a legend; like the other constants here, it affects only the looks
+FINEST = 1200  # cells or bins along an axis
+_MOST_TICKS, MOST_MARKED = 24, 60  # along an axis, and points that get a marker each
+_TERMINAL = "0.15"  # a dark grey
 
 
-def curve(axes: "Axes", x: Field, values: Floats, **style: Any) -> None:
+def curve(axes: Axes, x: Field, values: Floats, **style: Any) -> None:
     """A line over numbers, and dots over names, whose order means nothing."""
-    keep, few = _extremes(x, values), len(values) <= _MOST_MARKED
+    keep, few = _extremes(x, values), len(values) <= MOST_MARKED
     marks = {"marker": "o" if few or not x.numeric else "", "markersize": (4 if x.numeric else 7) if few else 2}
     style = {"linestyle": "-" if x.numeric else ""} | marks | style
     axes.plot(x.places[keep], _finite(values[keep]), **style)
@@ -26,7 +29,7 @@ def curve(axes: "Axes", x: Field, values: Floats, **style: Any) -> None:
     axes.grid(alpha=0.3)
 
 
-def band(axes: "Axes", x: Field, lower: Floats, upper: Floats) -> None:
+def band(axes: Axes, x: Field, lower: Floats, upper: Floats) -> None:
     keep = np.union1d(_extremes(x, lower), _extremes(x, upper))
     keep = keep[np.argsort(x.codes[keep])]
     draw: Any = axes.fill_between if x.numeric else axes.vlines
@@ -34,10 +37,10 @@ def band(axes: "Axes", x: Field, lower: Floats, upper: Floats) -> None:
     draw(x.places[keep], _finite(lower[keep]), _finite(upper[keep]), alpha=0.25, linewidth=width, label="bounds")
 
 
-def choices(axes: "Axes", x: Field, action: Field, acting: Array) -> None:
+def choices(axes: Axes, x: Field, action: Field, acting: Array) -> None:
     """A mark at the action of each state that acts, and a cross at the foot for each other one."""
-    places, few = x.places, len(acting) <= _MOST_MARKED
-    _, keep = np.unique(_bins(places)[acting] * _FINEST + _bins(action.places), return_index=True)
+    places, few = x.places, len(acting) <= MOST_MARKED
+    _, keep = np.unique(_bins(places)[acting] * FINEST + _bins(action.places), return_index=True)
     axes.plot(places[acting][keep], action.places[keep], "o", color="C1", markersize=7 if few else 2.5)
     if not acting.all():
         ends = places[~acting][np.unique(_bins(places)[~acting], return_index=True)[1]]
@@ -50,19 +53,13 @@ def choices(axes: "Axes", x: Field, action: Field, acting: Array) -> None:
     _mark_axis(axes.yaxis, action)
 
 
-def heat(
-    axes: "Axes", x: Field, y: Field, values: Floats, label: str = "", extend: str = "neither", **style: Any
-) -> Any:
+def heat(axes: Axes, x: Field, y: Field, values: Floats, label: str = "", extend: str = "neither", **style: Any) -> Any:
     image = _image(axes, x, y, values, **style)
     return axes.figure.colorbar(image, ax=axes, label=label, extend=extend)
 
 
-def regions(axes: "Axes", x: Field, y: Field, action: Field, acting: Array) -> None:
+def regions(axes: Axes, x: Field, y: Field, action: Field, acting: Array) -> None:
     """A colour for each action: from a scale if they are many, and else with a legend."""
-    from matplotlib import colormaps
-    from matplotlib.colors import ListedColormap
-    from matplotlib.patches import Patch
-
     count, values, keys = len(action.levels), np.full(len(acting), np.nan), []
     if count > MOST_COLOURS:
         values[acting] = action.places
@@ -79,13 +76,18 @@ def regions(axes: "Axes", x: Field, y: Field, action: Field, acting: Array) -> N
     if keys:
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "title": text(action.name)}
         place: Any = beside if count <= MOST_COLOURS else {"loc": "upper right"}
-        legend = axes.legend(handles=[Patch(color=colour, label="action") for colour, _ in keys], **place)
-        legend.set_frame_on(count > MOST_COLOURS)
-        for entry, (_, label) in zip(legend.get_texts(), keys, strict=True):
-            entry.set_text(label)  # `legend` itself would drop one that starts with an underscore
+        patches = [Patch(color=colour) for colour, _ in keys]
+        legend(axes, patches, [label for _, label in keys], frameon=count > MOST_COLOURS, **place)
 
 
-def _image(axes: "Axes", x: Field, y: Field, values: Floats, **style: Any) -> Any:
+def legend(axes: Axes, handles: list[Any], labels: list[str], **style: Any) -> None:
+    """The labels are set afterwards, since Matplotlib would drop one that starts with an underscore."""
+    entries = axes.legend(handles, ["entry"] * len(labels), **style).get_texts()
+    for entry, label in zip(entries, labels, strict=True):
+        entry.set_text(label)
+
+
+def _image(axes: Axes, x: Field, y: Field, values: Floats, **style: Any) -> Any:
     """A cell where there is no state stays blank."""
     (column, width, across), (row, height, up) = _cells(x), _cells(y)
     grid, known = np.full((height, width), np.nan), np.isfinite(values)
@@ -100,7 +102,8 @@ def _step(field: Field) -> float | None:
     """The spacing of a lattice that the levels lie on and mostly fill, if there is one."""
     if not field.numeric:
         return None
-    if not len(gaps := np.diff(field.levels.array.astype(float))):
+    gaps = np.diff(field.levels.array.astype(float))
+    if not len(gaps):
         return 1.0
     steps = gaps / gaps.min()
     return float(gaps.min()) if steps.mean() <= 4 and np.allclose(steps, steps.round(), atol=1e-6) else None
@@ -108,15 +111,15 @@ def _step(field: Field) -> float | None:
 
 def _cells(field: Field) -> tuple[Ints, int, tuple[float, float]]:
     """Each state's cell along an axis, the number of cells, and their extent."""
-    places, step = (field.codes, 1.0) if (spacing := _step(field)) is None else (field.places, spacing)
+    spacing = _step(field)
+    places, step = (field.codes, 1.0) if spacing is None else (field.places, spacing)
     cells = np.rint((places - places.min()) / step).astype(np.int64)
-    count = min(span := int(cells.max()) + 1, _FINEST)
+    span = int(cells.max()) + 1
+    count = min(span, FINEST)
     return cells * count // span, count, (places.min() - step / 2, places.max() + step / 2)
 
 
 def _mark_axis(axis: Any, field: Field, *, by_rank: bool = False) -> None:
-    from matplotlib.ticker import MaxNLocator
-
     axis.set_label_text(text(field.name))
     count = len(field.levels)
     if field.numeric and not by_rank:
@@ -126,7 +129,7 @@ def _mark_axis(axis: Any, field: Field, *, by_rank: bool = False) -> None:
         elif field.levels.array.dtype.kind != "f":
             axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         return
-    ticks = range(0, count, -(-count // (_MOST_TICKS if count <= _MOST_TICKS else 12)) or 1)
+    ticks = range(0, count, 1 if count <= _MOST_TICKS else math.ceil(2 * count / _MOST_TICKS))
     names = [text(field.levels[i]) for i in ticks]
     crowded = axis.axis_name == "x" and len(names) * max(map(len, names), default=0) > 40
     axis.set_ticks(ticks, names, **{"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {})
@@ -139,13 +142,14 @@ def _finite(values: Floats) -> Floats:
 def _bins(places: Array) -> Ints:
     if not len(places):
         return np.empty(0, np.int64)
-    bins: Ints = ((places - places.min()) / (np.ptp(places) or 1) * (_FINEST - 1)).astype(np.int64)
+    bins: Ints = ((places - places.min()) / (np.ptp(places) or 1) * (FINEST - 1)).astype(np.int64)
     return bins
 
 
 def _extremes(x: Field, values: Floats) -> Ints:
     """From left to right, the lowest and the highest point in each bin: they look the same as all the points."""
-    order = np.lexsort((values, bins := _bins(x.places)))
+    bins = _bins(x.places)
+    order = np.lexsort((values, bins))
     edges = np.diff(bins[order], prepend=-1, append=-1) != 0
     keep: Ints = order[edges[:-1] | edges[1:]]
     return keep[np.argsort(x.codes[keep])]

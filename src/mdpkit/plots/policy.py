@@ -1,9 +1,12 @@
 """A policy and its value, over the states."""
 
+import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name
@@ -14,26 +17,24 @@ from mdpkit.results.result import ListedResult
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats, Ints
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 _VISIBLE = 0.005  # of the values' range: narrower bounds are not shown
 _OUTLYING = 3  # times the range of the middle 90%, from its centre
 _MOST_PARTS = 3  # of an action, with a panel each
-_MOST_CELLS = 1200  # states or times, in a policy by time
 
 
 def draw(
-    figure: "Figure", result: ListedResult, x: str | None, y: str | None, at: Mapping[str, Any], *, actions: bool
+    figure: Figure, result: ListedResult, x: str | None, y: str | None, at: Mapping[str, Any], *, actions: bool
 ) -> None:
     """`result` is an evaluation, a solution, or the fit of a stored model."""
     mdp = result.mdp
-    chosen = None if type(result) is Evaluation else result.table.likeliest
+    decides = type(result) is not Evaluation and getattr(result, "horizon", None) != 0
+    actions = actions and decides
+    chosen = result.table.likeliest if decides else None
     view = section(mdp.state_labels, x, y, at, mdp.start, chosen)
-    flat, acting = len(view.fields) == 1, ~mdp.terminal[view.states]
-    by_time = actions and flat and isinstance(result, HorizonSolution) and result.horizon > 0
+    acting = ~mdp.terminal[view.states]
     over, parts = view.fields, []
+    heading = "Likeliest action" if actions and result.table.probability is not None else "Policy"
+    by_time = actions and len(view.fields) == 1 and isinstance(result, HorizonSolution)
     if by_time:
         assert isinstance(result, HorizonSolution)
         over, acting, codes = _by_time(result, view)
@@ -50,11 +51,11 @@ def draw(
             axes.set_xlabel("")
         else:
             panels.regions(axes, over[0], over[1], part, acting)
-            axes.set_title("Policy by time" if by_time else "Policy")
+            axes.set_title(f"{heading} by time" if by_time else heading)
     name, caveat = _value(grid[-1], result, view)
     if not stacked:
         grid[-1].set_title(name.capitalize())
-    subject = "Policy and value" if by_time else f"Policy and {name}" if actions else name.capitalize()
+    subject = f"{heading} and value" if by_time else f"{heading} and {name}" if actions else name.capitalize()
     figure.suptitle(view.title(f"{subject}, {_criterion(result)}{caveat}"), wrap=True)
 
 
@@ -71,8 +72,8 @@ def _parts(labels: Labels, codes: Ints) -> list[Field]:
 def _by_time(result: HorizonSolution, view: Section) -> tuple[list[Field], Any, Ints]:
     """Time and the state as fields; which of their cells act; and the actions there."""
     (field,), mdp = view.fields, result.mdp
-    times = np.arange(0, result.horizon, -(-result.horizon // _MOST_CELLS))
-    shown = np.argsort(field.codes)[:: -(-len(field.codes) // _MOST_CELLS)]
+    times = np.arange(0, result.horizon, math.ceil(result.horizon / panels.FINEST))
+    shown = np.argsort(field.codes)[:: math.ceil(len(field.codes) / panels.FINEST)]
     states = view.states[shown]
     acting = ~mdp.terminal[states]
     codes = np.concatenate([result.by_time.at_time(time).likeliest[states[acting]] for time in times.tolist()])
@@ -81,12 +82,13 @@ def _by_time(result: HorizonSolution, view: Section) -> tuple[list[Field], Any, 
     return over, np.tile(acting, len(times)), codes
 
 
-def _value(axes: "Axes", result: Any, view: Section) -> tuple[str, str]:
+def _value(axes: Axes, result: Any, view: Section) -> tuple[str, str]:
     """Draw the value. Gives its name, and what the title must say of its error."""
     averaged, bounded = getattr(result, "criterion", None) == "average", isinstance(result, Evaluation)
     values = (result.bias if averaged else result.value)[view.states]
     name = "bias" if averaged else "value" if bounded else "approximate value"
-    name += " at time 0" * bool(getattr(result, "horizon", None))
+    if getattr(result, "horizon", None):
+        name += " at time 0"
     label = f"{name} ({payoff_name(result.mdp.sense)})"
     error = result.error_bound if bounded and not averaged else 0
     finite = values[np.isfinite(values)]
@@ -111,11 +113,8 @@ def _without_outliers(values: Floats) -> dict[str, Any]:
     if low == high or len(usual) == len(values):
         return {}
     below, above = values.min() < usual.min(), values.max() > usual.max()
-    return {
-        "vmin": usual.min(),
-        "vmax": usual.max(),
-        "extend": "both" if below and above else "min" if below else "max",
-    }
+    extend = "both" if below and above else "min" if below else "max"
+    return {"vmin": usual.min(), "vmax": usual.max(), "extend": extend}
 
 
 def _criterion(result: Any) -> str:
@@ -123,9 +122,6 @@ def _criterion(result: Any) -> str:
         low, high = (f"{bound:.4g}" for bound in result.gain_bounds)
         gain = f"{result.gain:.6g}" if low == high or result.error_bound < 1e-5 else f"{low} to {high}"
         return f"average {payoff_name(result.mdp.sense)} {gain} a step"
-    discount = "undiscounted" if _undiscounted(result) else f"discount {result.mdp.discount:.12g}"
-    return f"horizon {result.horizon:,}, {discount}" if getattr(result, "horizon", None) else discount
-
-
-def _undiscounted(result: ListedResult) -> bool:
-    return result.mdp.discount == 1 or (isinstance(result, Evaluation) and not result.judged_by.discounts)
+    discounts = result.mdp.discount < 1 and (not isinstance(result, Evaluation) or result.judged_by.discounts)
+    discount = f"discount {result.mdp.discount:.12g}" if discounts else "undiscounted"
+    return discount if getattr(result, "horizon", None) is None else f"horizon {result.horizon:,}, {discount}"

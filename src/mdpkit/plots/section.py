@@ -9,7 +9,7 @@ from mdpkit.errors import ModelError
 from mdpkit.model.labels import Labels
 from mdpkit.runtime.jit import Array, Floats, Ints
 
-_LONGEST_LABEL = 28
+_LONGEST_LABEL = 28  # characters
 
 
 def text(label: Any, longest: int = _LONGEST_LABEL) -> str:
@@ -65,8 +65,8 @@ def section(
     states = np.arange(len(labels))
     columns = labels.columns(states)
     shown = [name for name in (x, y) if name is not None]
-    for name in (name for name in (*shown, *at) if name not in columns):
-        raise ModelError(f"The states have no field {name!r}. Their fields are {', '.join(columns)}.")
+    if unknown := [name for name in (*shown, *at) if name not in columns]:
+        raise ModelError(f"The states have no field {unknown[0]!r}. Their fields are {', '.join(columns)}.")
     if len({*shown, *at}) < len(shown) + len(at):
         raise ModelError("x=, y= and at= name a field twice. Name each once.")
     fields = {name: Field.of(name, column) for name, column in columns.items()}
