@@ -17,6 +17,8 @@ from mdpkit.methods.method import Backups
 
 # Only speed rests on these.
 _PATIENCE = 20  # backups in which the quick method must halve its least residual
+_PATIENCE_WHILE_SPREADING = 1000
+_NEGLIGIBLE = 1e-3  # a fall in a value, relative to the greatest rise
 _FIRST_GAP, _LEAST_GAP = 1e-3, 1e-12  # 1 - λ
 _SHRINK = 30  # the factor by which the gap falls, unless the last anchor has gained as much
 _SOLVED = 0.01  # the share of Tw - w within which the discounted problem counts as solved
@@ -28,12 +30,18 @@ _LEAST_ROUNDS = 500  # without progress, and one for each state besides, show th
 def safeguarded(quick: Backups) -> Backups:
     @functools.wraps(quick)
     def backups(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
-        stall = Stall(factor=2)
+        stall, waited = Stall(factor=2), 0.0
         for backup in quick(operator, v, goal):
             yield backup
+            # While values spread out from the terminal states, the residual may stay as it is; but none of them falls.
+            spreading = operator.has_terminals and backup.change.low > -_NEGLIGIBLE * backup.change.high
             if not stall.update(backup.change.radius):
-                v = backup.source
-            if stall.waited > _PATIENCE:
+                v, waited = backup.source, 0
+            elif spreading:
+                v, waited = backup.source, waited + _PATIENCE / _PATIENCE_WHILE_SPREADING
+            else:
+                waited += 1
+            if waited > _PATIENCE:
                 break
         yield from exact_policy_iteration(operator, v, goal)
 
