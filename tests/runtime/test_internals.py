@@ -1,7 +1,13 @@
 """Kernels still run when Numba's internals are missing. Each case compiles afresh, in a process of its own."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+import mdpkit as mk
 from tests.runtime.scripts import output_of
 
 REMOVALS = {
@@ -72,3 +78,15 @@ import mdpkit as mk
 print(mk.solve(mk.from_pairs([0, 1], [0, 0], [[0, 1], [1, 0]], rewards=[3, 0], discount=0.5)).value.round(5).tolist())
 """
     assert output_of(PRELUDE + "\n".join(removals) + solve, tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) == "[4.0, 2.0]"
+
+
+def test_a_kernel_is_compiled_anew_when_what_it_inlines_has_changed(tmp_path):
+    package = shutil.copytree(Path(mk.__file__).parent, tmp_path / "mdpkit", ignore=shutil.ignore_patterns("*.nb?"))
+    header = "from mdpkit.runtime.jit import inlined, kernel\n"
+    (package / "outer.py").write_text(f"{header}from mdpkit.inner import part\n@kernel\ndef whole(): return part()")
+    command = [sys.executable, "-Bc", "from mdpkit.outer import whole; print(whole(), len(whole.stats.cache_hits))"]
+    answers = []
+    for number in (1, 1, 2):
+        (package / "inner.py").write_text(f"{header}@inlined\ndef part(): return {number}")
+        answers.append(subprocess.check_output(command, cwd=tmp_path, text=True).split())
+    assert answers == [["1", "0"], ["1", "1"], ["2", "0"]]

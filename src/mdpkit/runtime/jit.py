@@ -4,7 +4,11 @@ Numba's internals serve only to save time here. Where one is missing or has chan
 """
 
 import contextlib
+import functools
+import os
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -48,8 +52,24 @@ _INLINE = _supported(forceinline=True)
 _INLINE_ONLY = _supported(forceinline=True, no_cpython_wrapper=True)
 
 
+@functools.cache
+def _digest_of_sources() -> int:
+    digest = 0
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with contextlib.suppress(OSError):  # such as an editor's lock, which is a link to nothing
+                digest = zlib.crc32(Path(folder, name).read_bytes(), digest)
+    return digest
+
+
 class _LightCache(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, made quick to load. A kernel that cannot be read or written is compiled afresh."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # Numba watches only a kernel's own file, and would miss a change in what the kernel takes from another.
+        super().__init__(function)
+        index = self._cache_file
+        index._source_stamp = index._source_stamp, _digest_of_sources(), bool(_NO_COUNTING)
 
     def load_overload(self, *arguments: Any) -> Any:
         # Numba's method first imports all of its compiler, which takes 0.4 s. Only reference counting needs that.
