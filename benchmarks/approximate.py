@@ -32,7 +32,7 @@ def speed() -> None:
 
 
 def network() -> None:
-    # The tailored program is sensitive to its sample, so take the best of a few, on other luck than that of the test.
+    # The tailored program is sensitive to its sample, so take the best of a few, in trials of their own.
     samples = (mk.geometric_states(NETWORK, 0.9, 100_000, seed) for seed in range(6))
     fits = [mk.lralp(NETWORK.replace(discount=0.9999), tailored, states) for states in samples]
     trials = [fit.simulate(2 * 10**6, 10, seed=1, warmup=10**5).average for fit in fits]

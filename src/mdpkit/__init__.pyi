@@ -45,6 +45,9 @@ from .model.arrays import from_arrays as from_arrays
 from .model.arrays import from_pairs as from_pairs
 from .model.functions import Model as Model
 from .model.mdp import MDP as MDP
+from .planning.approximate import approximate as approximate
+from .planning.plan import Plan as Plan
+from .planning.saved import SavedPlan as SavedPlan
 from .plots.figure import plot as plot
 from .policy.base import Policy as Policy
 from .results.horizon import HorizonSolution as HorizonSolution

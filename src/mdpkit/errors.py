@@ -31,6 +31,10 @@ class TooLargeError(ModelError):
     """A model has too many states, or does not fit in memory."""
 
 
+class NoValueError(ModelError):
+    """Some states have no finite total, or the states have no one long-run average."""
+
+
 class UnboundedError(ValueError):
     """A linear program is unbounded. The constraints of `states` would help.
 

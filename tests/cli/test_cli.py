@@ -242,3 +242,13 @@ def test_a_model_estimated_from_a_log(tmp_path):
     (tmp_path / "log.csv").write_text("s,a,to,r\n0,x,0,1\n0,x,0,3\n0,y,0,9\n")
     done = mdpkit("solve", tmp_path / "log.csv", "--discount", 0.5, "--min-count", 2, "--json")
     assert json.loads(done.stdout)["value"] == pytest.approx([4])
+
+
+def test_approximate_needs_no_option_and_its_plan_serves_as_a_policy(tmp_path):
+    shop, plan = ["gallery:lost_sales", "--set", "lead=2"], tmp_path / "plan.npz"
+    result = json.loads(mdpkit("approximate", *shop, "--baseline", "uniform", "--json", "--out", plan).stdout)
+    assert result["bound"] == pytest.approx(result["score"])
+    assert result["baselines"]["uniform"]["score"] > result["score"]
+    exact = json.loads(mdpkit("evaluate", *shop, "--policy", plan, "--json").stdout)
+    assert exact["start_value"] == pytest.approx(result["score"])
+    assert "--slack applies to --features" in mdpkit("approximate", *shop, "--slack", 1).stderr

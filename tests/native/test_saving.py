@@ -117,6 +117,19 @@ def test_files_of_the_first_format_version_open():
     assert (fit.value, len(fit.rounds)) == (pytest.approx(solution.value), 2)
 
 
+def test_files_of_the_second_format_version_open():
+    logit, plan = (mk.load(Path(__file__).parent / "formats" / f"{name}_2.npz") for name in ("solution", "plan"))
+    assert logit.action("Worn") == pytest.approx({"run": 0.05, "service": 0.95}, abs=0.005)
+    shop = mk.gallery.lost_sales(lead=2)
+    assert mk.evaluate(shop, plan).start_value == pytest.approx(mk.solve(shop).start_value, rel=0.01)
+
+
+def test_the_names_of_a_states_parts_are_kept(tmp_path):
+    model = mk.Model(lambda _: [0], lambda *_: [(1, ("b", 1), 1)], start=("a", 1), fields=["x", "y"], discount=0.5)
+    mk.save(mk.solve(model), tmp_path / "saved.npz")
+    assert mk.load(tmp_path / "saved.npz").to_frame().columns[:2] == ["x", "y"]
+
+
 @pytest.mark.parametrize("what", ["model", "solution"])
 def test_a_cut_off_or_damaged_file_is_refused_or_unharmed(what, tmp_path):
     mdp, path = labelled(LABELS["text"]), tmp_path / "saved.npz"
@@ -143,8 +156,8 @@ def test_a_newer_file_and_a_bad_index_are_refused(tmp_path, monkeypatch):
     np.savez(path, **arrays | {"successor": arrays["successor"] + 4})
     with pytest.raises(mk.ModelError, match="out of range"):
         mk.load(path)
-    monkeypatch.setattr(archive, "VERSION", 0)
-    with pytest.raises(mk.ModelError, match=r"format version 1.*Upgrade"):
+    monkeypatch.setattr(archive, "VERSION", 1)
+    with pytest.raises(mk.ModelError, match=r"format version 2.*Upgrade"):
         mk.load(path)
 
 

@@ -1,6 +1,7 @@
 """What `lralp` returns."""
 
 import abc
+import math
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -11,12 +12,14 @@ from mdpkit.approximation.architecture import Architecture, distinct_states
 from mdpkit.approximation.functional import FunctionalArchitecture, greedy
 from mdpkit.approximation.relaxation import Relaxed
 from mdpkit.approximation.stored import StoredArchitecture
-from mdpkit.bellman.certificate import Certificate, backup_error, certify
+from mdpkit.bellman.certificate import Certificate, backup_error
 from mdpkit.bellman.storage.host import greedy_policy
-from mdpkit.bellman.storage.stored.operator import StoredOperator
+from mdpkit.bellman.storage.stored.operator import certificate_of
 from mdpkit.compiler.runner import PlainRunner, Runner
 from mdpkit.errors import ModelError
+from mdpkit.exact.evaluate import evaluate
 from mdpkit.features.basis import Matrix
+from mdpkit.model.display import with_margin
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.mdp import MDP
@@ -43,6 +46,8 @@ FIGURES = (
 _REMEMBERED = 2**20  # decisions, in a simulation
 _LIFT_MARGIN = 1.001  # covers the rounding of the lift itself; soundness rests on it
 _FRESH_STATES = 10_000
+_HORIZONS = 7  # of 1/(1 - α) steps, in a run for the summary; a thousandth of the discount's weight lies beyond
+_SUMMARY_STEPS, _SUMMARY_RUNS = 300_000, (20, 1000)
 _VIOLATION = 1e-6  # relative to a typical payoff
 
 
@@ -61,6 +66,13 @@ class Round(NamedTuple):
     kept: bool
 
 
+class Worth(NamedTuple):
+    """A policy's value: exact for a stored model, and otherwise simulated, with the margin for 95% confidence."""
+
+    value: float
+    margin: float
+
+
 class Fit(Result):
     """Approximate values, features · `coefficients` + `offset`, and the policy that is greedy for them.
 
@@ -69,8 +81,9 @@ class Fit(Result):
 
     _public: ClassVar[tuple[str, ...]] = (
         *FIGURES,
-        *("actions_at", "added_states", "rounds", "simulate", "values_at", "violation_share"),
+        *("actions_at", "added_states", "policy_value", "rounds", "simulate", "values_at", "violation_share"),
     )
+    file_kind = "fit"
 
     is_bound = False
     """Whether the values are proven to be at least as good as the optimal ones. Only the full ALP's are."""
@@ -126,17 +139,17 @@ class Fit(Result):
         return self.values_at(states.array)
 
     def values_at(self, states: Iterable[Any]) -> Floats:
+        """The approximate value of each of `states`."""
         labels, positions = distinct_states(self.model, states, "states")
-        values: Floats = signed(self.architecture.values(labels, self._weights, self._offset), self.model.sense)[
-            positions
-        ]
-        return values
+        values: Floats = signed(self.architecture.values(labels, self._weights, self._offset), self.sense)
+        return values[positions]
 
     def action(self, state: Any) -> Any:
         """The greedy action, or None in a terminal state."""
         return self.actions_at([state])[0]
 
     def actions_at(self, states: Iterable[Any]) -> list[Any]:
+        """The `action` of each of `states`."""
         labels, positions = distinct_states(self.model, states, "states")
         rows = self.architecture.rows(labels)
         order = np.lexsort((-rows.advantages(self._weights, self._offset), rows.state))
@@ -164,14 +177,26 @@ class Fit(Result):
     def simulate(
         self, steps: int | None = None, runs: int = 1000, seed: int | None = None, **options: Any
     ) -> Simulation:
-        """Runs of the greedy policy, as by `mk.simulate`: from the model's start, or else from the relevance."""
+        """Runs of the greedy policy, as by `mk.simulate`: from the model's start, or else from the relevance.
+
+        It takes `steps`, `runs`, `seed` and the other `options` of that, and the fit's own seed by default.
+        """
         return simulate(self.started, self, steps, runs, self.seed if seed is None else seed, **options)
 
     @property
     def started(self) -> Model | MDP:
         """The model, with the relevance as its start if it has none."""
-        if self.model.start is not None:
-            return self.model
+        return self.model if self.model.start is not None else self._from_relevance()
+
+    @cached_property
+    def policy_value(self) -> Worth:
+        """What the greedy policy is really worth from the relevant states, where the fit promises `objective`."""
+        steps = math.ceil(_HORIZONS / (1 - self.model.discount))
+        runs = int(np.clip(_SUMMARY_STEPS / steps, *_SUMMARY_RUNS))
+        result = simulate(self._from_relevance(), self, steps, runs, self.seed)
+        return Worth(result.mean, result.mean_interval.margin(result.mean))
+
+    def _from_relevance(self) -> Model | MDP:
         states = self.relevant.listed(np.arange(len(self.relevant)))
         return self.model.replace(start=dict(zip(states, self.relevance / self.relevance.sum(), strict=True)))
 
@@ -202,7 +227,8 @@ class Fit(Result):
 
     def __repr__(self) -> str:
         size = f"{len(self.coefficients):,} features, {len(self.duals):,} constraints"
-        return f"<Fit: {size}, objective {self.objective:.6g}; the values are {self.verdict}>"
+        worth = f"its policy is worth {with_margin(*self.policy_value)}"
+        return f"<Fit: {size}, objective {self.objective:.6g}; {worth}; the values are {self.verdict}>"
 
 
 class StoredFit(ListedResult, Fit):
@@ -247,18 +273,23 @@ class StoredFit(ListedResult, Fit):
         """The most that the greedy policy can lose in any state: proven, but often far too cautious."""
         return 2 * self._certificate().error_bound
 
+    @cached_property
+    def policy_value(self) -> Worth:
+        exact = evaluate(self.mdp, self)
+        values = exact.values_for(self.relevant, "relevance")
+        return Worth(float(self.relevance @ values / self.relevance.sum()), exact.error_bound)
+
     def _rewards(self) -> Floats:
         return self.architecture.values(self.mdp.state_labels, self._weights, self._offset)
 
     def _certificate(self) -> Certificate:
-        operator = StoredOperator(self.mdp.stored(), None)
-        return certify(operator.backup(self._rewards()), operator.discount, operator.has_terminals)
+        return certificate_of(self.mdp.stored(), self._rewards())
 
     def _fresh_states(self) -> tuple[Labels, Floats]:
         return self.relevant, self.relevance
 
     def _pickled(self) -> dict[str, Any]:
-        figures = {"value": self.value, "loss_bound": self.loss_bound}
+        figures = {"value": self.value, "loss_bound": self.loss_bound, "policy_value": self.policy_value}
         kept = super()._pickled()
         return kept | figures | {"model": kept["mdp"], "_architecture": None}
 

@@ -24,6 +24,7 @@ from mdpkit.compiler.runner import Dynamics, Runner, run
 from mdpkit.compiler.tabulate import Size, sum_tolerance
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fits
+from mdpkit.features.builtin import dot, scale_if_finite
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import offsets
@@ -53,9 +54,9 @@ class FunctionalArchitecture(Architecture):
 
     def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
         self.model, self._threads = model, threads
-        self.basis = Basis(
-            features, sample, model, next((i for i in range(len(sample)) if actions_at(model, sample[i])), 0)
-        )
+        self.probe = next((i for i in range(len(sample)) if actions_at(model, sample[i])), 0)
+        """The position of a state in the sample that is not terminal."""
+        self.basis = Basis(features, sample, model, self.probe)
         size = Size.of(model, sample)
         self.outcomes_per_state = 1 + size.outcomes / len(sample)
         self.work_per_state = int(self.outcomes_per_state * (4 + len(self.basis)))
@@ -162,11 +163,8 @@ def _expect(
         return reward, 0.0
     if not (mass > 0 and abs(mass - 1) < setting.tolerance):
         raise ValueError("bad probabilities")
-    check, scale = 0.0, 1 / mass
-    for j in range(len(out)):
-        out[j] *= scale
-        check += 0.0 * out[j]
-    if check != 0:
+    scale = 1 / mass
+    if not scale_if_finite(out, scale):
         raise ValueError("a feature is not finite")
     return reward * scale, going_on * scale
 
@@ -230,6 +228,7 @@ def _rows(
             row += 1
 
 
+@shared_with_users
 def greedy(
     state: Any, uniform: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Ints
 ) -> Any:
@@ -258,9 +257,7 @@ def _best_action(state: Any, dynamics: Dynamics, setting: Setting, weights: Floa
         number += 1
         out[:] = 0
         reward, going_on = _expect(dynamics, setting, state, action, out, work)
-        future = going_on * offset
-        for j in range(len(weights)):
-            future += out[j] * weights[j]
+        future = going_on * offset + dot(out, weights)
         if reward + setting.discount * future > best:
             best, choice = reward + setting.discount * future, number
     return choice

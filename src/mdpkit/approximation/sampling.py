@@ -11,7 +11,7 @@ from mdpkit.approximation.lralp import Relevance
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_count, check_model, check_required, checked_seed
 from mdpkit.model.functions import Model
-from mdpkit.model.lattice import Form
+from mdpkit.model.lattice import Form, axis_length
 from mdpkit.model.mdp import MDP
 from mdpkit.policy.reading import PolicyLike
 from mdpkit.simulation.state_sampling import discounted_visits, drawn_starts, spaced_visits
@@ -47,8 +47,8 @@ def geometric_states(model: Model | MDP, ratio: float, n: int, seed: int | None 
     uniform = rng.random((n, *np.shape(example)))
     if model.grid is None:
         return (np.log1p(-uniform) // np.log(ratio)).astype(np.int64)
-    low, step, count = np.array([(min(axis), abs(axis.step), len(axis)) for axis in model.axes()]).T
-    steps = np.log1p(-uniform * (1 - ratio ** (step * count))) // (step * np.log(ratio))
+    low, step, count = np.array([(axis.start, axis.step, min(axis_length(axis), 2**62)) for axis in model.axes()]).T
+    steps = np.log1p(-uniform * (1 - ratio ** (1.0 * step * count))) // (step * np.log(ratio))
     return np.asarray(low + step * np.minimum(steps.astype(np.int64), count - 1))
 
 

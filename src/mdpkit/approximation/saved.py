@@ -30,6 +30,7 @@ class SavedFit(Result):
     """The figures of a `Fit`; for a stored model, also its `value` and `policy`. `restore` gives the rest back."""
 
     _public: ClassVar[tuple[str, ...]] = (*FIGURES, "added_states", "policy", "restore", "rounds", "value")
+    file_kind = Fit.file_kind
 
     def __init__(self, archive: Archive) -> None:
         self.feature_names: list[str] = archive["feature_names"]

@@ -18,13 +18,14 @@ import mdpkit as mk
 from mdpkit.cli.launch import launched
 from mdpkit.cli.options import (
     Aim,
-    Features,
+    Hints,
     Json,
     Output,
     Picture,
     Policy,
-    Resampling,
+    Program,
     Runs,
+    Search,
     Seed,
     Source,
     Threads,
@@ -136,59 +137,26 @@ def simulate(
 @command
 def approximate(
     source: Source,
-    features: Features,
-    plan: Resampling,
-    runs: Runs,
+    search: Search,
+    hints: Hints,
     output: Output,
     picture: Picture,
-    relevance: Annotated[
-        str | None,
-        Option(
-            metavar="SOURCE",
-            help="geometric:RATIO, or a policy whose visits matter. [default: all states; uniform with --rounds]",
-        ),
-    ] = None,
-    samples: Annotated[int, Option(help="States to draw for --relevance, and for the constraints.")] = 10_000,
-    constraints: Annotated[str, Option(help="relevant, sampled or cover.")] = "relevant",
+    program: Program,
+    runs: Runs,
     seed: Seed = None,
     threads: Threads = None,
 ) -> None:
-    """Fit features with the linearly relaxed approximate LP, and simulate the greedy policy."""
-    from mdpkit.cli import outputs, report, sources
-    from mdpkit.criteria.problem import criterion_of
-    from mdpkit.model.arguments import check_count, checked_seed
-    from mdpkit.simulation.simulate import checked_steps
+    """Find a good policy for a model too large to solve. With --features, fit those by the approximate LP."""
+    from mdpkit.cli import approximating
 
-    sources.check_resampling(plan, relevance, constraints)
-    check_count("samples", samples)
-    with outputs.on_ranks() as team, outputs.rescuing(output, team) as finished:
-        team.once(lambda: outputs.prepare(source, output.out, picture, *features, relevance or ""))
-        model = team.together(lambda: sources.model_from(source, Aim()))
-        drawn = team.broadcast(checked_seed(seed))
-        checked_steps(criterion_of(model.discount, plan.criterion), model.discount, **vars(runs))
-        basis = team.together(lambda: sources.features_from(features))
-        states = team.together(lambda: sources.relevance_from(relevance, model, samples, plan.spacing, drawn))
-        shared: dict[str, Any] = {"threads": threads, "comm": team}
-        if plan.rounds is None:
-            chosen = sources.constraints_from(constraints, samples)
-            fit = mk.lralp(model, basis, states, chosen, drawn, slack=plan.slack[0] if plan.slack else 0, **shared)
-            status = 0
-        else:
-            given = {name: value for name, value in vars(plan).items() if value is not None} | vars(runs) | shared
-            fit, status = _resampled(model, basis, states, samples=samples, seed=drawn, **given)
-        finished.append(fit)
-        result = fit.simulate(criterion=plan.criterion, **vars(runs), **shared)
-    with outputs.delivering(fit, output, picture):
-        report.fit(fit, result, source.name, output)
-    raise typer.Exit(status)
-
-
-def _resampled(*arguments: Any, **settings: Any) -> tuple["mk.Fit", int]:
-    try:
-        return mk.resample(*arguments, **settings, progress=sys.stderr.isatty()), 0
-    except mk.Interrupted as interruption:
-        _complain("Warning", "Stopped by Ctrl-C. The best policy so far is kept, and will now be simulated.")
-        return cast("mk.Fit", interruption.solution), _INTERRUPTED
+    if program.features:
+        approximating.refuse_given(hints, "does not apply to --features. Use --add-features in its place")
+        stopped = approximating.fit(source, search, program, runs, output, picture, seed, threads)
+    else:
+        for group in (program, runs):
+            approximating.refuse_given(group, "applies to --features. Give them, or leave it out")
+        stopped = approximating.search(source, search, hints, output, picture, seed, threads)
+    raise typer.Exit(_INTERRUPTED if stopped else 0)
 
 
 @command

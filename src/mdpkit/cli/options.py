@@ -13,7 +13,6 @@ _POLICIES = "A file as --out writes it, FILE.py:NAME, gallery:NAME, optimal or u
 _FEATURES = "polynomial:N, piecewise_linear:N, tiles:N, radial:N, gallery:NAME or FILE.py:NAME. Repeatable."
 
 Policy = Annotated[str, Option(metavar="SOURCE", help=_POLICIES)]
-Features = Annotated[list[str], Option(metavar="SOURCE", help=_FEATURES)]
 Threads = Annotated[int | None, Option(help="[default: all cores]")]
 Seed = Annotated[int | None, Option(help="[default: a new one, which is printed]")]
 Json = Annotated[bool, Option("--json", help="Print the whole result as JSON.")]
@@ -57,17 +56,47 @@ class Runs:
 
 
 @dataclasses.dataclass
-class Resampling:
-    rounds: Annotated[int | None, Option(help="Draw the constraints anew from each policy, and keep the best.")] = None
+class Search:
+    """What `approximate` takes with or without --features."""
+
+    criterion: Annotated[
+        str | None, Option(metavar="total|average", help="Judge policies by this, and not at the discount.")
+    ] = None
+    time_limit: Annotated[float | None, Option(help="In seconds. [default: 60; none with --features]")] = None
+    rounds: Annotated[
+        int | None, Option(help="Try this many candidates; with --features, each on constraints drawn anew.")
+    ] = None
+
+
+@dataclasses.dataclass
+class Hints:
+    """What it takes only without."""
+
+    baseline: Annotated[Texts, Option(metavar="SOURCE", help=f"A policy to beat. Repeatable. {_POLICIES}")] = None
+    add_features: Annotated[Texts, Option(metavar="SOURCE", help="As --features, beside the automatic ones.")] = None
+
+
+@dataclasses.dataclass
+class Program:
+    """What it takes only with."""
+
+    features: Annotated[Texts, Option(metavar="SOURCE", help=f"Fit just these, by the approximate LP. {_FEATURES}")] = (
+        None
+    )
+    relevance: Annotated[
+        str | None,
+        Option(
+            metavar="SOURCE",
+            help="geometric:RATIO, or a policy whose visits matter. [default: all states; uniform with --rounds]",
+        ),
+    ] = None
+    samples: Annotated[int, Option(help="States to draw for --relevance, and for the constraints.")] = 10_000
+    constraints: Annotated[str, Option(help="relevant, sampled or cover.")] = "relevant"
     slack: Annotated[
         list[float] | None,
         Option(metavar="MEAN", help="The mean violation allowed. With --rounds, repeatable. [default: 0]"),
     ] = None
-    criterion: Annotated[
-        str | None, Option(metavar="total|average", help="Judge policies by this, and not at the discount.")
-    ] = None
     spacing: Annotated[int | None, Option(help="Steps between the states drawn. [default: 20 in rounds]")] = None
-    time_limit: Annotated[float | None, Option(help="Begin no round after this many seconds.")] = None
 
 
 @dataclasses.dataclass

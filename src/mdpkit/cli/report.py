@@ -16,7 +16,7 @@ from numba.core import event
 import mdpkit as mk
 from mdpkit.cli.options import Output
 from mdpkit.io.checking.report import counted
-from mdpkit.model.display import ROWS_SHOWN, printable
+from mdpkit.model.display import ROWS_SHOWN, printable, with_margin
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import aim, payoff_name, signed
@@ -119,9 +119,9 @@ def simulation(result: "mk.Simulation", model: "mk.Model | mk.MDP", source: str,
 
 
 def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, output: Output) -> None:
-    share = None if result.slack else result.violation_share()
     if output.as_json:
-        record = _fields(result, "objective is_bound feature_names offset added_states seed slack")
+        share = None if result.slack else result.violation_share()
+        record = _fields(result, "objective policy_value is_bound feature_names offset added_states seed slack")
         record |= {"coefficients": result.coefficients.tolist(), "violation_share": share}
         record |= {"rounds": tuple(entry._asdict() for entry in result.rounds)}
         print_json(record | {"simulation": _simulation_record(runs)})
@@ -131,19 +131,25 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, output: Output) ->
     print(f"Model    {source}")
     for kept in (entry for entry in result.rounds if entry.kept):
         last = result.rounds[-1]
-        score = _estimate(kept.score, kept.margin)
+        score = with_margin(kept.score, kept.margin)
         print(f"Rounds   {last.number} in {last.seconds:.0f} s; round {kept.number} did best in its trial, at {score}")
     print(f"Program  {counted(len(result.coefficients), 'feature')}, {counted(len(result.duals), 'constraint')}{added}")
     print(f"Values   {result.objective:.6g} on average over the relevant states; {result.verdict}")
-    if share is None:
+    print(f"Policy   {with_margin(*result.policy_value)} is what the greedy policy is worth from those states")
+    if result.slack:
         print(f"Slack    states may violate their constraints by {result.slack:g} on average")
-    else:
-        which = "fresh"
-        if isinstance(result.model, mk.MDP):
-            which = "all" if result.relevant is result.model.state_labels else "the relevant"
-        print(f"Check    {share:.2%} of {which} states violate a constraint")
     print("\nThe greedy policy, on fresh runs:" if result.rounds else "\nThe greedy policy:")
     _print_runs(runs, result.model)
+
+
+def plan(result: "mk.Plan", source: str, output: Output) -> None:
+    verdict = result.verdict
+    if output.as_json:
+        record = _fields(verdict, "criterion sense score margin source bound improving winner seconds seed")
+        baselines = {name: {"score": score, "margin": margin} for name, (score, margin) in verdict.baselines.items()}
+        print_json(record | {"baselines": baselines, "candidates": tuple(own._asdict() for own in verdict.tried)})
+        return
+    print(f"Model     {source}, with seed {result.seed}\n{result}")
 
 
 def learning(result: "mk.Learning", source: str, output: Output) -> None:
@@ -184,13 +190,13 @@ def _print_runs(result: "mk.Simulation", model: "mk.Model | mk.MDP") -> None:
     endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
     if result.judged_by.name != "average":
-        mean = _estimate(result.mean, result.mean_interval.margin(result.mean))
+        mean = with_margin(result.mean, result.mean_interval.margin(result.mean))
         print(f"Mean     {mean}  {name} at discount {discount}")
     margin = result.average_interval.margin(result.average)
     if margin == math.inf and runs > 1:
         print(f"Average  {result.average:.6g}  {name} per step so far; it is still drifting, so raise --steps")
     else:
-        print(f"Average  {_estimate(result.average, margin)}  {name} per step")
+        print(f"Average  {with_margin(result.average, margin)}  {name} per step")
     print(f"The margins are for {result.confidence:.0%} confidence.")
 
 
@@ -252,14 +258,6 @@ def _print_table(
     Console().print(table)
     if count > ROWS_SHOWN:
         print(f"... and {count - ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))
-
-
-def _estimate(centre: float, margin: float) -> str:
-    """With as many digits as its margin warrants."""
-    if not 1e-9 < margin < 1e9:
-        return f"{centre:.6g} ± {margin:.2g}"
-    decimals = max(0, 1 - math.floor(math.log10(margin)))
-    return f"{centre:.{decimals}f} ± {margin:.{decimals}f}"
 
 
 def _up(bound: float) -> str:

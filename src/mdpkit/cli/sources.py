@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import mdpkit as mk
 from mdpkit.bellman.storage.distributed.parts import Part
-from mdpkit.cli.options import Aim, Resampling, Source
+from mdpkit.cli.options import Aim, Source
 from mdpkit.errors import blaming
 from mdpkit.model.labels import plain
 from mdpkit.policy.reading import is_uniform
@@ -256,17 +256,6 @@ def constraints_from(name: str, samples: int) -> Any:
     if name not in choices:
         raise ValueError(f"--constraints {name}: choose from {', '.join(choices)}.")
     return choices[name]
-
-
-def check_resampling(plan: Resampling, relevance: str | None, constraints: str) -> None:
-    """Refuse the options that would have no effect."""
-    if plan.rounds is not None:
-        if constraints != "relevant":
-            raise ValueError("--rounds draws its own constraints. Leave out --constraints.")
-    elif len(plan.slack or ()) > 1 or plan.time_limit is not None:
-        raise ValueError("--time-limit and a second --slack apply to --rounds. Give it, or leave them out.")
-    elif plan.spacing is not None and (relevance is None or relevance.startswith("geometric:")):
-        raise ValueError("--spacing applies to a policy's visits. Give --rounds, or a policy as --relevance.")
 
 
 def _is_code(source: str) -> bool:

@@ -68,7 +68,7 @@ def _reachable(runner: Runner, max_states: int | None) -> Labels:
             check_state(model, runner.label("state", runner.admitted(index, position + 1), position))
 
         while done < count <= room:
-            done, count, work = runner.call(_explore, blame, runner.dynamics, index, done, count, room, sign, stride)
+            done, count, work = runner.call(explore, blame, runner.dynamics, index, done, count, room, sign, stride)
             runner.spend(work)
         found = runner.admitted(index, min(count, room))
         if plain:  # compiled states hold no floats
@@ -82,7 +82,7 @@ def _reachable(runner: Runner, max_states: int | None) -> Labels:
             )
 
 
-def _explore(
+def explore(
     at: Ints, dynamics: Dynamics, index: Any, done: int, count: int, room: int, sign: float, most_work: int
 ) -> tuple[int, int, int]:
     """Breadth first, until all is found, the work is spent, or the count passes the room."""

@@ -16,7 +16,7 @@ from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.undiscounted import Undiscounted
 from mdpkit.criteria.criterion import Endless
-from mdpkit.errors import ModelError, TooLargeError
+from mdpkit.errors import NoValueError, TooLargeError
 from mdpkit.methods.certifier import Certifier, Enclosure
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.method import Method
@@ -121,7 +121,7 @@ class AverageCertifier(Certifier):
         least = -negated
         if most + error < least - error:
             worse, better = ("at most", "at least") if mdp.sense == "max" else ("at least", "at most")
-            raise ModelError(
+            raise NoValueError(
                 f"The long-run average {payoff_name(mdp.sense)} depends on the start: it is {worse} "
                 f"{signed(most, mdp.sense):.6g} from state {mdp.state_labels[poor]!r}, and {better} "
                 f"{signed(least, mdp.sense):.6g} from state {mdp.state_labels[rich]!r}. Solve the closed parts of the "

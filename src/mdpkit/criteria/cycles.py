@@ -1,12 +1,10 @@
 """Refuse a model whose total reward is infinite or undefined, by a state on the cycle that makes it so."""
 
-from typing import NoReturn
-
 import numpy as np
 
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.criteria.average import AverageCertifier
-from mdpkit.errors import ModelError
+from mdpkit.errors import ModelError, NoValueError
 from mdpkit.methods.auto import adaptive
 from mdpkit.methods.driver import run
 from mdpkit.methods.goal import Goal
@@ -21,7 +19,8 @@ def check_cycles(collapsed: Collapsed, storage: Storage) -> None:
     mdp, every = collapsed.mdp, np.ones(collapsed.mdp.n_pairs, bool)
     if not (ending := reaching(mdp, mdp.terminal)).all():
         state = int(np.argmax(~ending & (closed_classes(mdp, every) >= 0)))
-        _refuse(collapsed, state, "that the process cannot leave and whose {}s go on for ever", "infinite or undefined")
+        cycle = "that the process cannot leave and whose {}s go on for ever"
+        raise NoValueError(_refusal(collapsed, state, cycle, "infinite or undefined"))
     if not (mdp.reward > 0).any():
         return
     label, inner = end_components(mdp, every)
@@ -50,13 +49,14 @@ def _check_loses(collapsed: Collapsed, cycle: MDP, states: list[int], storage: S
     greedy[cycle.first_pair[:-1] + outcome.certificate.backup.policy] = True
     state = states[int(np.argmax(closed_classes(cycle, greedy) >= 0))]
     if gain.low > 0:
-        _refuse(collapsed, state, "whose {}s improve the total on every round", "infinite")
-    _refuse(collapsed, state, "whose {}s are not all 0, but cancel out", "undefined for a policy that stays there")
+        raise ModelError(_refusal(collapsed, state, "whose {}s improve the total on every round", "infinite"))
+    undefined = "undefined for a policy that stays there"
+    raise ModelError(_refusal(collapsed, state, "whose {}s are not all 0, but cancel out", undefined))
 
 
-def _refuse(collapsed: Collapsed, state: int, cycle: str, verdict: str) -> NoReturn:
+def _refusal(collapsed: Collapsed, state: int, cycle: str, verdict: str) -> str:
     name = payoff_name(collapsed.mdp.sense)
-    raise ModelError(
+    return (
         f"State {collapsed.label_of(state)!r} is on a cycle {cycle.format(name)}, so the total {name} is {verdict}. "
         "Name the states where the process ends in terminal=; or use a discount below 1, horizon= or "
         'criterion="average".'

@@ -51,7 +51,7 @@ def evaluate(
     Example:
         >>> mdp = mk.load("examples/machine.csv", discount=0.95)
         >>> round(mk.evaluate(mdp, lambda state: "replace" if state == "Broken" else "run").value_of("New"), 2)
-        558.5
+        558.51
     """
     model = check_model(model, undiscounted=True)
     chosen = criterion_of(model.discount, criterion, horizon, terminal_values, inherited_criterion(policy))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.runtime.jit import Floats, Ints, frozen, inlinable_kernel, inlined, kernel, unsigned
+from mdpkit.runtime.jit import ONE, Floats, Ints, frozen, inlinable_kernel, inlined, kernel, reordering_kernel, unsigned
 
-POLYNOMIAL, HATS, TILES, RADIAL = range(4)
+POLYNOMIAL, HATS, TILES, RADIAL, HINGES = range(5)
 
 
 class Block(NamedTuple):
@@ -88,6 +88,25 @@ def _add_radial(x: Floats, weight: float, out: Floats, floats: Floats) -> None:
         out[j] += weight * math.exp(-distance / 2)
 
 
+@inlined
+def _add_hinges(x: Floats, weight: float, out: Floats, floats: Floats, z: Floats) -> None:
+    """max(z, 0) for some affine functions z of x, and then their squares. `floats` has a row of z's constants, and a
+    row of slopes for each axis."""
+    n = unsigned(len(out) // 2)
+    for h in range(n):
+        z[h] = floats[h]
+    for axis in range(unsigned(len(x))):
+        coordinate, row = x[axis], (axis + ONE) * n
+        for h in range(n):
+            z[h] += coordinate * floats[row + h]
+    for h in range(n):
+        y = z[h] if z[h] > 0 else 0.0
+        z[h] = y * y
+        out[h] += weight * y
+    for h in range(n):
+        out[n + h] += weight * z[h]
+
+
 @inlinable_kernel
 def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(x). `work` is as long as `out`."""
@@ -99,8 +118,28 @@ def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Float
             _add_hats(x, weight, own, ints, floats)
         elif block[0] == TILES:
             _add_tile(x, weight, own, ints, floats)
+        elif block[0] == HINGES:
+            _add_hinges(x, weight, own, floats, work)
         else:
             _add_radial(x, weight, own, floats)
+
+
+@reordering_kernel
+def dot(x: Floats, y: Floats) -> float:
+    total = 0.0
+    for j in range(unsigned(len(x))):
+        total += x[j] * y[j]
+    return total
+
+
+@reordering_kernel
+def scale_if_finite(x: Floats, factor: float) -> bool:
+    """x ← factor·x. Returns whether all of it is finite."""
+    check = 0.0
+    for j in range(unsigned(len(x))):
+        x[j] *= factor
+        check += 0.0 * x[j]
+    return check == 0
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from mdpkit.gallery.games import tetris, tetris_features
 from mdpkit.gallery.households import savings
-from mdpkit.gallery.inventory import perishable
+from mdpkit.gallery.inventory import lost_sales, perishable
 from mdpkit.gallery.navigation import location, maze
 from mdpkit.gallery.queues import last_buffer_first, longest_queue_first, network, queue
 from mdpkit.gallery.replacement import automobile, forest
@@ -10,7 +10,7 @@ from mdpkit.gallery.unstructured import random
 
 MODELS = {
     build.__name__: build
-    for build in (queue, network, location, automobile, perishable, savings, maze, forest, random, tetris)
+    for build in (queue, network, location, automobile, perishable, lost_sales, savings, maze, forest, random, tetris)
 }
 POLICIES = {policy.__name__: policy for policy in (longest_queue_first, last_buffer_first)}
 FEATURES = {tetris_features.__name__: tetris_features}
@@ -24,6 +24,7 @@ __all__ = [
     "last_buffer_first",
     "location",
     "longest_queue_first",
+    "lost_sales",
     "maze",
     "network",
     "perishable",

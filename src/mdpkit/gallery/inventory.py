@@ -1,4 +1,4 @@
-"""Stock that spoils."""
+"""Stock that spoils, and stock that is slow to arrive."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,6 +13,7 @@ Stock = tuple[int, ...]
 
 MOST_DEMAND = 100
 ORDERING, SHORTAGE, WASTE, HOLDING = 3, 5, 7, 1  # the cost of a unit
+_MEAN_DEMAND, _MOST_SOLD = 5, 25  # with lost sales; more is wanted once in 10¹⁰ periods
 
 
 class Perishable(NamedTuple):
@@ -86,3 +87,53 @@ def _issue(stock: Stock, sold: int, fifo: bool) -> Stock:
     d, sold = max(d - sold, 0), max(sold - d, 0)
     e, f = max(e - sold, 0), f - max(sold - e, 0)
     return (f, e, d, c, b, a) if fifo else (a, b, c, d, e, f)
+
+
+class LostSales(NamedTuple):
+    penalty: float
+    most_ordered: int
+    highest_position: int
+    demand: Floats
+    """P(demand = k)"""
+    tail: Floats
+    """P(demand ≥ k)"""
+    unmet: Floats
+    """E[max(demand - k, 0)]"""
+
+
+def lost_sales(lead: int = 10, penalty: float = 4, discount: float = 0.99) -> Model:
+    """Order a product that takes `lead` periods to arrive, where unmet demand is lost (Zipkin, 2008).
+
+    The state is the stock on hand, and then the orders on their way, oldest first. Demand is Poisson with mean 5, and a
+    unit left over costs 1. Orders keep within Morton's bounds, which an optimal policy never exceeds.
+
+    Args:
+        lead: From 2 up. Each further period multiplies the states by about 7.
+        penalty: The cost of each unit of demand that is lost.
+        discount: For each period.
+
+    Example:
+        >>> round(mk.solve(mk.gallery.lost_sales(lead=2), criterion="average").gain, 2)
+        4.4
+    """
+    from scipy.stats import poisson
+
+    if lead < 2 or not penalty > 0:
+        raise ModelError(f"lead must be at least 2, and penalty above 0; got {lead} and {penalty}.")
+
+    def actions(pipeline: Stock, p: LostSales) -> range:
+        return range(max(min(p.most_ordered, p.highest_position - sum(pipeline)), 0) + 1)
+
+    def transitions(pipeline: Stock, order: int, p: LostSales) -> Iterator[tuple[float, Stock, float]]:
+        on_hand = pipeline[0]
+        last = min(on_hand, _MOST_SOLD)
+        for sold in range(last + 1):
+            following = (on_hand - sold + pipeline[1],) + pipeline[2:] + (order,)  # noqa: RUF005
+            yield p.demand[sold] if sold < last else p.tail[sold], following, on_hand - sold + p.penalty * p.unmet[last]
+
+    units, service = np.arange(_MOST_SOLD + 1), penalty / (penalty + 1)
+    tail = poisson.sf(units - 1, _MEAN_DEMAND)
+    unmet = _MEAN_DEMAND * tail - units * poisson.sf(units, _MEAN_DEMAND)
+    most, highest = (int(poisson.ppf(service, _MEAN_DEMAND * periods)) for periods in (1, lead + 1))
+    params = LostSales(float(penalty), most, highest, poisson.pmf(units, _MEAN_DEMAND), tail, unmet)
+    return Model(actions, transitions, params=params, start=(0,) * lead, discount=discount, sense="min")

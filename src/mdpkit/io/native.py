@@ -17,11 +17,11 @@ def write(obj: Any, path: Path) -> None:
     elif isinstance(obj, Evaluation):
         write_result(obj, path)
     elif hasattr(obj, "packed"):
-        write_archive(path, "fit", obj.packed())
+        write_archive(path, obj.file_kind, obj.packed())
     else:
         raise ModelError(
-            f"An .npz file holds a model, a solution, an evaluation or a fit. Save a {type(obj).__name__} as a table, "
-            "such as a .csv or .parquet file."
+            f"An .npz file holds a model, a solution, an evaluation, a fit or a plan. Save a {type(obj).__name__} as "
+            "a table, such as a .csv or .parquet file."
         )
 
 
@@ -32,6 +32,10 @@ def read(archive: Archive) -> Any:
         from mdpkit.approximation.saved import SavedFit  # SciPy is slow to import
 
         return SavedFit(archive)
+    if archive.kind == "plan":
+        from mdpkit.planning.saved import SavedPlan
+
+        return SavedPlan(archive)
     if archive.kind not in ("solution", "evaluation"):
         raise ModelError(f"{archive.path} holds a {archive.kind}, which this mdpkit does not know. Upgrade mdpkit.")
     return read_result(archive)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from mdpkit.bellman.certificate import certify
-from mdpkit.bellman.storage.stored.operator import StoredOperator
+from mdpkit.bellman.storage.stored.operator import certificate_of
 from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.learning.experience import Experience
@@ -187,8 +186,7 @@ class Learning(ListedResult):
         return TablePolicy.of_codes(self.mdp, self._model.action_labels, self._model.action_code[self._greedy])
 
     def _enclosure(self, rewards: Floats) -> list[Floats]:
-        operator = StoredOperator(self._model, None)
-        backup, offset, *_ = certify(operator.backup(rewards), operator.discount, operator.has_terminals)
+        backup, offset, *_ = certificate_of(self._model, rewards)
         return [backup.value + np.where(self._model.terminal, 0, shift) for shift in offset]
 
     def _enough_updates(self) -> int:

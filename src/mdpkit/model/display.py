@@ -1,6 +1,7 @@
 """Models and results as a line of summary over the first rows of a table, in a terminal or a notebook."""
 
 import html
+import math
 from typing import Any, ClassVar
 
 from mdpkit.runtime.jit import Array
@@ -58,3 +59,11 @@ class Tabular(Public):
 
 def _cell(value: Any) -> str:
     return "" if value is None else f"{value:.8g}" if isinstance(value, float) else printable(value)
+
+
+def with_margin(centre: float, margin: float) -> str:
+    """With as many digits as the margin warrants."""
+    if not max(1e-9, 1e-7 * abs(centre)) < margin < 1e9:
+        return f"{centre:.6g} ± {margin:.2g}"
+    decimals = max(0, 1 - math.floor(math.log10(margin)))
+    return f"{centre:.{decimals}f} ± {margin:.{decimals}f}"

@@ -249,6 +249,13 @@ def encode_points(kind: str, form: Form, points: Ints, *, exact: bool) -> tuple[
     return SortedLabels(kind, form, points[firsts]), codes
 
 
+def subset(labels: Labels, positions: Ints) -> Labels:
+    """Those at some rising positions."""
+    if isinstance(labels, LatticeLabels):
+        return SortedLabels(labels.kind, labels.form, labels.coordinates(positions))
+    return Labels(labels.kind, labels.take(positions))
+
+
 def encode_objects(
     kind: str, items: Sequence[Any], fields: Sequence[str] | None = None, *, exact: bool
 ) -> tuple[Labels, Ints]:

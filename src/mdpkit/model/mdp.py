@@ -64,7 +64,7 @@ class MDP(Enumerated, Tabular):
     """What the solvers maximise: each pair's expected reward, or minus its cost."""
     largest_reward: float
     cancelled_reward: float
-    """The most that cancelled out when a pair's gain was averaged over its successors; its rounding stays behind."""
+    """The most that cancelled out when a pair's reward was averaged over its successors; its rounding stays behind."""
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
     loan: Loan | None = None

@@ -11,7 +11,7 @@ from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import Form, GridLabels, SortedLabels
+from mdpkit.model.lattice import Form, GridLabels, NamedLabels, SortedLabels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.rows import Rows
@@ -31,7 +31,8 @@ def pack_labels(labels: Labels, name: str) -> Fields:
         return {name: form, f"{name}_points": labels.points}
     if labels.numbered:
         return {name: len(labels)}
-    return {name: [_to_json(label) for label in labels.array] if labels.array.dtype == object else labels.array}
+    listed = [_to_json(label) for label in labels.array] if labels.array.dtype == object else labels.array
+    return {name: listed} | ({f"{name}_fields": labels.fields} if isinstance(labels, NamedLabels) else {})
 
 
 def unpack_labels(archive: Archive, name: str, kind: str) -> Labels:
@@ -42,8 +43,11 @@ def unpack_labels(archive: Archive, name: str, kind: str) -> Labels:
             return GridLabels(kind, form, *packed["grid"])
         return SortedLabels(kind, form, archive.array(f"{name}_points", "i", -1, form.width))
     if isinstance(packed, list):
-        return Labels(kind, np.fromiter((_from_json(label, types) for label in packed), object, len(packed)))
-    return Labels(kind, packed if isinstance(packed, int) else archive.array(name, "iufb", -1))
+        packed = np.fromiter((_from_json(label, types) for label in packed), object, len(packed))
+    elif not isinstance(packed, int):
+        packed = archive.array(name, "iufb", -1)
+    fields = f"{name}_fields"
+    return NamedLabels(kind, packed, archive[fields]) if fields in archive else Labels(kind, packed)
 
 
 def _to_json(label: Any) -> Any:

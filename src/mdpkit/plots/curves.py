@@ -1,4 +1,4 @@
-"""How solves, learning runs and rounds of resampling went."""
+"""How solves, searches, learning runs and rounds of resampling went."""
 
 from collections.abc import Mapping
 
@@ -9,12 +9,15 @@ from matplotlib.figure import Figure
 from mdpkit.approximation.fit import Round
 from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
+from mdpkit.model.terms import payoff_name, signed
+from mdpkit.planning.plan import Plan
 from mdpkit.plots import panels
 from mdpkit.plots.section import text
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Floats
 
 _WIDE = 100  # a ratio of lengths beyond which curves are compared on a logarithmic axis
+_SPREADS = 4  # the axis of scores reaches this many times as far from the best as the median candidate does
 _LONGEST_NAME = 60  # characters, in a legend
 
 
@@ -72,6 +75,41 @@ def rounds(figure: Figure, entries: list[Round], x: str | None) -> None:
     axes.grid(alpha=0.3)
     axes.legend()
     figure.suptitle("Resampling")
+
+
+def search(figure: Figure, plan: Plan, x: str | None) -> None:
+    """Candidates far behind the rest sit on the edge, so that the others can be told apart."""
+    column, axis = _clock(x, "rounds")
+    tried = plan.verdict.tried
+    table = np.array([(own.round, own.seconds, own.score, own.margin, own.kept) for own in tried])
+    clock, (score, margin, kept) = table[:, column], table.T[2:]
+    behind = signed(plan.score - score, plan.sense)
+    reach = _SPREADS * float(np.median(np.abs(behind) + margin)) if len(tried) > _SPREADS else np.inf
+    off = behind > reach
+    shown = np.where(off, plan.score - signed(reach, plan.sense), score)
+
+    figure.set_size_inches(8, 4.4)
+    axes = figure.subplots()
+    names = list(dict.fromkeys(own.candidate for own in tried))
+    marks = []
+    for number, name in enumerate(names):
+        own = np.array([entry.candidate == name for entry in tried])
+        near, color = own & ~off, f"C{number}"
+        marks += axes.plot(clock[near], shown[near], "o", color=color, markersize=4)
+        axes.errorbar(clock[near], shown[near], margin[near].clip(max=reach), fmt="none", color=color, elinewidth=0.7)
+        axes.plot(clock[own & off], shown[own & off], "v" if plan.sense == "max" else "^", color=color)
+    marks += axes.plot(clock[kept > 0], shown[kept > 0], "ko", fillstyle="none", markersize=11)
+    marks.append(axes.axhline(plan.score, color="0.3", linewidth=1))
+    names += ["kept", "on fresh runs"]
+    if plan.bound is not None and abs(plan.bound - plan.score) <= reach:
+        marks.append(axes.axhline(plan.bound, color="0.3", linestyle="--", linewidth=1))
+        names.append("proven bound")
+    axes.locator_params(axis="x", integer=not column)
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.set(xlabel=axis, ylabel=f"{plan.criterion} {payoff_name(plan.sense)}, with its 95% interval")
+    axes.grid(alpha=0.3)
+    panels.legend(axes, marks, [text(name, _LONGEST_NAME) for name in names])
+    figure.suptitle("Search for a policy" + " (triangles lie beyond the axis)" * bool(off.any()))
 
 
 def _clock(x: str | None, count: str) -> tuple[int, str]:

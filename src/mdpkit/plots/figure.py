@@ -11,6 +11,7 @@ from mdpkit.approximation.saved import SavedFit
 from mdpkit.errors import ModelError
 from mdpkit.learning.result import Learning
 from mdpkit.native.archive import check_writable, replacing
+from mdpkit.planning.plan import Plan
 from mdpkit.results.result import Result
 from mdpkit.results.solution import Evaluation, Solution
 
@@ -24,6 +25,7 @@ _OPTIONS = {
     "approximation": {"x", "y", "at", "exact"},
     "convergence": {"x"},
     "rounds": {"x"},
+    "search": {"x"},
     "learning": {"x", "exact"},
 }
 
@@ -41,9 +43,11 @@ def plot(
     """A Matplotlib figure of a result. Matplotlib's backend and settings are left alone.
 
     Args:
-        result: A solution, an evaluation, a fit or a learning run; or several in a list or a dict, to compare curves.
+        result: A solution, an evaluation, a plan, a fit or a learning run; or several in a list or a dict, to compare
+            curves.
         path: A .png, .svg, .pdf or .jpg file to write as well.
-        kind: "policy", "value", "convergence", "approximation", "rounds" or "learning". The default suits the result.
+        kind: "policy", "value", "convergence", "search", "approximation", "rounds" or "learning". The default suits the
+            result.
         x: The field of the state on the horizontal axis. For a curve, "time" puts seconds there.
         y: The field of the state on the vertical axis.
         at: {field: value} for the fields that are not shown.
@@ -85,6 +89,8 @@ def plot(
         curves.learning(figure, named, x, exact)
     elif kind == "rounds":
         curves.rounds(figure, first.rounds, x)
+    elif kind == "search":
+        curves.search(figure, first, x)
     elif kind == "approximation":
         approximation.draw(figure, first, exact, x, y, at or {})
     else:
@@ -127,6 +133,10 @@ def _kinds(result: Any) -> list[str]:
         stored = isinstance(result, StoredFit) or (isinstance(result, SavedFit) and result.listing is not None)
         kinds = ["approximation", "policy"] if stored else ["approximation"]
         return ["rounds", *kinds] if result.rounds else kinds
+    if isinstance(result, Plan):
+        return ["search"]
     if isinstance(result, Learning):
         return ["learning"]
-    raise ModelError(f"plot takes a result of solve, evaluate, lralp or learn, not a {type(result).__name__}.")
+    raise ModelError(
+        f"plot takes a result of solve, evaluate, approximate, lralp or learn, not a {type(result).__name__}."
+    )

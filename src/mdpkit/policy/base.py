@@ -9,6 +9,7 @@ from mdpkit.compiler.primitives import draw
 from mdpkit.compiler.runner import Runner
 from mdpkit.errors import blaming
 from mdpkit.model.display import Public
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 
 if TYPE_CHECKING:
@@ -32,6 +33,10 @@ class Policy(Public, abc.ABC):
     def bare(self) -> "Policy":
         """The policy alone, without what else a result holds."""
         return self
+
+    def for_model(self, model: Model | MDP) -> "Policy":
+        """The same, fit to act in this model."""
+        return self.bare()
 
     def table_over(self, mdp: MDP) -> "TablePolicy":
         """Its choices in at least those states of a stored model that are not terminal."""

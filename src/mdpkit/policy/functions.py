@@ -52,6 +52,7 @@ class UniformPolicy(Policy):
         return []
 
 
+@shared_with_users
 def any_action(state: Any, uniform: float, dynamics: Dynamics, forbidden: float) -> Any:
     count = 0
     for action in dynamics.actions(state, *dynamics.action_args):

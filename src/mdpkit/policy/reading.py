@@ -35,7 +35,7 @@ def is_uniform(given: Any) -> bool:
 def read_policy(given: PolicyLike, model: Model | MDP) -> Policy:
     """A `Model` is tabulated only for a form that goes by the order of its states."""
     if isinstance(given, Policy):
-        return given.bare()
+        return given.for_model(model)
     if is_uniform(given):
         return UniformPolicy()
     method = getattr(given, "action", None)

@@ -105,7 +105,7 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
 
     def loop_of(stage: Policy) -> tuple[Callable[..., None], int]:
         def blame(run: int) -> None:
-            _check(model, stage, runner.label("state", runs.state, run))
+            check_choice(model, stage, runner.label("state", runs.state, run))
 
         def loop(*block: int) -> None:
             runner.call(episodes.model_runs, blame, runner.dynamics, *block, *arguments)
@@ -129,7 +129,7 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
     return Done(runs, worth[last], columns, (labels, last), marked)
 
 
-def _check(model: Model, policy: Policy, state: Any) -> None:
+def check_choice(model: Model, policy: Policy, state: Any) -> None:
     """Raise `ModelError` if the model or the policy is at fault in this state."""
     check_state(model, state, None if model.grid is None else model.grid_labels())
     if feasible := actions_at(model, state):

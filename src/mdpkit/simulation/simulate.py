@@ -83,7 +83,7 @@ def simulate(
         comm: An mpi4py communicator, whose ranks share out the runs.
 
     Example:
-        >>> model = mk.gallery.queue(size=50, discount=0.9)
+        >>> model = mk.load("examples/machine.csv", discount=0.9, start="New")
         >>> best = mk.solve(model)
         >>> low, high = mk.simulate(model, best, runs=200, seed=1).mean_interval
         >>> low < best.start_value < high

@@ -1,9 +1,8 @@
 """`check`, which lists all of a model's problems at once."""
 
 import contextlib
-import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from mdpkit.io.checking.report import Findings, Report
 from mdpkit.io.checking.search import search
 from mdpkit.io.loading import applicable, is_table, load, table_in
 from mdpkit.io.tables.cells import as_in_file
+from mdpkit.model.arrays import Layout
 from mdpkit.model.assemble import audit
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
@@ -32,7 +32,12 @@ def check(
     terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
-    **options: Any,
+    columns: Mapping[str, Any] | None = None,
+    sheet: str | None = None,
+    rewards: str | os.PathLike[str] | None = None,
+    costs: str | os.PathLike[str] | None = None,
+    layout: Layout | None = None,
+    constants: Mapping[str, bool | float | str] | None = None,
 ) -> Report:
     """All of a model's problems at once, with notes on it and its size. A bad model raises nothing: see `ok`.
 
@@ -42,15 +47,15 @@ def check(
         terminal: The states where the process ends: one, several, a mask, or {state: worth}.
         start: Where the process starts: a state, {state: probability}, or a probability for each state.
         normalize: Whether to rescale each pair's probabilities so that they sum to 1.
-        **options: The other options of `load`, for a file.
+        columns, sheet, rewards, costs, layout, constants: As for `load`.
 
     Example:
         >>> report = mk.check({"state": [0], "action": [0], "next_state": [0], "probability": [0.9], "reward": [1]})
         >>> report.ok, [problems.kind for problems in report.problems]
         (False, ['bad sums'])
     """
-    if unknown := [name for name in options if name not in inspect.signature(load).parameters]:
-        raise TypeError(f"check takes the options of load, which has no {unknown[0]}=.")
+    options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
+    options |= {"layout": layout, "constants": constants}
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     found = Findings()
     with _noting(found, "unreadable input"):

@@ -49,7 +49,7 @@ def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: 
     for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
         probability = float(chance)
         if probability > 0:
-            payoffs += probability * payoff
+            payoffs += probability * float(payoff)
             j = max(locate(index, conform(successor, dynamics.like)), 0)  # only a forbidden outcome can miss
             if weights.compensated:
                 future, future_lost = add_product(future, future_lost, probability, v[unsigned(j)])

@@ -1,0 +1,57 @@
+"""`approximate`, given only the model, the criterion and the time."""
+
+import time
+from collections.abc import Iterator
+from unittest import mock
+
+import numpy as np
+
+import mdpkit as mk
+from benchmarks import workshop
+from benchmarks.timing import run_parts
+from mdpkit.planning import job
+
+SEEDS = (1, 2, 3)
+
+
+def plans(
+    name: str, model: mk.Model, criterion: str | None, seconds: float, seeds: tuple[int, ...] = SEEDS
+) -> Iterator[mk.Plan]:
+    for seed in seeds:
+        began = time.perf_counter()
+        plan = mk.approximate(model, criterion, time_limit=seconds, seed=seed)
+        print(f"{name}, seed {seed}: {plan!r} by {plan.verdict.winner}", end=", ")
+        print(
+            f"{plan.verdict.seconds:.1f} s of {seconds}, {time.perf_counter() - began:.1f} s with compilation",
+            flush=True,
+        )
+        yield plan
+
+
+def inventory() -> None:
+    for lead, penalty, seconds in ((4, 4, 30), (6, 4, 30), (10, 4, 60), (10, 9, 60)):
+        *_, plan = plans(f"lead {lead}, penalty {penalty}", mk.gallery.lost_sales(lead, penalty), "average", seconds)
+        states = [tuple(state) for state in np.resize(plan.states, (2000, lead)).tolist()]
+        plan.action(states[0])
+        began = time.perf_counter()
+        list(map(plan.action, states))
+        print(f"  a decision takes {(time.perf_counter() - began) / len(states) * 1e6:.0f} µs")
+
+
+def network() -> None:
+    list(plans("network", mk.gallery.network(buffer=None), "average", 120))
+
+
+def others() -> None:
+    """The search alone: it is kept from listing the states, which would let it solve these exactly."""
+    for build, criterion in workshop.MODELS.items():
+        model = build()
+        stored = mk.tabulate(model)
+        best = mk.solve(stored, criterion=criterion).start_value
+        with mock.patch.object(job, "count_states", return_value=None):
+            for plan in plans(f"{build.__name__} ({stored.n_states:,} states)", model, criterion, 15, SEEDS[:1]):
+                print(f"  {abs(mk.evaluate(stored, plan).start_value / best - 1):.2%} from the optimum, {best:.6g}")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, inventory, network, others)

@@ -1,0 +1,1 @@
+"""`approximate`: a search for a good policy, in which a few improvers propose and simulation chooses."""

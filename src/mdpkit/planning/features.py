@@ -1,0 +1,113 @@
+"""Features made from a sample of states, with no knowledge of the model.
+
+A hinge is max(z, 0) for an affine function z of the state's parts, and comes with its square. Sums of them are
+piecewise quadratic, as the values of queues and stocks nearly are, and they grow no faster than that beyond the sample.
+"""
+
+import numbers
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.features.builders import Builtin, Features, concatenate, polynomial
+from mdpkit.features.builtin import HINGES, Block
+from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import LatticeLabels
+from mdpkit.runtime.jit import Floats
+
+# The mixture of directions. Only the quality of the candidates rests on these.
+_PLAIN_SHARE = 0.4  # lie along one part of the state, a running sum of parts, or the difference of two
+_RIDGE = 1e-4  # relative to a hinge's variance, in judging how far the others can stand in for it
+_BITS = 4  # that stand for a part of a state that is not a number
+
+
+class Recipe(NamedTuple):
+    """All that it takes to make the same features again, apart from the user's own."""
+
+    given: bool
+    """Whether the user's features are among them."""
+    degree: int
+    """Of the monomials."""
+    hinges: Floats
+    """A column for each: its constant, and then a slope for each coordinate."""
+    embedded: bool = False
+    """Whether the states need `embed` to become numbers."""
+
+    def features(self, given: Any) -> Features:
+        parts = [given] if self.given else []
+        if self.embedded:
+            return concatenate(*parts, self._of_embedded)
+        return concatenate(*parts, polynomial(self.degree), Features((Builtin(self._blocks),)))
+
+    def _blocks(self, low: Floats, high: Floats, parts: list[str]) -> list[Block]:
+        names = [f"hinge {h}{power}" for power in ("", "^2") for h in range(self.hinges.shape[1])]
+        return [Block(HINGES, names, [], self.hinges.ravel().tolist())] if names else []
+
+    def _of_embedded(self, state: Any) -> Floats:
+        x = np.r_[1.0, embed(state, len(self.hinges) - 1)]
+        y = np.maximum(x @ self.hinges, 0)
+        return np.concatenate([x[: None if self.degree else 1], y, y * y])
+
+    def describe(self) -> str:
+        own = [f"degree {self.degree}"] if self.degree else []
+        own += [f"{self.hinges.shape[1]} hinges"] if self.hinges.shape[1] else []
+        return ", ".join(["given", *own] if self.given else own) or "a constant"
+
+
+def coordinates(states: Labels) -> tuple[Floats, bool]:
+    """A row of numbers for each state, and whether that took `embed`."""
+    if isinstance(states, LatticeLabels):
+        return states.coordinates(np.arange(len(states))).astype(float), False
+    listed = [state if isinstance(state, tuple) else (state,) for state in states.listed(np.arange(len(states)))]
+    flat = len(set(map(len, listed))) == 1 and all(isinstance(x, numbers.Real) for state in listed for x in state)
+    if flat:
+        return np.array(listed, float), False
+    width = max(len(list(_numbers(state))) for state in listed)
+    return np.array([embed(state, width) for state in listed]), True
+
+
+def embed(state: Any, width: int) -> Floats:
+    """The state's numbers, with a few bits of a hash for each part that is not one, cut or padded to the width."""
+    own = list(_numbers(state))[:width]
+    return np.array(own + [0.0] * (width - len(own)))
+
+
+def _numbers(part: Any) -> Iterator[float]:
+    if isinstance(part, numbers.Real | np.bool_):
+        yield float(part)
+    elif isinstance(part, tuple | frozenset):
+        for item in part if isinstance(part, tuple) else sorted(part, key=repr):
+            yield from _numbers(item)
+    else:
+        code = zlib.crc32(repr(part).encode())
+        yield from (float(code >> bit & 1) for bit in range(_BITS))
+
+
+def draw_hinges(points: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Each bends at a state of the sample, and has a slope of one standard deviation."""
+    d = points.shape[1]
+    axes = np.eye(d)
+    differences = (axes[rng.integers(d, size=d)] - axes) if d > 1 else axes
+    plain = np.concatenate([axes, np.tri(d), np.tri(d).T, differences[differences.any(axis=1)]])
+    chosen = plain[rng.integers(len(plain), size=count)]
+    used = rng.random((count, d)) < rng.uniform(0.3, 1, (count, 1))
+    mixed = rng.normal(size=(count, d)) * used + rng.uniform(0, 2, (count, 1)) * chosen
+    slopes = np.where(rng.random((count, 1)) < _PLAIN_SHARE, chosen, mixed) * rng.choice([-1, 1], (count, 1))
+    typical = points[rng.choice(len(points), max(count, 1000), p=weights / weights.sum())]
+    spread = (typical @ slopes.T).std(axis=0)
+    slopes /= np.where(spread > 0, spread, 1)[:, None]
+    return np.vstack([-(typical[:count] * slopes).sum(axis=1), slopes.T])
+
+
+def useful_hinges(hinges: Floats, coefficients: Floats, points: Floats, weights: Floats) -> Floats:
+    """The hinges of a fit, whose `coefficients` end with theirs. Those come first that the others can least replace."""
+    count = hinges.shape[1]
+    if not count or len(hinges) != 1 + points.shape[1]:
+        return np.empty((1 + points.shape[1], 0))
+    heights = np.maximum(hinges[0] + points @ hinges[1:], 0)
+    terms = heights * (coefficients[-2 * count : -count] + heights * coefficients[-count:])
+    covariance = np.atleast_2d(np.cov(terms.T, aweights=weights, ddof=0))
+    ridge = _RIDGE * covariance.diagonal() + _RIDGE**3 * (covariance.max() or 1)
+    return hinges[:, np.argsort(np.linalg.inv(covariance + np.diag(ridge)).diagonal(), kind="stable")]

@@ -1,0 +1,236 @@
+"""The policies that improvers propose: greedy for a sum of features, except in the states of a table."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mdpkit.approximation.architecture import distinct_states
+from mdpkit.approximation.functional import FunctionalArchitecture, Setting, greedy
+from mdpkit.compiler.diagnose import actions_at, first_pair
+from mdpkit.compiler.primitives import has_any, locate, read, shared_with_users, write
+from mdpkit.compiler.runner import Dynamics, PlainRunner, Runner, run
+from mdpkit.features.basis import add_features
+from mdpkit.features.builtin import dot
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels, plain
+from mdpkit.model.lattice import Form, subset
+from mdpkit.model.mdp import MDP
+from mdpkit.planning.features import Recipe, coordinates
+from mdpkit.policy.base import InLoop, Policy
+from mdpkit.policy.table import TablePolicy
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.threads import Blocks
+
+T = TypeVar("T")
+
+# Only speed rests on these.
+_REMEMBERED = 2**20  # decisions
+_FEW = 100  # states, whose values are not worth compiling for
+
+
+class Table(NamedTuple):
+    """A value, in the solvers' sign, and an action for some states that are not terminal."""
+
+    states: Labels
+    values: Floats
+    actions: Labels
+    codes: Ints
+
+
+class Values(NamedTuple):
+    """A `Greedy` in the form that loops take."""
+
+    setting: Setting
+    weights: Floats
+    offset: float
+    index: Any
+    listed_values: Floats
+    listed_actions: Array
+    memo: Ints
+
+
+class Compiled(FunctionalArchitecture):
+    """A search soon has work enough to compile, and must round alike whether or not an earlier one has."""
+
+    def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
+        super().__init__(model, features, sample, threads)
+        points = coordinates(sample)[0]
+        self.extremes = subset(sample, np.unique([self.probe, *points.argmin(axis=0), *points.argmax(axis=0)]))
+        """Features that take their ranges from the sample come out the same from these."""
+
+    def _run(self, job: Callable[[Runner], T], states: Labels) -> T:
+        def compiled(runner: Runner) -> T:
+            runner.spend(math.inf)
+            return job(runner)
+
+        return super()._run(compiled, states)
+
+    def acts(self, states: Labels) -> Array:
+        """Which of them are not terminal."""
+        return self._run(lambda runner: self._counts(runner, states)[1] > 0, states)
+
+
+class Greedy(Policy):
+    def __init__(
+        self,
+        architecture: Compiled,
+        recipe: Recipe,
+        weights: Floats,
+        offset: float,
+        table: Table | None = None,
+    ) -> None:
+        self.architecture, self.recipe, self.table = architecture, recipe, table
+        self.weights, self.offset = np.ascontiguousarray(weights, float), float(offset)
+        self._prepared: dict[type, Values] = {}
+        self._decide: Callable[[Any], Any] | None = None
+
+    @property
+    def model(self) -> Model:
+        return self.architecture.model
+
+    def with_table(self, table: Table | None, shift: float = 0.0) -> "Greedy":
+        return Greedy(self.architecture, self.recipe, self.weights, self.offset + shift, table)
+
+    def prepared(self, runner: Runner) -> Values:
+        """For this dialect. Listing a large table takes a while, so it is done once."""
+        setting = self.architecture.setting(runner)
+        if type(runner) not in self._prepared:
+            if table := self.table:
+                listed = (
+                    runner.index(table.states),
+                    table.values.copy(),
+                    runner.column("action", table.actions, table.codes),
+                )
+            else:
+                listed = runner.growing_index(runner.empty("state", 0), 0), np.empty(0), runner.empty("action", 0)
+            memo = np.zeros(0 if isinstance(runner, PlainRunner) else _REMEMBERED, np.int64)
+            self._prepared[type(runner)] = Values(setting, self.weights, self.offset, *listed, memo)
+        return self._prepared[type(runner)]._replace(setting=setting)
+
+    def values(self, states: Labels) -> Floats:
+        """In the solvers' sign."""
+
+        def job(runner: Runner) -> Floats:
+            runner.spend(math.inf if len(states) > _FEW else 0)
+            column, out = runner.column("state", states, np.arange(len(states))), np.empty(len(states))
+            arguments = column, self.prepared(runner), out
+            Blocks(len(states), len(states) * len(self.weights), runner.threads).run(
+                lambda *block: runner.call(_evaluate, self._blame(states), runner.dynamics, *block, *arguments)
+            )
+            return out
+
+        return run(self.model, job, "values", None, self.user_functions())
+
+    def action(self, state: Any) -> Any:
+        state = plain(state)
+        if self.table and (position := self.table.states.positions(_single(state))[0]) >= 0:
+            return self.table.actions[self.table.codes[position]]
+        if not actions_at(self.model, state):
+            return None
+        self._decide = self._decide or run(self.model, self._decider, "decide", 1, self.user_functions())
+        return self._decide(state)
+
+    def table_over(self, mdp: MDP) -> TablePolicy:
+        def job(runner: Runner) -> TablePolicy:
+            runner.spend(mdp.n_transitions)
+            acting = np.flatnonzero(~mdp.terminal)
+            states, actions = runner.column("state", mdp.state_labels, acting), runner.empty("action", len(acting))
+            blame = self._blame(Labels("state", mdp.state_labels.flat(acting)))
+            Blocks(len(acting), len(acting) * self.work_per_decision(), runner.threads).run(
+                lambda *block: runner.call(
+                    _choose, blame, runner.dynamics, *block, states, self.prepared(runner), actions
+                )
+            )
+            return TablePolicy.of_codes(mdp, *runner.encode("action", actions, exact=False))
+
+        return run(self.model, job, "decide", None, self.user_functions())
+
+    def in_loop(self, runner: Runner) -> InLoop:
+        own = runner.for_model(self.model)
+        return runner.own(best_action), (self.prepared(own), own.dynamics)
+
+    def user_functions(self) -> list[Callable[..., Any]]:
+        return [self.model.actions, self.model.transitions, self.architecture.basis.add_own]
+
+    def work_per_decision(self) -> int:
+        return self.architecture.work_per_state
+
+    def _decider(self, runner: Runner) -> Callable[[Any], Any]:
+        runner.spend(math.inf)
+        values = self.prepared(runner)
+
+        def decide(state: Any) -> Any:
+            column, chosen = runner.column_of("state", [state]), runner.empty("action", 1)
+            runner.call(
+                _choose, lambda _: self.architecture.check(state), runner.dynamics, 0, 1, column, values, chosen
+            )
+            like = runner.dynamics.like_action
+            return chosen[0] if like is None else Form(like).label(chosen[0].tolist())
+
+        pair = first_pair(self.model)
+        if pair:
+            decide(pair[0])  # so that a failure to compile is met here, where the job can fall back
+        return decide
+
+    def _blame(self, states: Labels) -> Callable[[int], None]:
+        return lambda position: self.architecture.check(states[position])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}, "_decide": None}
+
+
+def myopic(model: Model, given: Any) -> Greedy:
+    """Its values are 0, so it takes the best immediate payoff. It has the `given` features, so as to compile alike."""
+    starts = distinct_states(model, model.starts()[0], "start")[0]
+    points, embedded = coordinates(starts)
+    recipe = Recipe(given is not None, 0, np.zeros((1 + points.shape[1], 0)), embedded)
+    architecture = Compiled(model, recipe.features(given), starts)
+    return Greedy(architecture, recipe, np.zeros(len(architecture.basis)), 0.0)
+
+
+def _single(state: Any) -> Array:
+    column = np.empty(1, object)
+    column[0] = state
+    return column
+
+
+@shared_with_users
+def best_action(state: Any, uniform: float, values: Values, dynamics: Dynamics) -> Any:
+    position = locate(values.index, state)
+    if position >= 0:
+        return read(values.listed_actions, position, dynamics.like_action)
+    return greedy(state, uniform, dynamics, values.setting, values.weights, values.offset, values.memo)
+
+
+@shared_with_users
+def value_at(state: Any, values: Values, dynamics: Dynamics, room: Floats) -> float:
+    """`room` is as from `room_for`."""
+    position = locate(values.index, state)
+    if position >= 0:
+        return values.listed_values[position]  # type: ignore[no-any-return]
+    if not has_any(dynamics.actions(state, *dynamics.action_args)):
+        return values.setting.worth[locate(values.setting.ends, state)]  # type: ignore[no-any-return]
+    features = room[: len(values.weights)]
+    features[:] = 0
+    add_features(values.setting.features, state, 1.0, features, room[len(values.weights) :])
+    return dot(features, values.weights) + values.offset
+
+
+@shared_with_users
+def room_for(values: Values) -> Floats:
+    return np.empty(2 * len(values.weights) + values.setting.features.width)
+
+
+def _evaluate(at: Ints, dynamics: Dynamics, begin: int, end: int, states: Array, values: Values, out: Floats) -> None:
+    room = room_for(values)
+    for i in range(begin, end):
+        at[0] = i
+        out[i] = value_at(read(states, i, dynamics.like), values, dynamics, room)
+
+
+def _choose(at: Ints, dynamics: Dynamics, begin: int, end: int, states: Array, values: Values, out: Array) -> None:
+    for i in range(begin, end):
+        at[0] = i
+        write(out, i, best_action(read(states, i, dynamics.like), 0.0, values, dynamics))

@@ -1,0 +1,153 @@
+"""Solve exactly on the states in and around the leader's visits, and value all beyond them by the features.
+
+This is planning within an envelope (Dean, Kaelbling, Kirman and Nicholson, 1995). It catches what no smooth function
+can, such as a wall or the edge of a buffer.
+"""
+
+import dataclasses
+import math
+import warnings
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mdpkit.compiler.diagnose import check_state
+from mdpkit.compiler.runner import Runner, run
+from mdpkit.compiler.states import explore
+from mdpkit.compiler.tabulate import Size, draft_dynamics
+from mdpkit.errors import ConvergenceWarning
+from mdpkit.exact.solve import solve
+from mdpkit.model.assemble import assemble
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import subset
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import signed
+from mdpkit.planning.budget import SEARCH_SHARE
+from mdpkit.planning.greedy import Greedy, Table
+from mdpkit.planning.improvers.improver import Improver, Situation
+from mdpkit.planning.trials import Sample
+from mdpkit.runtime.jit import Ints, frozen
+from mdpkit.runtime.memory import available_memory
+
+# Only the quality of the candidates, and the keeping of time, rest on these.
+_FIRST_OUTCOMES, _NOMINAL_OUTCOMES = 2e4, 2.5e5  # for each second of the time limit
+_PLAIN_SLOWDOWN = 30
+_GROWTH = 3.5
+_OUTCOMES_PER_STATE_FOUND = 3  # an envelope whose outcomes nearly all lead to new states is of no use
+_BYTES_PER_OUTCOME = 150  # at the peak
+_SHARE = 0.1  # of the time, for one envelope
+_MOST_ITERATIONS = 30
+_TOLERANCE = 1e-4  # relative to the values
+
+
+class Envelope(Improver):
+    """Each envelope is larger than the last, until one takes its full share of the time.
+
+    The `caution` is how many standard deviations of the values come off those beyond the envelope, lest their errors
+    lure the policy out.
+    """
+
+    name = "envelope"
+    ranges: ClassVar = {"caution": (0.03, 0.3, 10)}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._outcomes = 0.0
+        self._seconds_each = 0.0
+
+    def propose(self, situation: Situation) -> Greedy | None:
+        budget = situation.budget
+        scale = budget.scale / (_PLAIN_SLOWDOWN if situation.simulator.plain else 1)
+        if budget.repeatable or not self._outcomes:
+            most = _NOMINAL_OUTCOMES * scale
+        else:
+            most = min(_SHARE * budget.scale, budget.left_until(SEARCH_SHARE)) / self._seconds_each
+        wanted = max(_FIRST_OUTCOMES * scale, _GROWTH * self._outcomes)
+        self._outcomes = max(min(wanted, most, available_memory() / 2 / _BYTES_PER_OUTCOME), 1)
+        began = budget.spent
+        policy = self._solved(situation, int(self._outcomes))
+        self._seconds_each = (budget.spent - began) / self._outcomes
+        return policy
+
+    def _solved(self, situation: Situation, outcomes: int) -> Greedy:
+        budget, model = situation.budget, situation.planning_model()
+        visits = situation.sample(max(1, int(outcomes / situation.fitted.architecture.outcomes_per_state / 2)))
+
+        def job(runner: Runner) -> tuple[MDP, Labels, Ints, int]:
+            return _enclosed(runner, visits, outcomes)
+
+        mdp, labels, positions, inside = run(model, job, "envelope", situation.request.threads)
+        outer = self._outer_values(situation, model, visits)
+        values, usual = outer.values(labels)[positions], outer.values(visits.states)
+        spread = math.sqrt(np.cov(usual, aweights=visits.weights, ddof=0))
+        beyond = inside + np.flatnonzero(outer.architecture.acts(labels)[positions[inside:]])
+        values[beyond] = np.minimum(values[beyond], usual.max()) - self.settings["caution"] * spread
+        mdp = dataclasses.replace(mdp, terminal_reward=frozen(np.where(mdp.terminal, values, 0.0)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the trial will tell what the answer is worth
+            seconds = max(min(_SHARE * budget.scale, budget.left_until(SEARCH_SHARE)), 0)
+            solution = solve(
+                mdp,
+                tol=_TOLERANCE * max(np.abs(values).max(), mdp.largest_reward / (1 - mdp.discount) / 1e3, 1e-300),
+                initial=signed(values, mdp.sense),
+                max_iter=_MOST_ITERATIONS,
+                time_limit=None if budget.repeatable else seconds,
+                threads=situation.request.threads,
+            )
+        acting = np.flatnonzero(~mdp.terminal)
+        order = np.argsort(positions[acting])
+        states = subset(labels, positions[acting][order])
+        rewards = signed(solution.value, mdp.sense)[acting][order]
+        return outer.with_table(Table(states, rewards, solution.table.actions, solution.table.code[order]))
+
+    @staticmethod
+    def _outer_values(situation: Situation, model: Model, visits: Sample) -> Greedy:
+        """The best features' values, at the least level that simulation finds likely for the leader."""
+        fitted, score = situation.fitted, situation.record.score - situation.record.margin
+        if situation.simulator.averaged:
+            shift = score / (1 - model.discount) - float(visits.weights @ fitted.values(visits.states))
+        else:
+            shift = score - situation.simulator.start_value(fitted)
+        return fitted.with_table(None, shift)
+
+
+class _Found(Labels):
+    """States in the order in which they were found. It serves only to name one in an error."""
+
+    def __init__(self, labels: Labels, positions: Ints) -> None:
+        super().__init__("state", len(positions))
+        self._all, self._order = labels, positions
+
+    def __getitem__(self, position: int | np.integer[Any]) -> Any:
+        return self._all[self._order[position]]
+
+    def listed(self, positions: Ints) -> list[Any]:
+        return self._all.listed(self._order[positions])
+
+    def __contains__(self, label: object) -> bool:
+        return label in self._all
+
+
+def _enclosed(runner: Runner, visits: Sample, outcomes: int) -> tuple[MDP, Labels, Ints, int]:
+    """A model of the states that a search from the visits gets through, and then of those that they lead to.
+
+    The latter are terminal in it. Also returns the states' labels, their positions there, and the number of the former.
+    """
+    runner.spend(math.inf)
+    model = runner.model
+    seeds = runner.column("state", visits.states, np.argsort(-visits.weights, kind="stable"))
+    room = len(seeds) + outcomes // _OUTCOMES_PER_STATE_FOUND + 10_000
+    index = runner.growing_index(seeds, room)
+
+    def blame(position: int) -> None:
+        check_state(model, runner.label("state", runner.admitted(index, position + 1), position))
+
+    sign = signed(1.0, model.sense)
+    inside, count, _ = runner.call(explore, blame, runner.dynamics, index, 0, len(seeds), room, sign, outcomes)
+    labels, positions = runner.encode("state", runner.admitted(index, min(count, room)), exact=True)
+    found = _Found(labels, positions)
+    size = Size.of(model, found, range(inside))
+    draft = draft_dynamics(runner, runner.dynamics, found, index, size, available_memory(), range(inside))
+    mdp = assemble(draft, discount=model.discount, normalize=model.normalize)
+    return dataclasses.replace(mdp, state_labels=Labels("state", len(found))), labels, positions, inside

@@ -1,0 +1,130 @@
+"""What improvers have in common, and what the search tells them."""
+
+import abc
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mdpkit.approximation.architecture import PairRows, distinct_states
+from mdpkit.compiler.tabulate import Size
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.planning.budget import Budget
+from mdpkit.planning.features import Recipe, coordinates, draw_hinges, useful_hinges
+from mdpkit.planning.greedy import Compiled, Greedy
+from mdpkit.planning.request import Request
+from mdpkit.planning.trials import RUNS, Candidate, Sample, Simulator, Trial
+from mdpkit.runtime.jit import Floats
+
+# Only the quality of the candidates rests on these.
+_EXPLORATION = (0.0, 0.03, 0.1, 0.2)  # the chance of a random action, in equal shares of the runs that draw states
+_OLD_SHARE = 0.2  # of a sample comes from the one before, so that old mistakes are remembered
+_SAMPLING_SHARE = 0.01  # of the time, for drawing one sample
+_MEMORIES = 10  # the inner discount looks this many times as far ahead as the rewards stay correlated
+_GAPS = (1e-6, 1e-3)  # the range of 1 - α for it
+_ROWS_BYTES = 400e6  # the most memory for a sample's rows
+
+
+@dataclasses.dataclass
+class Situation:
+    model: Model
+    """The one to plan with."""
+    request: Request
+    simulator: Simulator
+    rng: np.random.Generator
+    leader: Candidate
+    record: Trial
+    """The leader's latest."""
+    fitted: Greedy
+    """The best so far that has no table."""
+    _last_sample: Sample | None = None
+
+    @property
+    def budget(self) -> Budget:
+        return self.request.budget
+
+    def seed(self) -> int:
+        return int(self.rng.integers(2**62))
+
+    def planning_model(self) -> Model:
+        """With the criterion's discount, or else with one near enough to 1 that it should not matter."""
+        if self.request.criterion.discounts:
+            return self.model
+        reach = self.record.memory if self.simulator.averaged else self.record.cycle
+        return self.model.replace(discount=1 - float(np.clip(1 / (_MEMORIES * max(reach, 1)), *_GAPS)))
+
+    def affordable_states(self, n_features: int, share: float, most: int) -> int:
+        """How many states' rows fit in this share of the time, and in memory."""
+        values = self.leader.values
+        states = self._last_sample.states if self._last_sample else self._starts()
+        pairs_per_state = max(Size.of(self.model, states).pairs / len(states), 1)
+        speed = self.simulator.speed(self.leader if self.leader.policy is values else Candidate("", values, values))
+        by_time = share * self.budget.scale * speed * min(1, (20 + len(values.weights)) / (20 + n_features))
+        by_memory = _ROWS_BYTES / (8 * n_features * pairs_per_state)
+        return max(RUNS, int(min(by_time, by_memory, most)))
+
+    def sample(self, n: int) -> Sample:
+        """Distinct states that are not terminal, mostly from the leader's visits, and their weights."""
+        exploration = np.resize(np.array(_EXPLORATION), RUNS)
+        seconds = _SAMPLING_SHARE * self.budget.scale
+        fresh = self.simulator.sample(self.leader, n, seconds, exploration, self.seed())
+        old, self._last_sample = self._last_sample, fresh
+        if old is None:
+            return fresh
+        kept = self.rng.choice(len(old.states), math.ceil(_OLD_SHARE * n), p=old.weights)
+        both = np.concatenate([fresh.states.array, old.states.take(kept)])
+        weights = np.r_[(1 - _OLD_SHARE) * fresh.weights, np.full(len(kept), _OLD_SHARE / len(kept))]
+        states, positions = distinct_states(self.model, both, "sample")
+        self._last_sample = Sample(states, np.bincount(positions, weights))
+        return self._last_sample
+
+    def recipe(self, sample: Sample, *, degree: int, hinges: int, inherited: float = 0.0) -> Recipe:
+        """At most the `inherited` share of the hinges come from the best fit so far, and the rest are new."""
+        points, embedded = coordinates(sample.states)
+        old = useful_hinges(self.fitted.recipe.hinges, self.fitted.weights, points, sample.weights)
+        old = old[:, : int(inherited * hinges)]
+        new = draw_hinges(points, sample.weights, hinges - old.shape[1], self.rng)
+        return Recipe(self.request.features is not None, degree, np.hstack([old, new]), embedded)
+
+    def architecture(self, model: Model, recipe: Recipe, sample: Sample) -> Compiled:
+        return Compiled(model, recipe.features(self.request.features), sample.states, self.request.threads)
+
+    def _starts(self) -> Labels:
+        return distinct_states(self.model, self.model.starts()[0], "start")[0]
+
+
+class Improver(abc.ABC):
+    """Its settings are positive numbers. Each attempt varies those of its last success, and so they tune themselves."""
+
+    name: ClassVar[str]
+    ranges: ClassVar[dict[str, tuple[float, float, float]]] = {}
+    """The least, the first and the greatest value of each setting."""
+
+    def __init__(self) -> None:
+        self._best = {name: first for name, (_, first, _) in self.ranges.items()}
+        self.settings = dict(self._best)
+        self._best_score = -math.inf
+
+    @abc.abstractmethod
+    def propose(self, situation: Situation) -> Greedy | None:
+        """A new candidate, or None if it has nothing to offer."""
+
+    def report(self, lead: float, rng: np.random.Generator) -> None:
+        """Take in how far the last candidate was ahead of the leader, and choose the next settings."""
+        if lead > min(self._best_score, 0):
+            self._best, self._best_score = self.settings, lead
+        factors = rng.choice([1 / 3, 1, 3], len(self.ranges))
+        self.settings = {
+            name: float(np.clip(self._best[name] * factor, least, most))
+            for (name, (least, _, most)), factor in zip(self.ranges.items(), factors, strict=True)
+        }
+
+
+def best_rows(rows: PairRows, advantages: Floats) -> Any:
+    """The row with the greatest advantage of each state that has any."""
+    first = np.flatnonzero(np.diff(rows.state, prepend=-1))
+    tops = np.repeat(np.maximum.reduceat(advantages, first), np.diff(first, append=len(advantages)))
+    best = np.flatnonzero(advantages == tops)
+    return best[best.searchsorted(first)]

@@ -1,0 +1,121 @@
+"""The course of `approximate` for a `Model`: solve it if that is quick, and otherwise search."""
+
+import contextlib
+import dataclasses
+
+import cloudpickle
+import numpy as np
+
+from mdpkit.compiler.runner import PLAIN_WORK
+from mdpkit.compiler.tabulate import Size
+from mdpkit.errors import NoValueError, TooLargeError
+from mdpkit.model.display import with_margin
+from mdpkit.model.functions import Model
+from mdpkit.model.terms import signed
+from mdpkit.planning.greedy import myopic
+from mdpkit.planning.improvers.improver import Situation
+from mdpkit.planning.judging import GLIMPSE, judged
+from mdpkit.planning.listing import bound_from, count_states, exact_plan, solve_for_a_while, table_from
+from mdpkit.planning.plan import RANDOM, UNFINISHED, Plan
+from mdpkit.planning.request import Request
+from mdpkit.planning.search import Search
+from mdpkit.planning.trials import RUNS, Candidate, Simulator
+from mdpkit.policy.reading import read_policy
+from mdpkit.results.result import Interrupted
+from mdpkit.results.solution import Solution
+from mdpkit.runtime.progress import Progress
+from mdpkit.runtime.team import Team
+
+# Only the keeping of time, and the quality of the answer, rest on these.
+_LISTING_SHARE, _SOLVING_SHARE, _BOUNDING_SHARE = 0.06, 0.35, 0.02  # of the time
+_LISTED_PER_SECOND, _PLAIN_LISTED_PER_SECOND = 2e7, 3e5  # outcomes, nominally
+_SIZING_STATES = 1000  # that show how many outcomes a state has
+
+
+class Job:
+    def __init__(self, model: Model, request: Request, team: Team, drawing: Model | None = None) -> None:
+        """If the `model` is only estimated from a sampler's draws, runs are made in the one that is `drawing`."""
+        self._model, self._request, self._team, self._known = model, request, team, drawing is None
+        self._simulator = Simulator(drawing or model, request, drawn=not self._known)
+        self._blank = myopic(model, request.features)
+        self._baselines = [
+            Candidate(name, read_policy(own, model), self._blank) for name, own in request.baselines.items()
+        ]
+        self._n_states: int | None = None
+        self._solution: Solution | None = None
+        self._search: Search | None = None
+
+    def run(self, line: Progress) -> Plan:
+        team = self._team
+        try:
+            team.together(lambda: self._look(line))
+            leaders = team.allgather(cloudpickle.dumps(self._leader()) if team.rank else b"")
+            plan = team.together(lambda: None if team.rank else self._finish(list(map(cloudpickle.loads, leaders[1:]))))
+        except KeyboardInterrupt:
+            if self._search is None or team.size > 1:
+                raise
+            raise Interrupted(judged(self._search, self._baselines, [], self._bound(), effort=0.0)) from None
+        return team.broadcast(plan)  # type: ignore[return-value]
+
+    def _look(self, line: Progress) -> None:
+        if self._solved(
+            PLAIN_WORK / 2 / self._blank.architecture.outcomes_per_state
+        ):  # a tiny model needs no compiling
+            return
+        search = self._search = self._first_search()
+        situation, budget = search.situation, self._request.budget
+        visited = self._simulator.sample(situation.leader, _SIZING_STATES, 0.0, np.ones(RUNS), situation.seed()).states
+        outcomes_per_state = 1 + Size.of(self._model, visited).outcomes / len(visited)
+        rate = _PLAIN_LISTED_PER_SECOND if self._simulator.plain else _LISTED_PER_SECOND
+        if self._solved(budget.seconds(_LISTING_SHARE) * rate / outcomes_per_state):
+            return
+        for baseline in self._baselines:
+            search.challenge(baseline)
+        if self._solution:
+            policy = self._blank.with_table(table_from(self._solution))
+            search.challenge(Candidate(UNFINISHED, policy, policy))
+        for _ in search.rounds():
+            line.show(budget.spent, lambda: self._progress(situation))
+
+    def _solved(self, most_states: float) -> bool:
+        """Give the exact solver its turn, if there are no more states than this and it has not had it."""
+        if self._known and self._n_states is None:
+            self._n_states = count_states(self._model, most_states)
+            if self._n_states is not None:
+                self._solution = self._solve(_SOLVING_SHARE)
+        return self._solution is not None and self._solution.converged
+
+    def _solve(self, share: float, initial: Plan | None = None) -> Solution | None:
+        """Policies can be judged from the start even where some other states have no value."""
+        with contextlib.suppress(NoValueError, TooLargeError):
+            return solve_for_a_while(self._model, self._request, share, initial, self._n_states)
+        return None
+
+    def _first_search(self) -> Search:
+        rng, simulator = np.random.default_rng([self._request.seed, self._team.rank]), self._simulator
+        first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
+        steps = simulator.steps_for([first], GLIMPSE * self._request.budget.scale)
+        record = simulator.trial(first, int(rng.integers(2**62)), steps)
+        return Search(Situation(self._model, self._request, simulator, rng, first, record, self._blank))
+
+    def _leader(self) -> Candidate | None:
+        return self._search.situation.leader if self._search else None
+
+    def _bound(self) -> float | None:
+        return None if self._solution is None else signed(bound_from(self._solution), self._model.sense)
+
+    def _finish(self, others: list[Candidate | None]) -> Plan:
+        """`others` are the other ranks' leaders."""
+        if self._solution and self._solution.converged:
+            return exact_plan(self._model, self._solution, self._request)
+        assert self._search is not None
+        plan = judged(self._search, self._baselines, list(filter(None, others)), self._bound(), effort=1.0)
+        if self._solution and (again := self._solve(_BOUNDING_SHARE, plan)):  # the winner's values may prove more
+            self._solution = min(self._solution, again, key=bound_from)
+            plan.bound = self._bound()
+            plan.verdict = dataclasses.replace(plan.verdict, bound=plan.bound, seconds=self._request.budget.spent)
+        return plan
+
+    def _progress(self, situation: Situation) -> str:
+        score = with_margin(signed(situation.record.score, self._model.sense), situation.record.margin)
+        return f"round {situation.budget.round}: best {score}, by {situation.leader.name}"

@@ -1,0 +1,74 @@
+"""The end of a search: choose among its last leaders, and score the winner on runs that had no part in that."""
+
+import numpy as np
+
+from mdpkit.model.terms import signed
+from mdpkit.planning.plan import Plan, Tried, Verdict
+from mdpkit.planning.search import Search
+from mdpkit.planning.trials import RUNS, Candidate, Trial
+from mdpkit.policy.reading import read_policy
+
+GLIMPSE = 0.003
+"""The share of the time for trials that only have to show roughly where things stand."""
+
+# Only the quality of the choice, and the width of the margin, rest on these.
+_PLAYOFF_SHARE, _SCORING_SHARE = 0.06, 0.07  # of the time
+_FINALISTS = 3  # of the leaders
+_CONVINCING = 0.5  # margins by which a finalist must beat the last leader
+_BELIED = 3  # margins by which the winner's score must fall short of its trial, for the runner-up to be scored too
+_RECENT = 1 / 3  # of the rounds, in which a clear gain means that the search was still improving
+_STATES_SHOWN = 1000
+
+
+def judged(
+    search: Search, baselines: list[Candidate], rivals: list[Candidate], bound: float | None, effort: float
+) -> Plan:
+    """`rivals` come from other searches. An `effort` of 1 takes the usual time, and 0 as little as will do."""
+    situation = search.situation
+    simulator, budget, sense = situation.simulator, situation.budget, situation.model.sense
+
+    def trials_of(candidates: list[Candidate], share: float) -> dict[Candidate, Trial]:
+        steps = simulator.steps_for(candidates, max(effort * budget.seconds(share), GLIMPSE * budget.scale))
+        seed = situation.seed()
+        return {candidate: simulator.trial(candidate, seed, steps) for candidate in candidates}
+
+    leaders = search.leaders[1:][-_FINALISTS:]
+    playoff = trials_of(list(dict.fromkeys([situation.leader, *leaders, *rivals, *baselines])), _PLAYOFF_SHARE)
+    ranking = sorted(playoff, key=lambda own: -playoff[own].score)
+    lead, margin = playoff[ranking[0]].lead_over(playoff[situation.leader])
+    winner = ranking[0] if lead > _CONVINCING * margin else situation.leader
+
+    finals = trials_of([winner], _SCORING_SHARE)
+    second = next((own for own in ranking if own is not winner), None)
+    expected = {own: trial.score - _BELIED * trial.margin for own, trial in playoff.items()}
+    if second and finals[winner].score < min(expected[winner], expected[second]):
+        finals |= trials_of([second], _SCORING_SHARE)  # the longer runs have found a trap that the trials missed
+        winner = max(finals, key=lambda own: finals[own].score)
+    final = finals[winner]
+
+    for finalist in (*rivals, *baselines):
+        if all(entry.candidate is not finalist for entry in search.entries):
+            search.note(finalist, playoff[finalist])
+    tried = [
+        Tried(round_, own.name, features, signed(score, sense), own_margin, seconds, own is winner)
+        for round_, own, features, score, own_margin, seconds, _ in search.entries
+    ]
+    visited = simulator.sample(winner, _STATES_SHOWN, 0.0, np.zeros(RUNS), situation.seed()).states
+    verdict = Verdict(
+        criterion=situation.request.criterion.name,
+        discount=situation.model.discount,
+        sense=sense,
+        winner=winner.name,
+        score=signed(final.score, sense),
+        margin=final.margin,
+        source="on fresh runs" if final.complete else "on fresh runs, some of which had not ended",
+        bound=bound,
+        improving=any(own.gained and own.round >= (1 - _RECENT) * budget.round for own in search.entries),
+        baselines={own.name: (signed(playoff[own].score, sense), playoff[own].margin) for own in baselines},
+        tried=tried,
+        seconds=budget.spent,
+        seed=situation.request.seed,
+    )
+    values = winner.values if winner.policy is winner.values else situation.fitted
+    policy = read_policy("uniform", situation.model) if winner.exploration else winner.policy
+    return Plan(verdict, visited, policy, values, simulator.start_value(values))

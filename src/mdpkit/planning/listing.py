@@ -1,0 +1,110 @@
+"""Where a model's states can be listed in a part of the time: its exact solution, or at least a proven bound."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from mdpkit.compiler.states import states_of
+from mdpkit.errors import ConvergenceWarning, NoValueError, TooLargeError
+from mdpkit.exact.evaluate import evaluate
+from mdpkit.exact.solve import solve
+from mdpkit.model.functions import Model
+from mdpkit.model.lattice import subset
+from mdpkit.model.matching import ByState
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import signed
+from mdpkit.planning.greedy import Table
+from mdpkit.planning.plan import EXACT, UNFINISHED, Plan, Tried, Verdict
+from mdpkit.planning.request import Request
+from mdpkit.policy.reading import read_policy
+from mdpkit.results.solution import Evaluation, Solution
+
+_ROUNDING = 1e-14  # of the values, covers that of the mean over the starts; soundness rests on it
+_ITERATIONS_PER_SHARE = 600  # of the time, which stand in for the clock where it may play no part
+
+
+def count_states(model: Model, most: float) -> int | None:
+    """None if there are more."""
+    try:
+        return len(states_of(model, max(int(most), 1)))
+    except TooLargeError:
+        return None
+
+
+def solve_for_a_while(
+    model: Model | MDP, request: Request, share: float, initial: ByState | None = None, max_states: int | None = None
+) -> Solution:
+    budget = request.budget
+    limit: dict[str, Any] = {"time_limit": budget.seconds(share)}
+    if budget.repeatable:
+        limit = {"max_iter": math.ceil(_ITERATIONS_PER_SHARE * share)}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the bounds hold all the same, and the plan says so
+        return solve(model, initial=initial, max_states=max_states, **_settings(request), **limit)
+
+
+def bound_from(solution: Solution) -> float:
+    """No policy does better from the start, in the solvers' sign."""
+    start = solution.mdp.start
+    assert start is not None
+    best = signed(solution.upper if solution.sense == "max" else solution.lower, solution.sense)[start > 0]
+    return float(start[start > 0] @ best + _ROUNDING * np.abs(best).max())
+
+
+def table_from(solution: Solution) -> Table:
+    states, acting = solution.mdp.state_labels, np.flatnonzero(~solution.mdp.terminal)
+    values = signed(solution.warm_start().values_for(states, "values"), solution.sense)[acting]
+    listed = states if len(acting) == len(states) else subset(states, acting)
+    return Table(listed, values, solution.table.actions, solution.table.code)
+
+
+def plan_for_stored(mdp: MDP, request: Request) -> Plan:
+    """It fits, so there is nothing to approximate."""
+    mdp = mdp if mdp.start is not None else mdp.replace(start=np.full(mdp.n_states, 1 / mdp.n_states))
+    return exact_plan(mdp, solve_for_a_while(mdp, request, 1.0), request)
+
+
+def exact_plan(model: Model | MDP, solution: Solution, request: Request) -> Plan:
+    """The solution's policy, unless it is unfinished and a baseline is better. All their values are computed."""
+    name = EXACT if solution.converged else UNFINISHED
+    results = {key: _evaluated(model, own, request) for key, own in request.baselines.items()}
+    results[name] = solution if solution.converged else _evaluated(model, solution, request)
+    figures = {key: (own.start_value, own.error_bound) if own else (math.nan, math.nan) for key, own in results.items()}
+    if solution.converged:
+        figures[name] = solution.start_value, solution.error_bound + solution.loss_bound
+    else:
+        valued = [key for key in results if results[key]]
+        name = max(valued, key=lambda key: signed(figures[key][0], model.sense), default=name)
+    seconds = request.budget.spent
+    verdict = Verdict(
+        criterion=request.criterion.name,
+        discount=model.discount,
+        sense=model.sense,
+        winner=name,
+        score=figures[name][0],
+        margin=figures[name][1],
+        source="computed exactly",
+        bound=signed(bound_from(solution), model.sense),
+        improving=not solution.converged,
+        baselines={key: figures[key] for key in request.baselines},
+        tried=[Tried(0, key, "", *figures[key], seconds, key == name) for key in results],
+        seconds=seconds,
+        seed=request.seed,
+    )
+    kept = results[name] or solution
+    return Plan(verdict, solution.mdp.state_labels, kept.bare(), kept, 0.0)
+
+
+def _evaluated(model: Model | MDP, policy: Any, request: Request) -> Evaluation | None:
+    """None if the policy has no value: its total is infinite, or its average depends on where it starts."""
+    acting = read_policy(policy, model)
+    try:
+        return evaluate(model, acting, **_settings(request))
+    except NoValueError:
+        return None
+
+
+def _settings(request: Request) -> dict[str, Any]:
+    return {"criterion": request.criterion.name, "threads": request.threads}

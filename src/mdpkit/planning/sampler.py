@@ -1,0 +1,49 @@
+"""A `Sampler` as two models: one to plan with, and one to simulate."""
+
+import functools
+import zlib
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from mdpkit.learning.sources import Sampler
+from mdpkit.model.functions import Model
+
+_DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decision rests on it
+_REMEMBERED = 200_000  # pairs
+
+
+class _Draws:
+    """A state's actions always get the same random numbers, so that they are compared fairly and repeatably."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._outcomes = functools.lru_cache(_REMEMBERED)(self._draw)
+
+    def __call__(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
+        return self._outcomes(state, action)
+
+    def _draw(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
+        rng = np.random.default_rng(zlib.crc32(repr(state).encode()))
+        counts: Counter[Any] = Counter()
+        totals: dict[Any, float] = {}
+        for _ in range(_DRAWS):
+            following, payoff = self._sampler.sample(state, action, rng)
+            counts[following] += 1
+            totals[following] = totals.get(following, 0.0) + payoff
+        return [(count / _DRAWS, following, totals[following] / count) for following, count in counts.items()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Draws, (self._sampler,)
+
+
+def planning_model(sampler: Sampler) -> Model:
+    return Model(sampler.actions, _Draws(sampler), start=sampler.start, discount=sampler.discount, sense=sampler.sense)
+
+
+def true_model(sampler: Sampler, rng: np.random.Generator) -> Model:
+    """Each call of its `transitions` gives one fresh draw."""
+    return planning_model(sampler).replace(
+        transitions=lambda state, action: [(1.0, *sampler.sample(state, action, rng))]
+    )

@@ -1,0 +1,119 @@
+"""A plan in the native file, which cannot hold a `Model` or the user's features and baselines, since those are code."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mdpkit.errors import ModelError
+from mdpkit.features.builders import FeaturesLike
+from mdpkit.learning.sources import Sampler
+from mdpkit.model.arguments import check_model
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.native.archive import Archive
+from mdpkit.native.packing import Fields, pack_labels, pack_outline, unpack_labels, unpack_outline
+from mdpkit.native.results import pack_policy, unpack_policy
+from mdpkit.planning import sampler
+from mdpkit.planning.features import Recipe
+from mdpkit.planning.greedy import Compiled, Greedy, Table
+from mdpkit.planning.plan import RANDOM, Plan, Tried, Verdict
+from mdpkit.policy.base import Policy
+from mdpkit.policy.reading import read_policy
+from mdpkit.results.result import ListedResult, Listing
+from mdpkit.runtime.jit import Floats
+
+_CHECKED_STATES = 20  # in which a model and its features must agree with the file
+
+
+def pack(plan: Plan) -> Fields:
+    values = plan.values
+    fields = {"verdict": dataclasses.asdict(plan.verdict), "level": plan.level} | pack_labels(plan.visited, "visited")
+    if isinstance(values, ListedResult):
+        listed = pack_outline(values.mdp, values.table.actions) | pack_policy(values.table)
+        return fields | listed | {"value": values.warm_start().values_for(plan.visited, "states")}
+    assert values is not None
+    fields |= values.recipe._asdict() | {"weights": values.weights, "offset": values.offset}
+    fields |= {"inner_discount": values.model.discount, "fingerprint": _fingerprint(values, plan.visited)}
+    fields |= pack_labels(values.architecture.extremes, "extremes")
+    if table := values.table:
+        fields |= pack_labels(table.states, "table_states") | pack_labels(table.actions, "table_actions")
+        fields |= {"table_values": table.values, "table_codes": table.codes}
+    return fields
+
+
+def _fingerprint(policy: Greedy, states: Labels) -> Floats:
+    """The features' values in a few states, and the rewards of their actions."""
+    few = Labels("state", states.flat(np.arange(min(len(states), _CHECKED_STATES))))
+    branches = [branch for state in few.array for branch in policy.architecture.branches(state)]
+    figures = [(branch.reward, max(branch.probabilities)) for branch in branches]
+    return np.concatenate([policy.with_table(None).values(few), np.ravel(figures)])
+
+
+class SavedPlan(Plan):
+    """A `Plan` from a file. Unless it is an exact solution, it acts only once `restore` has given it its model."""
+
+    _public: ClassVar[tuple[str, ...]] = ("restore",)
+
+    def __init__(self, archive: Archive) -> None:
+        own = archive["verdict"]
+        baselines = {name: (score, margin) for name, (score, margin) in own["baselines"].items()}
+        verdict = Verdict(**own | {"baselines": baselines, "tried": list(map(Tried._make, own["tried"]))})
+        visited, level = unpack_labels(archive, "visited", "state"), float(archive["level"])
+        self._fields = archive.fields()
+        if "policy" in archive:
+            mdp = unpack_outline(archive)
+            listing = Listing(mdp, archive.array("value", "f", mdp.n_states), unpack_policy(archive, mdp))
+            super().__init__(verdict, visited, listing.bare(), listing, level)
+            return
+        super().__init__(verdict, visited, None, None, level)
+        self._recipe = Recipe(
+            archive["given"], archive["degree"], archive.array("hinges", "f", -1, -1), archive["embedded"]
+        )
+        self._extremes = unpack_labels(archive, "extremes", "state")
+        self._table = _unpack_table(archive) if "table_states" in archive else None
+
+    def restore(self, model: Model | MDP | Sampler, features: "FeaturesLike | None" = None) -> Plan:
+        """The whole plan, given the model that it was made for, and any features of yours. Both are checked."""
+        if self.acting is not None:
+            return self
+        source = sampler.planning_model(model) if isinstance(model, Sampler) else check_model(model, undiscounted=True)
+        if not isinstance(source, Model):
+            raise ModelError("This plan was made for a Model. Give that, and not a stored model.")
+        if self.verdict.winner in self.verdict.baselines:
+            raise ModelError(f"This plan's policy is your baseline {self.verdict.winner!r}, which is code. Use that.")
+        if self._recipe.given and features is None:
+            raise ModelError("This plan was made with features of yours. Call .restore(model, features).")
+        values = self._greedy(source, features)
+        policy = read_policy("uniform", source) if self.verdict.winner == RANDOM else values
+        return Plan(self.verdict, self.visited, policy, values, self.level)
+
+    def _greedy(self, model: Model, features: Any) -> Greedy:
+        saved = self._fields
+        alike = model.sense == self.sense and (
+            self.criterion != "discounted" or model.discount == self.verdict.discount
+        )
+        architecture = Compiled(
+            model.replace(discount=saved["inner_discount"]), self._recipe.features(features), self._extremes
+        )
+        if alike and len(architecture.basis) == len(saved["weights"]):
+            policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], self._table)
+            found, wanted = _fingerprint(policy, self.visited), saved["fingerprint"]
+            if found.shape == wanted.shape and np.allclose(found, wanted, rtol=1e-6, atol=1e-9 * np.abs(wanted).max()):
+                return policy
+        raise ModelError("This plan was made for another model, or with other features. Restore it with its own.")
+
+    def for_model(self, model: Model | MDP) -> Policy:
+        return self.restore(model).bare()
+
+    def packed(self) -> Fields:
+        return self._fields
+
+
+def _unpack_table(archive: Archive) -> Table:
+    states, actions = unpack_labels(archive, "table_states", "state"), unpack_labels(archive, "table_actions", "action")
+    codes = archive.array("table_codes", "iu", len(states))
+    if len(codes) and not 0 <= codes.min() <= codes.max() < len(actions):
+        raise ValueError("an action is out of range")
+    return Table(states, archive.array("table_values", "f", len(states)), actions, codes)

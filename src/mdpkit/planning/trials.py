@@ -1,0 +1,204 @@
+"""Judge candidates, and draw states, by simulation on common random numbers."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.approximation.architecture import distinct_states
+from mdpkit.compiler.runner import PlainRunner, Runner, run
+from mdpkit.criteria.average import Average
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.planning import walking
+from mdpkit.planning.greedy import Greedy
+from mdpkit.planning.request import Request
+from mdpkit.planning.walking import CORRECTION, CYCLES, RESTARTS, REWARD, SQUARES, STEPS, UNFINISHED, Course, Scratch
+from mdpkit.policy.base import Policy
+from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.threads import LARGEST_BLOCK, Blocks
+from mdpkit.simulation.running import check_choice
+from mdpkit.simulation.simulation import Interval
+
+RUNS = 32
+"""Few long runs forget their start better than many short ones, and this many still give a fair interval."""
+
+# Only speed, and the keeping of time, rest on these.
+_PILOT_SECONDS, _LONGEST_PILOT = 0.01, 100_000
+_NOMINAL_WORK = 4e9  # a second, in transitions of a stored backup, compiled
+_NOMINAL_PLAIN_OUTCOMES = 5e4  # a second
+_OVERTIME = 3  # times its steps, that a run may take to finish its cycle
+_WARMUP = 0.25  # of a trial of the long-run average, which is left out
+_STRONGEST = 30  # the most that the correction is scaled up by, as that of short-sighted values needs
+_COLD_RUNS = 2  # of such a trial begin at the model's start, lest a policy that is stuck there go unnoticed
+
+
+@dataclasses.dataclass(eq=False)
+class Candidate:
+    name: str
+    policy: Policy
+    values: Greedy
+    """Its own, if it has any. They take the noise out of its trials."""
+    exploration: float = 0.0
+    speed: float = 0.0
+    """Steps a second, once known."""
+
+
+class Trial(NamedTuple):
+    """In the solvers' sign."""
+
+    score: float
+    influence: Floats
+    """To first order, the score varies as the mean of these, one for each run."""
+    memory: float
+    """The steps over which rewards stay correlated."""
+    cycle: float
+    """The mean steps between two restarts."""
+    last: list[Any]
+    """Where the runs ended."""
+    complete: bool
+    """Whether all runs finished their last cycle."""
+
+    @property
+    def margin(self) -> float:
+        return Interval.around(0.0, self.influence, 0.95).high
+
+    def lead_over(self, other: "Trial") -> tuple[float, float]:
+        """And its margin, run by run."""
+        return self.score - other.score, Interval.around(0.0, self.influence - other.influence, 0.95).high
+
+
+class Sample(NamedTuple):
+    states: Labels
+    weights: Floats
+
+
+class Simulator:
+    """`model` is the true one. If its outcomes are only `drawn`, their mean is not known, and nothing is corrected."""
+
+    def __init__(self, model: Model, request: Request, *, drawn: bool) -> None:
+        self.model, self._budget, self._threads, self._drawn = model, request.budget, request.threads, drawn
+        self.averaged = isinstance(request.criterion, Average)
+        self._survival = model.discount if request.criterion.discounts else 1.0
+        self._starts, self._start_weights = model.starts()
+        self.warm: list[Any] | None = None
+        """Under the average criterion, where the best policy's runs last stood. Later runs go on from there."""
+        self.plain = False
+        """Whether the last runs were made in plain Python."""
+
+    def speed(self, candidate: Candidate) -> float:
+        """Steps a second."""
+        steps = 1
+        while not candidate.speed:
+            began = self._budget.spent
+            self._walk(candidate, self._course(candidate, 0, steps), self.warm)
+            took = self._budget.spent - began
+            if self._budget.repeatable:
+                architecture = candidate.values.architecture
+                plain_speed = _NOMINAL_PLAIN_OUTCOMES / architecture.outcomes_per_state
+                candidate.speed = plain_speed if self.plain else _NOMINAL_WORK / (architecture.work_per_state + 1000)
+            elif steps > 1 and (took > _PILOT_SECONDS or steps > _LONGEST_PILOT):  # the first only warms up
+                candidate.speed = RUNS * steps / took
+            steps *= 4
+        return candidate.speed
+
+    def steps_for(self, candidates: list[Candidate], seconds: float) -> int:
+        """Of each run, for a trial of them all in about this time."""
+        return max(4, int(seconds / RUNS / sum(1 / self.speed(candidate) for candidate in candidates)))
+
+    def trial(self, candidate: Candidate, seed: int, steps: int) -> Trial:
+        began, states = self._budget.spent, self.warm
+        if self.averaged:
+            warmup = math.ceil(_WARMUP * steps)
+            states = states and self._drawn_starts(seed)[:_COLD_RUNS] + states[_COLD_RUNS:]
+            states = self._walk(candidate, self._course(candidate, seed + 1, warmup), states)[1]
+            course = self._course(candidate, seed, steps - warmup)._replace(restarts=False)
+        else:
+            course = self._course(candidate, seed, steps // 2 + 1)
+            course = course._replace(most_steps=_OVERTIME * course.steps)
+        sums, last, _ = self._walk(candidate, course, states)
+        if not self._budget.repeatable:
+            candidate.speed = max(sums[:, STEPS].sum(), RUNS * steps / 2) / (self._budget.spent - began)
+        return self._estimate(sums, last)
+
+    def sample(self, candidate: Candidate, n: int, seconds: float, exploration: Floats, seed: int) -> Sample:
+        """About n of its visits, as far apart as the time allows, with each run's own chance of a random action."""
+        each = math.ceil(n / RUNS)
+        spacing = max(1, self.steps_for([candidate], seconds) // each)
+        course = self._course(candidate, seed, each * spacing)._replace(corrected=False, spacing=spacing)
+        seen = self._walk(candidate, course, self.warm, np.maximum(exploration, candidate.exploration), each)[2]
+        assert seen is not None
+        return Sample(seen[0], np.bincount(seen[1]) / len(seen[1]))
+
+    def start_value(self, values: Greedy) -> float:
+        starts, positions = distinct_states(self.model, self._starts, "start")
+        return float(self._start_weights @ values.values(starts)[positions])
+
+    def _drawn_starts(self, seed: int) -> list[Any]:
+        drawn = np.random.default_rng(seed).choice(len(self._starts), RUNS, p=self._start_weights)
+        return [self._starts[i] for i in drawn]
+
+    def _course(self, candidate: Candidate, seed: int, steps: int) -> Course:
+        corrected = not self._drawn and bool(candidate.values.table or candidate.values.weights.any())
+        start_value = self.start_value(candidate.values) if corrected else 0.0
+        cumulative = self._start_weights.cumsum()
+        return Course(seed, steps, steps, self._survival, True, corrected, np.empty(0), cumulative, start_value, 1)
+
+    def _walk(
+        self,
+        candidate: Candidate,
+        course: Course,
+        begin_at: list[Any] | None,
+        exploration: Floats | None = None,
+        noted: int = 0,
+    ) -> tuple[Floats, list[Any], tuple[Labels, Ints] | None]:
+        """Each run's sums, the states where they end, and those noted on the way."""
+        model, policy = self.model, candidate.policy
+        chances = np.full(RUNS, candidate.exploration) if exploration is None else exploration
+        begin_at = begin_at or self._drawn_starts(course.seed)
+
+        def job(runner: Runner) -> tuple[Floats, list[Any], tuple[Labels, Ints] | None]:
+            def blame(run: int) -> None:
+                state = runner.label("state", states, run)
+                candidate.values.architecture.check(state)
+                check_choice(model, policy, state)
+
+            runner.spend(math.inf)
+            self.plain = isinstance(runner, PlainRunner)
+            states, sums = runner.column_of("state", begin_at), np.zeros((RUNS, UNFINISHED + 1))
+            seen = runner.empty("state", RUNS * noted)
+            bounded = model.grid is not None
+            grid = runner.grid_index() if bounded else runner.growing_index(states[:0], 0)
+            own = course._replace(starts=runner.column_of("state", self._starts))
+            values = candidate.values.prepared(runner)
+            arguments = own, states, chances, sums, seen, values, *policy.in_loop(runner), bounded, grid
+            work = RUNS * course.steps * candidate.values.work_per_decision()
+            blocks = Blocks(RUNS, min(work, RUNS * LARGEST_BLOCK // 2), runner.threads)
+            blocks.run(
+                lambda *block: runner.call(walking.walk, blame, runner.dynamics, *block, Scratch.of(values), *arguments)
+            )
+            labels, last = runner.encode("state", states, exact=True)
+            return sums, labels.listed(last), runner.encode("state", seen, exact=True) if noted else None
+
+        functions = [*policy.user_functions(), *candidate.values.user_functions()]
+        return run(model, job, "trial", self._threads, functions)
+
+    def _estimate(self, sums: Floats, last: list[Any]) -> Trial:
+        """The ratio of reward to cycles, or to steps, with as much of the correction as takes out the most noise."""
+        reward, correction, steps = sums[:, REWARD], sums[:, CORRECTION], sums[:, STEPS].sum()
+        spans = sums[:, STEPS] if self.averaged else sums[:, CYCLES]
+        if not spans.any():  # no run has ended: as if one had, just now
+            spans, correction = np.full(RUNS, 1 / RUNS), np.zeros(RUNS)
+
+        def ratio(totals: Floats) -> tuple[float, Floats]:
+            mean = float(totals.sum() / spans.sum())
+            return mean, (totals - mean * spans) / spans.mean()
+
+        (plain, noise), (shift, control) = ratio(reward), ratio(correction)
+        strength = float(np.clip(-(noise @ control) / (control @ control), 0, _STRONGEST)) if control.any() else 1.0
+        variance = sums[:, SQUARES].sum() / steps - (reward.sum() / steps) ** 2
+        memory = noise.var() * spans.mean() ** 2 * RUNS / steps / variance if variance > 0 else 1.0
+        cycle = steps / max(sums[:, RESTARTS].sum(), 1)
+        complete = self.averaged or not sums[:, UNFINISHED].any()
+        return Trial(plain + strength * shift, noise + strength * control, memory, cycle, last, complete)

@@ -1,0 +1,171 @@
+"""The loop that simulates a candidate, under any criterion.
+
+Each run is one long chain that begins anew whenever it ends, and also with probability 1 - α at each step. A discounted
+or total value is then the reward per cycle, and a long-run average the reward per step.
+
+Beside the reward it adds up a correction, E[V(next)] - V(state), for some approximate values V. The correction has
+mean 0 in the long run whatever V is. The nearer V is to the policy's own values, the more of the reward's noise, and
+of the runs' memory of their start, it cancels (Henderson and Glynn, 2002).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.compiler.primitives import (
+    checked_probability,
+    conform,
+    has_any,
+    hashed,
+    locate,
+    offers,
+    read,
+    shared_with_users,
+    write,
+)
+from mdpkit.compiler.runner import Dynamics
+from mdpkit.planning.greedy import Values, room_for, value_at
+from mdpkit.policy.functions import any_action
+from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.simulation.episodes import ACTION, OUTCOME, START, draw_uniform
+
+REWARD, CORRECTION, CYCLES, STEPS, SQUARES, RESTARTS, UNFINISHED = range(7)
+"""The columns of a run's sums. Cycles are counted by the chance of each restart, which is steadier."""
+
+_REMEMBERED = 2**15  # values; only speed rests on it
+_EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescaling
+
+
+class Course(NamedTuple):
+    seed: int
+    steps: int
+    most_steps: int
+    """A run goes on beyond `steps`, up to this many, to finish its cycle."""
+    survival: float
+    """α, or 1 without a discount."""
+    restarts: bool
+    """Whether a run that ends begins anew. Otherwise it earns 0 from then on."""
+    corrected: bool
+    starts: Array
+    cumulative: Floats
+    """The starts' probabilities."""
+    start_value: float
+    """Of V."""
+    spacing: int
+    """Between the states noted, if any are."""
+
+
+class Scratch(NamedTuple):
+    """One thread's own. Arrays made inside the loop would have their references counted at every step."""
+
+    room: Floats
+    keys: Ints
+    known: Floats
+
+    @classmethod
+    def of(cls, values: Values) -> "Scratch":
+        size = _REMEMBERED if len(values.memo) else 0
+        return cls(room_for(values), np.zeros(size, np.int64), np.empty(size))
+
+
+def walk(
+    at: Ints,
+    dynamics: Dynamics,
+    begin: int,
+    end: int,
+    scratch: Scratch,
+    course: Course,
+    states: Array,
+    exploration: Floats,
+    sums: Floats,
+    seen: Array,
+    values: Values,
+    policy: Any,
+    policy_args: tuple[Any, ...],
+    bounded: bool,
+    grid: Any,
+) -> None:
+    """`states` has where each run stands, and `exploration` its chance of a random action at each step."""
+    setting = values.setting
+    noted = len(seen) // len(states)
+    for run in range(begin, end):
+        at[0] = run
+        state, own = read(states, run, dynamics.like), sums[run]
+        value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
+        own[UNFINISHED] = 1
+        for step in range(course.most_steps):
+            if step % course.spacing == 0 and step // course.spacing < noted:
+                write(seen, run * noted + step // course.spacing, state)
+            after, after_value = state, 0.0
+            reward = ahead = survival = 0.0
+            if has_any(dynamics.actions(state, *dynamics.action_args)):
+                survival = course.survival
+                uniform = draw_uniform(course.seed, run, step, ACTION)
+                if uniform < exploration[run]:
+                    action = any_action(state, uniform / exploration[run], dynamics, -setting.sign * np.inf)
+                else:
+                    uniform = (uniform - exploration[run]) / (1 - exploration[run])
+                    action = conform(policy(state, uniform, *policy_args), dynamics.like_action)
+                    if not offers(dynamics.actions(state, *dynamics.action_args), action):
+                        raise ValueError("an infeasible action")
+                uniform = draw_uniform(course.seed, run, step, OUTCOME)
+                for _ in range(2):  # once more, with the random number rescaled, if the probabilities do not sum to 1
+                    reward = ahead = mass = 0.0
+                    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
+                        probability = checked_probability(chance, payoff, setting.sign)
+                        if probability > 0:
+                            following = conform(successor, dynamics.like)
+                            following_value = (
+                                _recalled(following, values, dynamics, scratch) if course.corrected else 0.0
+                            )
+                            reward += probability * setting.sign * float(payoff)
+                            ahead += probability * following_value
+                            if mass <= uniform:
+                                after, after_value = following, following_value
+                            mass += probability
+                    if not (mass > 0 and abs(mass - 1) < setting.tolerance and reward > -np.inf):
+                        raise ValueError("bad probabilities, or a forbidden action")
+                    if abs(mass - 1) < _EXACT_SUM:
+                        break
+                    uniform *= mass
+                reward, ahead = reward / mass, ahead / mass
+                if bounded and locate(grid, after) < 0:
+                    raise ValueError("off the grid")
+            elif course.restarts:
+                reward = setting.worth[locate(setting.ends, state)]
+            else:
+                own[STEPS] = course.steps
+                break
+
+            own[REWARD] += reward
+            own[SQUARES] += reward * reward
+            own[CORRECTION] += survival * ahead + (1 - survival) * course.start_value - value
+            own[CYCLES] += 1 - survival
+            own[STEPS] += 1
+            state, value = after, after_value
+            restarting = False
+            if survival < 1:
+                uniform = draw_uniform(course.seed, run, step, START)
+                restarting = uniform >= survival
+            if restarting:
+                drawn = int(np.searchsorted(course.cumulative, (uniform - survival) / (1 - survival), side="right"))
+                state = read(course.starts, min(drawn, len(course.starts) - 1), dynamics.like)
+                value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
+                own[RESTARTS] += 1
+            write(states, run, state)
+            if restarting and step + 1 >= course.steps:
+                own[UNFINISHED] = 0
+                break
+
+
+@shared_with_users
+def _recalled(state: Any, values: Values, dynamics: Dynamics, scratch: Scratch) -> float:
+    """`value_at`, through a cache by the state's hash, since runs keep coming back to where they were."""
+    room, keys, known = scratch
+    if not len(keys):
+        return value_at(state, values, dynamics, room)  # type: ignore[no-any-return]
+    key = hashed(state) | 1  # never 0, as an empty slot is
+    slot = (key >> 16) & (len(keys) - 1)
+    if keys[slot] != key:
+        keys[slot], known[slot] = key, value_at(state, values, dynamics, room)
+    return known[slot]  # type: ignore[no-any-return]
