@@ -19,7 +19,17 @@ class Point(NamedTuple):
     y: float
 
 
+class Cycle(NamedTuple):
+    x: int
+    y: int
+
+    def __getitem__(self, i):
+        return self.y
+
+
 CONSTANTS = {
+    "Cycle": Cycle,
+    "CYCLE": Cycle(1, 2),
     "math": math,
     "np": np,
     "Point": Point,
@@ -220,6 +230,12 @@ def test_everyday_code_compiles_and_never_falls_back():
         "v = np.full(2, max(a, 0.5)); v[0] = 0.5; v[0]",
         "g = upto(3); sum([i for i in g]) + sum([i for i in g])",
         "round(x, 1)",
+        "math.lgamma(x)",
+        "math.gamma(x)",
+        "math.hypot(x, a)",
+        "TABLE.sum()",
+        "np.sum(TABLE, 1)[0]",
+        "Cycle(a, b)[0]",
         "np.random.random()",
         "{0: 1.5}[a]",
         "print(a); 0",
@@ -232,7 +248,13 @@ def test_what_may_differ_is_refused(body):
 
 @pytest.mark.parametrize(
     "body",
-    ["v = FLOATS; v += 1; v[0]", "c = LISTED; c += c; len(c)", "c = SHORT; c += (1,); len(c)", "MATRIX[0, 1]"],
+    [
+        "v = FLOATS; v += 1; v[0]",
+        "c = LISTED; c += c; len(c)",
+        "c = SHORT; c += (1,); len(c)",
+        "MATRIX[0, 1]",
+        "CYCLE[a]",
+    ],
 )
 def test_constants_that_would_change_or_lose_their_type_do_not_compile(body):
     with pytest.raises((numba.NumbaError, AttributeError)):  # Numba's typing raises the latter for the first two
@@ -248,3 +270,14 @@ def test_a_function_that_keeps_a_count_is_refused():
 
     with pytest.raises(Obstacle, match="assigns to a variable outside"):
         snapshot_of(counting, yielding=False)
+
+
+def test_sums_and_means_agree_with_numpy_in_every_bit():
+    def totals(v):
+        return v.sum(), np.sum(v[::-1]), v[::2].sum(), np.mean(v) if len(v) else 0.0, v.mean() if len(v) else 0.0
+
+    copy = snapshot_of(totals, yielding=False)
+    compiled = numba.njit(lambda v: copy(v))
+    rng = np.random.default_rng(0)
+    for values in [np.full(10, 0.1), *(rng.normal(size=n) for n in [*range(301), 20_001])]:
+        assert compiled(values) == totals(values)

@@ -228,9 +228,10 @@ FUNCTIONS: dict[Any, Rule] = {
     **_named(math, "floor ceil trunc", Rule(NUMBER, fresh, (guards.fits_an_int, guards.exact_ints))),
     **_named(math, "isnan isinf isfinite", Rule(NUMBER, fresh)),
     **_named(math, "gcd comb factorial", Rule({INT}, fresh, (guards.exact_ints,))),
+    # Python has its own gamma, lgamma and hypot, whose last bits differ from those of the C library that Numba calls.
     **_named(
         math,
-        "exp expm1 log log1p log2 log10 sqrt pow hypot fabs erf erfc gamma lgamma degrees radians "
+        "exp expm1 log log1p log2 log10 sqrt pow fabs erf erfc degrees radians "
         "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh",
         Rule(NUMBER, fresh, (guards.finite,)),
     ),

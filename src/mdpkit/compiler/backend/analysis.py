@@ -10,6 +10,7 @@ from numba.core import ir, types, utils
 
 from mdpkit.compiler.backend import traits
 from mdpkit.compiler.backend.allowed import Rule, hidden_in_result, rule_for
+from mdpkit.compiler.backend.extensions import overrides
 from mdpkit.compiler.backend.guards import refuse
 from mdpkit.compiler.backend.traits import ARRAY, FIXED_LIST, LIST, MIXED, Step, Summary, Traits, Value
 
@@ -158,6 +159,8 @@ class Analysis:
     def _value(self, variable: Any) -> Value:
         kind = self._types[variable.name]
         kind = traits.bare(kind.this if isinstance(kind, types.BoundFunction) else kind)
+        if isinstance(kind, types.BaseNamedTuple) and overrides(kind.instance_class):
+            refuse(f"{kind.instance_class.__name__} redefines an operator or a field of a tuple", variable.loc)
         outer, shown, hidden = traits.outer_trait(kind), traits.shown(kind), self._hidden[variable.name]
         if outer == FIXED_LIST and self._is_view(variable):
             outer, shown = ARRAY, shown - {FIXED_LIST, MIXED} | {ARRAY}

@@ -10,15 +10,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import compiler, compiler_machinery, ir, lowering, typed_passes, types, untyped_passes
 from numba.core.analysis import compute_cfg_from_blocks
 
 from mdpkit.compiler.backend.analysis import SUMMARY, Analysis
+from mdpkit.compiler.backend.extensions import numpy_mean, numpy_sum
 from mdpkit.compiler.backend.guards import Site
 from mdpkit.compiler.backend.unbound import GuardUnbound
 
 # Whole powers up to this are multiplied out, which is faster than pow() and differs from it in the last bit at most.
 _MOST_MULTIPLIED = 3
+
+_SUMS = {np.sum: numpy_sum, ".sum()": numpy_sum, np.mean: numpy_mean, ".mean()": numpy_mean}
 
 
 class _InliningLower(lowering.Lower):  # type: ignore[misc]
@@ -40,7 +44,7 @@ class _CheckedLower(_InliningLower):
         super().lower_inst(inst)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
-        result = self._float_power(resty) or super().lower_expr(resty, expr)
+        result = self._float_power(resty) or self._float_sum(resty, expr) or super().lower_expr(resty, expr)
         self._guard(expr, result)
         return result
 
@@ -52,6 +56,16 @@ class _CheckedLower(_InliningLower):
             step, rule = self._analysis.steps[id(self._statement)]
             for guard in rule.guards:
                 guard(Site(self, step, node, self._analysis.summary, result))
+
+    def _float_sum(self, kind: Any, node: Any) -> Any:
+        """A sum or a mean in NumPy's order, or None. Numba adds from left to right, which rounds differently."""
+        step, _ = self._analysis.steps.get(id(self._statement), (None, None))
+        if step is None or step.key not in _SUMS or getattr(kind, "dtype", kind) != types.float64:
+            return None
+        site, values = Site(self, step, node, self._analysis.summary, None), step.operands[0]
+        if len(step.operands) > 1 or getattr(values.kind, "ndim", 0) != 1:
+            site.refuse("a sum or a mean of floats is compiled only for a whole array of one dimension")
+        return self.context.compile_internal(self.builder, _SUMS[step.key], kind(values.kind), [site.load(values)])
 
     def _float_power(self, kind: Any) -> Any:
         """A power by pow(), as in Python, or None. Numba multiplies for any whole exponent, which adds up errors."""

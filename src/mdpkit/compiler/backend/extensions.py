@@ -6,6 +6,7 @@ import math
 import operator
 from typing import Any
 
+import numba
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic, overload, overload_method
@@ -18,9 +19,52 @@ EXACT = 2.0**53
 
 _LARGEST_FACTORIAL = 20  # that fits 64 bits
 
+# The shape of NumPy's pairwise sum. Agreement with plain Python rests on these.
+_LANES = 8
+_LONGEST_RUN = 128
+
+# What a subclass of tuple or list must leave alone, if compiled code is to treat it as one.
+_OPERATORS = "getitem getattribute iter len bool contains add radd iadd mul rmul imul eq ne lt le gt ge new"
+
 
 class FixedList:
     """Marks a tuple that stands for a list."""
+
+
+def overrides(kind: type) -> bool:
+    """Whether a kind of tuple or list redefines an operator or a field. Numba would not notice."""
+    operators = {f"__{name}__" for name in _OPERATORS.split()}
+    for base in set(kind.__mro__) - {tuple, list, object}:
+        made_as_named_tuple = "_fields" in vars(base)
+        barred = operators - {"__new__"} if made_as_named_tuple else operators | set(getattr(kind, "_fields", ()))
+        if barred & vars(base).keys():
+            return True
+    return False
+
+
+def numpy_sum(values: Any) -> float:
+    return 0.0 + _pairwise(values, 0, len(values))  # type: ignore[no-any-return]
+
+
+def numpy_mean(values: Any) -> float:
+    return (0.0 + _pairwise(values, 0, len(values))) / len(values)  # type: ignore[no-any-return]
+
+
+@numba.njit
+def _pairwise(values: Any, begin: int, count: int) -> Any:
+    """A sum in NumPy's order. It halves a long run, and adds a short one in eight interleaved lanes."""
+    if count <= _LONGEST_RUN:
+        tail = begin + count - count % _LANES
+        a = b = c = d = e = f = g = h = 0.0
+        for i in range(begin, tail, _LANES):
+            a, b, c, d = a + values[i], b + values[i + 1], c + values[i + 2], d + values[i + 3]
+            e, f, g, h = e + values[i + 4], f + values[i + 5], g + values[i + 6], h + values[i + 7]
+        total = ((a + b) + (c + d)) + ((e + f) + (g + h))
+        for i in range(tail, begin + count):
+            total += values[i]
+        return total
+    half = count // 2 - count // 2 % _LANES
+    return _pairwise(values, begin, half) + _pairwise(values, begin + half, count - half)
 
 
 def as_constant(items: list[Any]) -> Any:

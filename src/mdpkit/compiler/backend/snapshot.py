@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.backend.checked import compile_inlined
-from mdpkit.compiler.backend.extensions import as_constant
+from mdpkit.compiler.backend.extensions import as_constant, overrides
 from mdpkit.compiler.backend.yielding import as_generator
 from mdpkit.compiler.fingerprint import (
     DEFAULTS,
@@ -46,8 +46,10 @@ def steady_params(params: Any) -> Any:
 
 def _as_data(thing: Any, convert: Callable[[Any], Any]) -> Any:
     """With nothing left in it that compiled code could change. `convert` is applied to all but lists and tuples."""
+    if isinstance(thing, list | tuple) and overrides(type(thing)):
+        return object()  # which Numba refuses
     if isinstance(thing, list):
-        return as_constant([item if isinstance(item, list) else _as_data(item, convert) for item in thing])
+        return as_constant([item if type(item) is list else _as_data(item, convert) for item in thing])
     if isinstance(thing, tuple):
         return getattr(thing, "_make", tuple)([_as_data(item, convert) for item in thing])
     if isinstance(thing, np.ndarray | set) and not is_array(thing):
