@@ -1,5 +1,6 @@
 """The sampled check, models that change after a solve, near twins, huge grids, and a Numba that has changed."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -123,6 +124,11 @@ def test_q_factors_are_never_those_of_later_data(dialect, holder):
     assert outcome in ([1], "The model's functions or data have changed since it was solved. Solve it again.")
 
 
+@dataclasses.dataclass(frozen=True)
+class Level:
+    x: float
+
+
 def stroll(move, start):
     return walk(lambda state, step: [(1, move(state, step), 0)], lambda state: (-1, 1), start=start)
 
@@ -135,6 +141,8 @@ def stroll(move, start):
         (lambda x, step: max(x - 0.1, 0), 1.0),  # only 0 has a twin
         (lambda x, step: min(x + 0.1, 1), 0),  # only 1 has
         (lambda x, step: min(max(x * 1.1**step, 1e-20), 1e-18), 1e-20),
+        (lambda s, step: Level(min(max(s.x + 0.1 * step, 0.0), 1.0)), Level(0.0)),
+        (lambda x, step: np.float32(min(max(np.float32(x) + np.float32(0.1 * step), 0), 1)), np.float32(0)),
     ],
 )
 def test_near_twins_are_refused(move, start):
@@ -148,6 +156,7 @@ def test_near_twins_are_refused(move, start):
         [round(0.1 * k, 9) for k in range(11)],
         [0.0, 1e-12, 2e-12, 1.0],
         [0.0, 1e-20, 1.0],
+        list(np.linspace(0, 1, 101, dtype=np.float32)),
         [0.0, *(2.0**-k for k in range(200))],
         [1 - 2.0**-k for k in range(54)],
         [0.0, 1e15, 1e15 + 1, math.inf],

@@ -1,5 +1,6 @@
 """Columns and cells that must not change the problem in silence."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -10,7 +11,8 @@ LOG = {name: column for name, column in ROWS.items() if name != "probability"}
 
 
 @pytest.mark.parametrize(
-    "name", ["duration", "Rate", "sojourn_time", "Mean holding time (h)", "intensity", "rate_per_day", "durationMs"]
+    "name",
+    ["duration", "delay", "Rate", "sojourn_time", "Mean holding time (h)", "intensity", "rate_per_day", "durationMs"],
 )
 def test_rates_and_durations_are_not_ignored(name):
     for build, table in ((mk.from_table, ROWS), (mk.from_log, LOG)):
@@ -52,3 +54,16 @@ def test_returned_types_complete_only_their_public_names():
     assert {"counts", "unknown_states"} <= set(dir(estimate))
     assert "row_survey" not in dir(estimate)
     assert {"ok", "to_dict"} <= set(dir(report))
+
+
+def test_a_time_for_each_state_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="every step takes the same time"):
+        mk.from_table(ROWS | {"state": [0, 1], "probability": [1, 1], "time": [2, 5]}, discount=0.5)
+
+
+@pytest.mark.parametrize(
+    "states", [[0.3, 0.1 + 0.2], [("a", 0.3), ("a", 0.1 + 0.2)], np.array([0.3, 0.30000004], np.float32)]
+)
+def test_near_twins_are_refused(states):
+    with pytest.raises(mk.ModelError, match="differ only by the rounding"):
+        mk.from_table(ROWS | {"state": states, "next_state": states, "probability": [1, 1]}, discount=0.5)

@@ -4,30 +4,52 @@ Honest floats may lie just as close, as 1 - 2**-k do. But those approach each ot
 tight cluster with a wide gap around it.
 """
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdpkit.errors import ModelError
 
-# Only what is refused rests on these, and no bound.
-_CLOSE = 5e-13  # relative distance that thousands of roundings may add up to
-_ISOLATED = 1e6  # how many times its own width a cluster of twins lies from all other values
-_RESIDUE = 1e-10  # the most that cancellation leaves of 0, relative to the next larger value
+
+class _Precision(NamedTuple):
+    """What counts as rounding in one type of float. Only what is refused rests on these, and no bound."""
+
+    dtype: Any
+    close: float
+    """The relative distance that many roundings may add up to."""
+    isolated: float
+    """How many times its own width a cluster of twins lies from all other values."""
+    residue: float
+    """The most that cancellation leaves of 0, relative to the next larger value."""
+
+
+_DOUBLE = _Precision(np.float64, close=5e-13, isolated=1e6, residue=1e-10)
+_SINGLE = _Precision(np.float32, close=4e-6, isolated=1e3, residue=1e-5)
 
 Place = tuple[int, ...]
-"""Of a number within nested tuples."""
+"""Of a number within nested tuples and dataclasses."""
 
 
 def refuse_twins(states: list[Any]) -> None:
     values: defaultdict[Place, set[float]] = defaultdict(set)
+    precisions: dict[Place, _Precision] = {}
     for state in states:
-        for place, value in _floats(state):
+        for place, number in _floats(state):
+            if isinstance(number, np.float32):
+                precisions[place] = _SINGLE
+            value = float(number)
             values[place].add(value)
-    merged = {(place, twin): kept for place, own in values.items() for twin, kept in _twins(sorted(own | {0.0}))}
+            if math.isclose(value, round(value), rel_tol=precisions.get(place, _DOUBLE).close):
+                values[place].add(float(round(value)))  # its twin may be an int
+    merged = {
+        (place, twin): kept
+        for place, own in values.items()
+        for twin, kept in _twins(sorted(own | {0.0}), precisions.get(place, _DOUBLE))
+    }
     if not merged:
         return
     seen: dict[Any, Any] = {}
@@ -40,39 +62,47 @@ def refuse_twins(states: list[Any]) -> None:
             )
 
 
-def _floats(label: Any, place: Place = ()) -> Iterator[tuple[Place, float]]:
+def _unpacked(label: Any) -> Any:
+    """A dataclass as a tuple of what its equality compares. Anything else is unchanged."""
+    if not dataclasses.is_dataclass(type(label)) or not label.__dataclass_params__.eq:
+        return label
+    return type(label), *(getattr(label, field.name) for field in dataclasses.fields(label) if field.compare)
+
+
+def _floats(label: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    label = _unpacked(label)
     if isinstance(label, tuple):
         for i, part in enumerate(label):
             yield from _floats(part, (*place, i))
-    elif isinstance(label, float) and math.isfinite(label):
+    elif isinstance(label, float | np.floating) and math.isfinite(label):
         yield place, label
-        if math.isclose(label, round(label), rel_tol=_CLOSE):  # its twin may be an int
-            yield place, float(round(label))
 
 
 def _rounded(label: Any, merged: dict[tuple[Place, float], float], place: Place = ()) -> Any:
+    label = _unpacked(label)
     if isinstance(label, tuple):
         return tuple(_rounded(part, merged, (*place, i)) for i, part in enumerate(label))
     return merged.get((place, label), label)
 
 
-def _twins(rising: list[float]) -> Iterator[tuple[float, float]]:
+def _twins(rising: list[float], precision: _Precision) -> Iterator[tuple[float, float]]:
     """Each value that has twins, with the one that stands for them all."""
     values = np.array(rising)
     gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-    ends = np.flatnonzero(gaps[1:] > _CLOSE * np.abs(values)) + 1
+    ends = np.flatnonzero(gaps[1:] > precision.close * np.abs(values)) + 1
     starts = np.append(0, ends[:-1])
     widths = values[ends - 1] - values[starts]
-    isolated = (widths > 0) & (_ISOLATED * widths < np.minimum(gaps[starts], gaps[ends]))
+    isolated = (widths > 0) & (precision.isolated * widths < np.minimum(gaps[starts], gaps[ends]))
     for start, end in zip(starts[isolated], ends[isolated], strict=True):
         if not all(value.is_integer() for value in rising[start:end]):  # large counts are exact
             yield from ((value, rising[start]) for value in rising[start:end])
 
     # What cancellation leaves of 0 is far below every honest value, and has no bits below the last ones of those.
     sizes = np.unique(np.abs(values))[1:]
-    jumps = np.flatnonzero(sizes[:-1] < _RESIDUE * sizes[1:])
+    jumps = np.flatnonzero(sizes[:-1] < precision.residue * sizes[1:])
     if len(jumps):
         honest = float(sizes[jumps[0] + 1])
         residues = [value for value in rising if abs(value) < honest]
-        if all(value % (math.ulp(honest) / 4) == 0 and abs(value) < _RESIDUE for value in residues):
+        last_bit = float(np.spacing(precision.dtype(honest)))
+        if all(value % (last_bit / 4) == 0 and abs(value) < precision.residue for value in residues):
             yield from ((value, 0.0) for value in residues)

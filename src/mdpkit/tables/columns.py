@@ -34,7 +34,7 @@ _NAMES_SHOWN = 12
 _TIME_UNITS = "(?:millisecond|second|sec|minute|min|hour|hr|day|week|month|year)s?|ms|[shd]"
 _TIMING = re.compile(
     "(?:mean|avg|average|expected|transition|event|jump|exit|step|action|arrival|service|failure|repair|cost|reward)*"
-    "(?:duration|sojourn(?:time)?|dwell(?:time)?|elapsed(?:time)?|tau|dt|deltat|hours|minutes|seconds|days"
+    "(?:duration|delay|sojourn(?:time)?|dwell(?:time)?|elapsed(?:time)?|tau|dt|deltat|hours|minutes|seconds|days"
     "|(?:holding|hold|waiting|residence|transition|service|travel|mean|expected)time|timespent|timetaken|timeinstate"
     "|rate|intensity|intensities|hazard(?:rate)?|lambda)s?"
     rf"(?:(?:in|per)?(?:{_TIME_UNITS})|[(\[].*[)\]])?"
@@ -166,6 +166,11 @@ def check_extra(
         faults.note(
             f"{locate(varying['row'][0])}: the column {name!r} is ignored, though it varies within a state. "
             f"If it matters, make it part of the state; if not, remove it {_OTHERWISE}."
+        )
+    elif bare == "time" and table["extra"].n_unique() > 1:
+        faults.note(
+            f"The column {name!r} is ignored, and every step takes the same time. If it holds durations, turn them "
+            f"into probabilities per step by uniformisation; if not, remove it {_OTHERWISE}."
         )
 
 

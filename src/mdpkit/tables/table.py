@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
+from mdpkit.compiler.twins import refuse_twins
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.faults import FIRST, Faults
@@ -209,6 +210,10 @@ def encode_table(
     if any(columns[role].has_nulls() for role in ("state", "action", "next_state")):
         columns, extras, locate = _with_labels(columns, extras, locate)
     states, (state, next_state) = encode("state", columns["state"], columns["next_state"])
+    if columns["next_state"].dtype == pl.Float32:
+        refuse_twins(list(states.array.astype(np.float32)))
+    elif columns["next_state"].dtype == pl.Object or (not states.numbered and states.array.dtype.kind == "f"):
+        refuse_twins(states.array.tolist())
     actions, (action,) = encode("action", columns["action"])
     probability, *payoff = (columns[role].fill_null(0.0).to_numpy(writable=True) for role in numeric)
     if probability.min() < 0:
