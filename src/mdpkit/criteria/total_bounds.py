@@ -36,19 +36,21 @@ _CHARGE, _BONUS = -1, 1
 
 # Soundness rests on these two.
 _OWN_ROUNDINGS = 3  # in adding δ to a backup, and in taking Tv - v
-_PROOF_SHARE = (
-    0.75  # of δ, within which the residual must lie for the inequality to be strict; anything below 1 will do
-)
+_PROOF_SHARE = 0.75  # the residual must be below this share of δ; any share below 1 keeps the inequality strict
 
 # The rest decide what to try and when to give up, and never what is claimed.
 _FIRST_STEPS = 1000  # a guess at the expected number of steps
-_PATIENCE, _FIRST_PATIENCE = 20, 200  # backups without progress, once the residual is small; and before any bound
-_PROGRESS = 1.01  # the factor by which the residual must fall to count
-_LEAST_DELTA = 2.5  # in rounding errors of a backup
-_NEAR_ROUNDING = 250  # in the same, a residual that may be stuck
-_LOOSEST = 1e-4  # relative to the values: a default solve that rounding stops above this has not converged
-_PLATEAUS = (1e-4, 1e-2, 1, 100)  # their heights, relative to the error wanted
-_HOPELESS_ERRORS, _HOPELESS_STEPS = 100, 1e6  # a bonus that lifts the values by more than both has run away
+_FIRST_PATIENCE = 200  # how many backups a small residual may go without progress, before any bound is proven
+_PATIENCE = 20  # the same, once a bound is proven
+_PROGRESS = 1.01  # the residual must fall by this factor to count as progress
+_LEAST_DELTA = 2.5  # δ is at least this many times the rounding error of a backup
+_NEAR_ROUNDING = 250  # a residual below this many times that error may be stuck
+_LOOSEST = 1e-4  # a default solve has not converged if rounding stops it above this share of the values
+_PLATEAUS = (1e-4, 1e-2, 1, 100)  # the heights of plateau to try, as multiples of the error wanted
+
+# A bonus has run away if it lifts the values by more than the sum of these two allowances.
+_HOPELESS_ERRORS = 100  # times the error
+_HOPELESS_STEPS = 1e6  # times δ
 
 
 class TotalCertifier(Certifier):
