@@ -138,3 +138,57 @@ def test_the_arrays_of_pymdptoolbox_and_matlab():
     expected = mk.solve(mk.from_arrays(P, rewards=R, discount=0.9)).value
     for transitions, rewards in (boxed, (P.transpose(1, 2, 0), R.transpose(1, 2, 0))):
         assert_allclose(mk.solve(mk.from_arrays(transitions, rewards=rewards, discount=0.9)).value, expected)
+
+
+NAMES = ["bad", "good"]
+FRAME = pd.DataFrame([[1, 0], [0.1, 0.9]], index=NAMES, columns=NAMES)
+PAYS = pd.Series({"bad": 0, "good": 1.0})
+GOOD = 1 / (1 - 0.81)
+
+
+@pytest.mark.parametrize("frame", [FRAME, FRAME[NAMES[::-1]]])
+@pytest.mark.parametrize("rewards", [PAYS, PAYS[::-1], [pd.DataFrame(dict.fromkeys(NAMES, PAYS[::-1]))]])
+@pytest.mark.parametrize(("states", "good"), [(NAMES[::-1], "good"), (None, 1)])
+def test_frames_of_probabilities_go_by_label(frame, rewards, states, good):
+    start = PAYS[::-1]
+    mdp = mk.from_arrays([frame], rewards=rewards, states=states, start=start, discount=0.9, layout="ass")
+    solution = mk.solve(mdp)
+    assert solution.value_of(good) == solution.start_value == pytest.approx(GOOD, rel=1e-4)
+
+
+@pytest.mark.parametrize("axes", [(None, None), ([1, 2], ["1", "2"]), (NAMES, ["to bad", "to good"])])
+@pytest.mark.parametrize("states", [None, ["x", "y"]])
+def test_frames_with_other_names_go_by_position(axes, states):
+    frames = [pd.DataFrame(FRAME.to_numpy(), *axes)] * 3
+    mdp = mk.from_arrays(frames, rewards=[0, 1], states=states, discount=0.9)
+    assert_allclose(mk.solve(mdp).value, [0, GOOD], atol=1e-3)
+
+
+def test_a_frame_that_is_half_named_or_out_of_order_is_refused():
+    with pytest.raises(mk.ModelError, match="Name both"):
+        mk.from_arrays([FRAME.reset_index(drop=True)], rewards=PAYS, states=NAMES[::-1], discount=0.9)
+    with pytest.raises(mk.ModelError, match="columns of P are in another order"):
+        mk.from_pairs([0, 1], [0, 0], FRAME, rewards=[0, 1], states=NAMES[::-1], discount=0.9)
+    mdp = mk.from_pairs([0, 1], [0, 0], FRAME, rewards=PAYS[::-1], states=NAMES, discount=0.9)
+    assert mdp.payoffs.tolist() == [0, 1]
+
+
+def test_text_matches_the_numbers_that_it_spells():
+    mdp = mk.from_arrays(np.eye(3)[:, None], rewards=pd.Series([5, 6, 7], ["2", "1", "0"]), discount=0.5)
+    assert mdp.payoffs.tolist() == [7, 6, 5]
+    assert mdp.replace(rewards=pd.Series([1, 2, 3], ["2", "1", "0"])).payoffs.tolist() == [3, 2, 1]
+
+
+def test_an_average_result_supplies_its_bias():
+    mdp = A.replace(discount=1)
+    best = mk.solve(mdp, criterion="average")
+    assert_allclose(mk.solve(mdp, horizon=1, terminal_values=best).value, best.value + best.bias, atol=1e-2)
+
+
+def test_a_horizon_solution_that_is_misused_gets_advice_that_applies():
+    solution = mk.solve(A, horizon=12)
+    with pytest.raises(mk.ModelError, match="Pass the solution itself"):
+        mk.evaluate(A, solution.to_frame(), horizon=12)
+    with pytest.raises(ValueError, match="Leave out criterion="):
+        mk.evaluate(A, solution, criterion="average")
+    assert np.isfinite(mk.evaluate(A, solution.policy_at(0), criterion="average").value).all()

@@ -17,7 +17,7 @@ from mdpkit.methods.method import Method
 from mdpkit.methods.registry import METHODS
 from mdpkit.model.arguments import check_setting
 from mdpkit.model.functions import Model
-from mdpkit.model.matching import ByState
+from mdpkit.model.matching import ByState, StateValues
 from mdpkit.model.mdp import MDP
 
 CriterionName = Literal["discounted", "total", "average"]
@@ -41,7 +41,14 @@ def criterion_of(
         raise ValueError(f'criterion must be "discounted", "total" or "average"; got {name!r}.')
     criterion = CRITERIA[name or ("total" if discount == 1 else "discounted")]
     criterion.check(discount)
+    if isinstance(terminal_values, StateValues):
+        terminal_values = terminal_values.warm_start()
     if isinstance(inherited, Horizon):
+        if name == "average":
+            raise ValueError(
+                f"The policy is for a horizon of {inherited.horizon:,}, and the average criterion is for the long run. "
+                "Leave out criterion=, or give the policy of one time, such as solution.policy_at(0)."
+            )
         if horizon not in (None, inherited.horizon):
             raise ValueError(
                 f"The policy is for a horizon of {inherited.horizon:,}, not {horizon}. Leave out horizon=."

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.matching import in_order, is_pandas
+from mdpkit.model.matching import Axis, aligned, holds_pandas, is_pandas
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, is_sparse, rows_of
 from mdpkit.model.terms import (
@@ -79,7 +79,19 @@ def from_pairs(
     rows, n_states = rows_of(P, "P")
     if not isinstance(action, Iterable):
         raise ModelError(f"action must hold the action of each of the {rows.count:,} rows of P; got {action!r}.")
-    pair_state, pair_action, payoff = np.asarray(state), label_array(action), as_floats(payoff, name)
+    state_labels = Labels.given("state", states, n_states)
+    by_state, by_pair = Axis("state", state_labels), Axis("row")
+    if is_pandas(P):
+        by_pair.order(P.index, "P")  # type: ignore[union-attr]
+        if not isinstance(by_state.order(P.columns, "P"), slice):  # type: ignore[union-attr]
+            raise ModelError(
+                "The columns of P are in another order than the states, so the numbers in state could mean either "
+                "order. Put the columns in the order of the states, as with P[states]."
+            )
+    pair_state = np.asarray(aligned(state, [by_pair], "state"))
+    pair_action = label_array(aligned(action, [by_pair], "action"))
+    payoff = as_floats(aligned(payoff, [by_pair], name), name)
+    terminal, start = _aligned_ends(terminal, start, by_state, n_states)
     for argument, values in (("state", pair_state), ("action", pair_action), (name, payoff)):
         if values.shape != (rows.count,):
             raise ModelError(
@@ -88,7 +100,7 @@ def from_pairs(
     if _largest_index(pair_state) >= n_states:
         pair_state = _whole_states(pair_state, n_states)
     actions, codes = _action_codes(pair_action)
-    draft = Draft(Labels.given("state", states, n_states), actions, pair_state, codes, rows, payoff, sense)
+    draft = Draft(state_labels, actions, pair_state, codes, rows, payoff, sense)
     draft.borrowed = getattr(P, "format", None) == "csr"
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
@@ -135,6 +147,15 @@ def from_arrays(
     matrix, shape = _stacked(P, "P")
     layout = _layout(shape, "ass" if per_action else layout)
     n_states, n_actions = shape[layout.index("s")], shape[layout.index("a")]
+    state_labels, action_labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
+    axis = {"s": Axis("state", state_labels), "a": Axis("action", action_labels)}
+    if holds_pandas(P, len(layout)):
+        matrix, _ = _stacked(aligned(P, [axis[letter] for letter in layout], "P"), "P")
+    if holds_pandas(payoff, len(layout)):
+        letters = layout if len(_stacked(payoff, name)[1]) == len(layout) else "sa"
+        payoff = aligned(payoff, [axis[letter] for letter in letters], name, strict=True)
+    terminal, start = _aligned_ends(terminal, start, axis["s"], n_states)
+
     state, action = np.repeat(np.arange(n_states), n_actions), np.tile(np.arange(n_actions), n_states)
     source_row = action * n_states + state if layout == "ass" else np.arange(len(state))
     if is_sparse(matrix):
@@ -142,9 +163,6 @@ def from_arrays(
     else:
         rows = Rows.from_dense(_by_row(matrix, layout, "P"), source_row)
 
-    state_labels, action_labels = Labels.given("state", states, n_states), Labels.given("action", actions, n_actions)
-    if is_pandas(payoff):
-        payoff = in_order(payoff, state_labels, name, action_labels)
     payoff, payoff_shape = _stacked(payoff, name)
     cancelled = 0.0
     if payoff_shape in ((n_states,), (n_states, n_actions)):
@@ -162,6 +180,15 @@ def from_arrays(
         )
     draft = Draft(state_labels, action_labels, state, action, rows, payoff, sense, cancelled)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
+
+
+def _aligned_ends(terminal: Any, start: Any, states: Axis, n_states: int) -> tuple[Any, Any]:
+    """`terminal` and `start`, where they are Series over all the states, in the order of the other pandas objects."""
+    if is_pandas(terminal) and terminal.shape == (n_states,) and terminal.dtype == bool:
+        terminal = aligned(terminal, [states], "terminal=", strict=True)
+    if is_pandas(start) and start.shape == (n_states,):
+        start = aligned(start, [states], "start=", strict=True)
+    return terminal, start
 
 
 def _largest_index(values: Array) -> float:

@@ -28,6 +28,10 @@ class StateValues(abc.ABC):
     def values_for(self, states: Labels, name: str) -> Floats:
         """The values of these states. `name` is the argument to blame for a state that has none."""
 
+    def warm_start(self) -> "StateValues":
+        """What it stands for as `initial` or as `terminal_values`."""
+        return self
+
 
 class LabelledValues(StateValues):
     def __init__(self, states: Labels, values: Floats, sense: Sense) -> None:
@@ -79,10 +83,11 @@ def in_order(values: Any, states: Labels, name: str, actions: Labels | None = No
 def _order(index: Any, labels: Labels, name: str) -> Ints | slice:
     """Where each label stands in a pandas index. The index 0, 1, 2, ... is pandas' default, and may mean positions."""
     given = label_array(index)
+    is_default = _counts_up(given)
+    given = given if is_default else _respelt(given, labels)
     positions = labels.positions(given)
-    known, counting = positions >= 0, np.arange(len(given))
-    is_default = given.dtype.kind in "iu" and np.array_equal(given, counting)
-    if is_default and known.all() and not np.array_equal(positions, counting):
+    known = positions >= 0
+    if is_default and known.all() and not _counts_up(positions):
         raise ModelError(
             f"{name} is indexed by 0, 1, 2, ..., which could be positions or {labels.kind}s, since the model has its "
             f"{labels.kind}s in another order. Give a dict for {labels.kind}s, or a NumPy array for positions."
@@ -94,6 +99,72 @@ def _order(index: Any, labels: Labels, name: str) -> Ints | slice:
         wrong = int(np.argmax(counts != 1))
         raise ModelError(f"{name} has {counts[wrong]} entries for the {labels.kind} {labels[wrong]!r}. Give it one.")
     return np.argsort(positions)
+
+
+def _counts_up(labels: Array) -> bool:
+    return labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)))
+
+
+def _respelt(given: Array, labels: Labels) -> Array:
+    """Text such as "2" as the number that it spells, if all of it spells labels. A CSV file's header is such text."""
+    if given.dtype != object or not labels or not isinstance(labels[0], int | float):
+        return given
+    spelt = {str(label): label for label in labels.array.tolist()} | {label: label for label in labels.array.tolist()}
+    return label_array([spelt[text] for text in given]) if all(text in spelt for text in given) else given
+
+
+class Axis:
+    """The states, actions or pairs of a model that is being built from several pandas objects.
+
+    These may use names that the model will not have. The first one to use such names sets their order for the rest.
+    """
+
+    def __init__(self, kind: str, labels: Labels | None = None) -> None:
+        self._kind = kind
+        self._namings = [] if labels is None else [labels]
+
+    def order(self, index: Any, name: str, *, strict: bool = False) -> Ints | slice:
+        """Where each entry stands in a pandas index. If `strict`, it may not bring new names where there are some."""
+        given = Labels(self._kind, label_array(index).copy())
+        if not _counts_up(given.array):
+            for naming in self._namings:
+                if same_labels(given, naming):
+                    return slice(None)
+                known = naming.positions(_respelt(given.array, naming)) >= 0
+                if known.all() if naming.numbered else known.any():
+                    order = _order(index, naming, name)
+                    return slice(None) if isinstance(order, slice) or _counts_up(order) else order
+            self._namings.append(given)
+        return _order(index, self._namings[0], name) if strict else slice(None)
+
+    def check_square(self, frame: Any, name: str) -> None:
+        """Refuse a frame with states both ways, if one way has no names and the other must be put in order."""
+        unnamed = [_counts_up(label_array(index)) for index in frame.axes]
+        moved = [not isinstance(self.order(index, name), slice) for index in frame.axes]
+        if any(unnamed) and any(moved) and not _counts_up(self._namings[0].array):
+            raise ModelError(
+                f"{name} names only its rows or only its columns, and in another order than states=. Name both."
+            )
+
+
+def holds_pandas(values: Any, ndim: int) -> bool:
+    """Whether an array of `ndim` axes is a pandas object, or is nested lists with one among them."""
+    is_list = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.dtype == object)
+    return is_pandas(values) or (ndim > 1 and is_list and any(holds_pandas(item, ndim - 1) for item in values))
+
+
+def aligned(values: Any, axes: list[Axis], name: str, *, strict: bool = False) -> Any:
+    """An array with each pandas object in it put in the order of its `axes`."""
+    if not holds_pandas(values, len(axes)):
+        return values
+    if not is_pandas(values):
+        return [aligned(item, axes[1:], f"{name}[{i}]") for i, item in enumerate(values)]
+    array = values.to_numpy()[axes[0].order(values.index, name, strict=strict)]
+    if array.ndim == 1 or len(axes) == 1:
+        return array
+    if axes[0] is axes[1]:
+        axes[0].check_square(values, name)
+    return array[:, axes[1].order(values.columns, name, strict=strict)]
 
 
 def positions_of(given: Array, labels: Labels, name: str) -> Ints:

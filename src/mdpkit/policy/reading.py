@@ -120,9 +120,10 @@ def _from_frame(frame: Any, mdp: MDP) -> Any:
         mixes: dict[Any, dict[Any, float]] = {}
         for state, action, chance in zip(states, actions, chances, strict=True):
             if mixes.setdefault(state, {}) and not randomised and action not in mixes[state]:
-                raise ModelError(
-                    f"The policy has two actions for state {state!r}. Keep one, or add a column of probability."
-                )
+                remedy = "Keep one, or add a column of probability."
+                if "time" in present:
+                    remedy = "A frame cannot give actions that change with time. Pass the solution itself."
+                raise ModelError(f"The policy has two actions for state {state!r}. {remedy}")
             mixes[state][action] = chance
         return mixes
     if not is_pandas(frame):

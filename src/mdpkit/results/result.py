@@ -54,10 +54,6 @@ class Result(Policy, StateValues):
         """The one by which `evaluate` and `simulate` judge it by default, if that is not simply the model's."""
         return None
 
-    def warm_start(self) -> StateValues:
-        """What a solve begins from, if it is given this result as `initial`."""
-        return self
-
     def _pickled(self) -> dict[str, Any]:
         """The attributes that a pickled copy keeps."""
         return dict(vars(self))
