@@ -104,7 +104,7 @@ def test_what_stops_the_reading_is_a_problem(file, tmp_path):
     report = check(file(GOOD.replace("0.7", "0.6")), discount=95, terminal="Brokn")
     assert counts(report) == {"bad options": 2, "bad sums": 1}
     assert counts(check(file(GOOD.replace("1,5", "1,inf")))) == {"states without actions": 1}
-    with pytest.raises(TypeError, match="sheets="):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'sheets'"):
         check(file(GOOD), sheets="A")
 
 
