@@ -192,7 +192,7 @@ def test_a_fault_far_from_the_start_is_named(unlisted):
         ({"time_limit": np.inf}, "finite"),
         ({"rounds": 0}, "rounds"),
         ({"criterion": "mean"}, "average"),
-        ({"features": np.eye(3)}, "function of the state"),
+        ({"features": np.eye(3)}, "function from a state"),
     ],
 )
 def test_bad_arguments(options, message):

@@ -102,6 +102,11 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
     return encode_objects("state", items, exact=True)
 
 
+def reached_states(model: Model | MDP, states: list[Any]) -> tuple[Labels, Ints]:
+    """As `distinct_states`, for some that the model itself gave, which need not all be like its start."""
+    return distinct_states(model, np.fromiter(states, object, len(states)), "states")
+
+
 def shared_rows(architecture: Architecture, states: Labels, team: Team) -> PairRows:
     """`architecture.rows`, with a share built by each rank."""
     if team.size == 1:

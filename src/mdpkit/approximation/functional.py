@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.approximation.architecture import Architecture, Branch, PairRows, distinct_states
+from mdpkit.approximation.architecture import Architecture, Branch, PairRows, reached_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
 from mdpkit.compiler.primitives import (
     checked_probability,
@@ -112,7 +112,7 @@ class FunctionalArchitecture(Architecture):
         near = [state, *(successor for branch in self.branches(state) for successor in branch.successors)]
         acting = [other for other in near if actions_at(self.model, other)]
         if acting:
-            labels = distinct_states(self.model, acting, "states")[0]
+            labels = reached_states(self.model, acting)[0]
             self.basis.at(labels, np.arange(len(labels)))
 
     def _run(self, job: Callable[[Runner], T], states: Labels) -> T:

@@ -13,6 +13,7 @@ from scipy import sparse
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Matrix
 from mdpkit.features.whitening import whitening
+from mdpkit.runtime.deadline import check_deadline
 from mdpkit.runtime.highs import Program
 from mdpkit.runtime.jit import Floats, Ints, reordering_kernel, unsigned
 from mdpkit.runtime.threads import Blocks
@@ -94,6 +95,7 @@ class Generation:
 
     def _generate(self, violations: Callable[[Floats], Floats], *, priced: bool = True) -> str:
         while (status := self._program.run()) == "optimal":
+            check_deadline()
             violation = violations(self.rotation @ self._program.solution()[1])
             violation[self.active] = 0
             violated = np.flatnonzero(violation > 0)

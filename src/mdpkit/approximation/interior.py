@@ -15,6 +15,7 @@ from scipy.sparse.linalg import splu
 
 from mdpkit.approximation.generation import IllConditionedError
 from mdpkit.features.basis import Matrix
+from mdpkit.runtime.deadline import check_deadline
 from mdpkit.runtime.jit import Floats
 
 _WANTED, _ACCEPTED = 1e-10, 1e-7  # relative errors, the second once progress stalls; accuracy rests on them
@@ -46,6 +47,7 @@ def solve_budgeted(lp: Budgeted) -> tuple[Floats, Floats]:
     point = best = _start(lp)
     least, waited = np.inf, 0
     for _ in range(_MOST_STEPS):
+        check_deadline()
         newton = _Newton(lp, point)
         waited += 1
         if newton.error < least:

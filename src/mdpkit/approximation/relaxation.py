@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.approximation.architecture import Architecture, PairRows, distinct_states, stacked
+from mdpkit.approximation.architecture import Architecture, PairRows, reached_states, stacked
 from mdpkit.approximation.generation import TOLERANCE, Generation, IllConditionedError, Optimum
 from mdpkit.approximation.smoothing import Smoothed, solve_smoothed
 from mdpkit.errors import ModelError, UnboundedError
 from mdpkit.features.basis import Matrix
 from mdpkit.model.labels import Labels, listing
+from mdpkit.runtime.deadline import check_deadline
 from mdpkit.runtime.jit import Floats, Ints
 
 # The first state that cuts a ray barely does so. Where that leaves the program ill-conditioned, walk this much further.
@@ -140,7 +141,8 @@ def _walk_down(
     weights, offset = ray[:-1], ray[-1]
     found = None
     for _ in steps:
-        rows = architecture.rows(distinct_states(architecture.model, [state], "state")[0])
+        check_deadline()
+        rows = architecture.rows(reached_states(architecture.model, [state])[0])
         drift = rows.A @ weights + rows.constant * offset
         if state not in added and (drift < -TOLERANCE * (abs(rows.A) @ np.abs(weights) + abs(offset))).any():
             found = state, Inequalities.of(rows)
@@ -149,7 +151,7 @@ def _walk_down(
         successors = [successor for branch in architecture.branches(state) for successor in branch.successors]
         if not (depth and successors):
             break
-        labels = distinct_states(architecture.model, successors, "successors")[0]
+        labels = reached_states(architecture.model, successors)[0]
         features, acting, _ = architecture.features(labels)
         state, before = labels[int(np.argmin(features @ weights + acting * offset))], state
         if state == before:

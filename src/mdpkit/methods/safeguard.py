@@ -24,24 +24,24 @@ _SHRINK = 30  # the factor by which the gap falls, unless the last anchor has ga
 _SOLVED = 0.01  # the share of Tw - w within which the discounted problem counts as solved
 _EXACT = 1e-9  # the share of its residual that an evaluation leaves
 
-_LEAST_ROUNDS = 500  # without progress, and one for each state besides, show that rounding is in the way
+_LEAST_ROUNDS = 500  # after this many rounds without progress, plus one for each state, rounding is in the way
 
 
 def safeguarded(quick: Backups) -> Backups:
     @functools.wraps(quick)
     def backups(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
-        stall, waited = Stall(factor=2), 0.0
+        stall, setbacks = Stall(factor=2), 0
         for backup in quick(operator, v, goal):
             yield backup
             # While values spread out from the terminal states, the residual may stay as it is; but none of them falls.
             spreading = operator.has_terminals and backup.change.low > -_NEGLIGIBLE * backup.change.high
             if not stall.update(backup.change.radius):
-                v, waited = backup.source, 0
+                v, setbacks = backup.source, 0
             elif spreading:
-                v, waited = backup.source, waited + _PATIENCE / _PATIENCE_WHILE_SPREADING
+                v = backup.source
             else:
-                waited += 1
-            if waited > _PATIENCE:
+                setbacks += 1
+            if setbacks > _PATIENCE or stall.waited > _PATIENCE_WHILE_SPREADING:
                 break
         yield from exact_policy_iteration(operator, v, goal)
 
@@ -52,10 +52,11 @@ def exact_policy_iteration(operator: Operator, v: Vector, goal: Goal) -> Iterato
     """It ends only where float64 allows no more progress."""
     chain, space = operator.chain(), operator.space
     ones = space.combine((0, v), plus=1.0)
-    stall, most_rounds = Stall(factor=1.01), _LEAST_ROUNDS + space.dots(ones, ones)[0]
+    n_states = space.dots(ones, ones)[0]  # over all ranks
+    stall = Stall(factor=1.01)
     gap = _FIRST_GAP if operator.discount == 1 else 0.0
     anchor = None
-    while stall.waited < most_rounds:
+    while stall.waited < _LEAST_ROUNDS + n_states:
         backup = operator.backup(v)
         yield backup
         stall.update(backup.change.radius)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.criteria.problem import CriterionName, criterion_of
-from mdpkit.errors import ModelError, SlowModelWarning
+from mdpkit.errors import ConvergenceWarning, ModelError, SlowModelWarning
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.features.builders import FeaturesLike
 from mdpkit.learning.sources import Sampler
@@ -24,9 +24,9 @@ from mdpkit.planning.job import Job
 from mdpkit.planning.listing import plan_for_stored
 from mdpkit.planning.plan import Plan
 from mdpkit.planning.request import Request
-from mdpkit.policy.reading import PolicyLike
+from mdpkit.policy.reading import PolicyLike, is_uniform
 from mdpkit.runtime.progress import Progress
-from mdpkit.runtime.team import Communicator, team_of
+from mdpkit.runtime.team import Communicator, Team, team_of
 
 _GRID_STARTS = 1000  # drawn where a model has no start
 
@@ -79,20 +79,37 @@ def approximate(
     budget = Budget(float(time_limit), rounds)
     with team_of(comm) as team, budget.running(), Progress(wanted=progress and team.rank == 0) as line:
         request = Request(judged_by, features, _named(baselines), budget, team.broadcast(checked_seed(seed)), threads)
-        if isinstance(source, MDP):
-            return plan_for_stored(source, request)
-        if features is not None and needs_stored_model(features):
-            raise ModelError("features has a matrix, which needs a list of the states. Give a function of the state.")
-        if isinstance(source, Model):
-            return Job(_with_start(source, request.seed), request, team).run(line)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SlowModelWarning)  # it draws random numbers, and so never compiles
-            drawing = sampler.true_model(source, np.random.default_rng([request.seed, team.rank, 1]))
-            return Job(sampler.planning_model(source), request, team, drawing).run(line)
+        plan = plan_for_stored(source, request) if isinstance(source, MDP) else _searched(source, request, team, line)
+    if plan.margin == math.inf:
+        warnings.warn(
+            "The runs were too short to tell what this policy is worth: they had not ended or settled, and may never. "
+            "Give more time; or name the states where the process ends in terminal=, or use a lower discount.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return plan
+
+
+def _searched(source: Model | Sampler, request: Request, team: Team, line: Progress) -> Plan:
+    if request.features is not None and needs_stored_model(request.features):
+        raise ModelError(
+            "features must be a function from a state to a list of numbers, or come from mk.features. "
+            "Join several with mk.features.concatenate."
+        )
+    if isinstance(source, Model):
+        return Job(_with_start(source, request.seed), request, team).run(line)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SlowModelWarning)  # it draws random numbers, and so never compiles
+        drawing = sampler.true_model(source, np.random.default_rng([request.seed, team.rank, 1]))
+        return Job(sampler.planning_model(source), request, team, drawing).run(line)
 
 
 def _named(baselines: Any) -> dict[str, PolicyLike]:
-    if isinstance(baselines, Mapping) and all(isinstance(name, str) for name in baselines):
+    # A single policy over states with text labels looks like {name: policy}, but its values are actions.
+    if isinstance(baselines, Mapping) and all(
+        isinstance(name, str) and (is_uniform(own) or not isinstance(own, str | int | tuple))
+        for name, own in baselines.items()
+    ):
         return dict(baselines)
     several = isinstance(baselines, list | tuple | set | Iterator)
     named: dict[str, PolicyLike] = {}

@@ -17,6 +17,9 @@ from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import LatticeLabels
 from mdpkit.runtime.jit import Floats
 
+FEW_HINGES = 16
+"""As many as a linear program, or a direct search, can afford."""
+
 # The mixture of directions. Only the quality of the candidates rests on these.
 _PLAIN_SHARE = 0.4  # lie along one part of the state, a running sum of parts, or the difference of two
 _RIDGE = 1e-4  # relative to a hinge's variance, in judging how far the others can stand in for it
@@ -62,9 +65,9 @@ def coordinates(states: Labels) -> tuple[Floats, bool]:
         return states.coordinates(np.arange(len(states))).astype(float), False
     listed = [state if isinstance(state, tuple) else (state,) for state in states.listed(np.arange(len(states)))]
     flat = len(set(map(len, listed))) == 1 and all(isinstance(x, numbers.Real) for state in listed for x in state)
-    if flat:
+    if flat and listed[0]:
         return np.array(listed, float), False
-    width = max(len(list(_numbers(state))) for state in listed)
+    width = max(1, *(len(list(_numbers(state))) for state in listed))
     return np.array([embed(state, width) for state in listed]), True
 
 

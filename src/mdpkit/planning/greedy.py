@@ -181,11 +181,11 @@ class Greedy(Policy):
         return vars(self) | {"_prepared": {}, "_decide": None}
 
 
-def myopic(model: Model, given: Any) -> Greedy:
+def myopic(model: Model, given: Any, *, embedded: bool = False) -> Greedy:
     """Its values are 0, so it takes the best immediate payoff. It has the `given` features, so as to compile alike."""
     starts = distinct_states(model, model.starts()[0], "start")[0]
-    points, embedded = coordinates(starts)
-    recipe = Recipe(given is not None, 0, np.zeros((1 + points.shape[1], 0)), embedded)
+    points, irregular = coordinates(starts)
+    recipe = Recipe(given is not None, 0, np.zeros((1 + points.shape[1], 0)), embedded or irregular)
     architecture = Compiled(model, recipe.features(given), starts)
     return Greedy(architecture, recipe, np.zeros(len(architecture.basis)), 0.0)
 

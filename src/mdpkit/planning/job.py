@@ -1,7 +1,7 @@
 """The course of `approximate` for a `Model`: solve it if that is quick, and otherwise search."""
 
-import contextlib
 import dataclasses
+import math
 
 import cloudpickle
 import numpy as np
@@ -43,6 +43,7 @@ class Job:
         ]
         self._n_states: int | None = None
         self._solution: Solution | None = None
+        self._refusal: NoValueError | None = None
         self._search: Search | None = None
 
     def run(self, line: Progress) -> Plan:
@@ -87,16 +88,24 @@ class Job:
 
     def _solve(self, share: float, initial: Plan | None = None) -> Solution | None:
         """Policies can be judged from the start even where some other states have no value."""
-        with contextlib.suppress(NoValueError, TooLargeError):
+        try:
             return solve_for_a_while(self._model, self._request, share, initial, self._n_states)
+        except NoValueError as refusal:
+            self._refusal = refusal
+        except TooLargeError:
+            pass
         return None
 
     def _first_search(self) -> Search:
         rng, simulator = np.random.default_rng([self._request.seed, self._team.rank]), self._simulator
         first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
+        simulator.speed(first)
+        if simulator.plain:  # its states may then be of any shape, whatever those seen so far are like
+            self._blank = myopic(self._model, self._request.features, embedded=True)
+            first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
         steps = simulator.steps_for([first], GLIMPSE * self._request.budget.scale)
         record = simulator.trial(first, int(rng.integers(2**62)), steps)
-        return Search(Situation(self._model, self._request, simulator, rng, first, record, self._blank))
+        return Search(Situation(self._model, self._request, simulator, rng, first, record, self._blank, self._blank))
 
     def _leader(self) -> Candidate | None:
         return self._search.situation.leader if self._search else None
@@ -110,6 +119,8 @@ class Job:
             return exact_plan(self._model, self._solution, self._request)
         assert self._search is not None
         plan = judged(self._search, self._baselines, list(filter(None, others)), self._bound(), effort=1.0)
+        if self._refusal and plan.margin == math.inf:  # the start, too, seems to have no value
+            raise self._refusal
         if self._solution and (again := self._solve(_BOUNDING_SHARE, plan)):  # the winner's values may prove more
             self._solution = min(self._solution, again, key=bound_from)
             plan.bound = self._bound()

@@ -3,9 +3,10 @@
 import numpy as np
 
 from mdpkit.model.terms import signed
+from mdpkit.planning.estimates import Trial
 from mdpkit.planning.plan import Plan, Tried, Verdict
-from mdpkit.planning.search import Search
-from mdpkit.planning.trials import RUNS, Candidate, Trial
+from mdpkit.planning.search import IMPROVERS, Search
+from mdpkit.planning.trials import RUNS, Candidate
 from mdpkit.policy.reading import read_policy
 
 GLIMPSE = 0.003
@@ -17,6 +18,7 @@ _FINALISTS = 3  # of the leaders
 _CONVINCING = 0.5  # margins by which a finalist must beat the last leader
 _BELIED = 3  # margins by which the winner's score must fall short of its trial, for the runner-up to be scored too
 _RECENT = 1 / 3  # of the rounds, in which a clear gain means that the search was still improving
+_DRIFT = 0.02  # of the average, by which it must move on for its runs to count as too short; the margin rests on it
 _STATES_SHOWN = 1000
 
 
@@ -27,24 +29,27 @@ def judged(
     situation = search.situation
     simulator, budget, sense = situation.simulator, situation.budget, situation.model.sense
 
-    def trials_of(candidates: list[Candidate], share: float) -> dict[Candidate, Trial]:
+    def trials_of(candidates: list[Candidate], share: float, *, resumed: bool) -> dict[Candidate, Trial]:
         steps = simulator.steps_for(candidates, max(effort * budget.seconds(share), GLIMPSE * budget.scale))
         seed = situation.seed()
-        return {candidate: simulator.trial(candidate, seed, steps) for candidate in candidates}
+        return {candidate: simulator.trial(candidate, seed, steps, resumed=resumed) for candidate in candidates}
 
-    leaders = search.leaders[1:][-_FINALISTS:]
-    playoff = trials_of(list(dict.fromkeys([situation.leader, *leaders, *rivals, *baselines])), _PLAYOFF_SHARE)
-    ranking = sorted(playoff, key=lambda own: -playoff[own].score)
+    finalists = [situation.leader, *search.leaders[1:][-_FINALISTS:], *rivals, *baselines]
+    playoff = trials_of(list(dict.fromkeys(finalists)), _PLAYOFF_SHARE, resumed=False)
+    ranking = sorted(playoff, key=lambda own: -playoff[own].merit)
     lead, margin = playoff[ranking[0]].lead_over(playoff[situation.leader])
     winner = ranking[0] if lead > _CONVINCING * margin else situation.leader
 
-    finals = trials_of([winner], _SCORING_SHARE)
+    finals = trials_of([winner], _SCORING_SHARE, resumed=True)
     second = next((own for own in ranking if own is not winner), None)
-    expected = {own: trial.score - _BELIED * trial.margin for own, trial in playoff.items()}
-    if second and finals[winner].score < min(expected[winner], expected[second]):
-        finals |= trials_of([second], _SCORING_SHARE)  # the longer runs have found a trap that the trials missed
-        winner = max(finals, key=lambda own: finals[own].score)
+    expected = {own: trial.merit - _BELIED * trial.noise for own, trial in playoff.items()}
+    if second and finals[winner].merit < min(expected[winner], expected[second]):
+        # The longer runs have found a trap that the trials missed.
+        finals |= trials_of([second], _SCORING_SHARE, resumed=True)
+        winner = max(finals, key=lambda own: finals[own].merit)
     final = finals[winner]
+    if simulator.averaged and _drifts(playoff[winner], final):
+        final = final._replace(long_enough=False)
 
     for finalist in (*rivals, *baselines):
         if all(entry.candidate is not finalist for entry in search.entries):
@@ -54,6 +59,7 @@ def judged(
         for round_, own, features, score, own_margin, seconds, _ in search.entries
     ]
     visited = simulator.sample(winner, _STATES_SHOWN, 0.0, np.zeros(RUNS), situation.seed()).states
+    recent = (1 - _RECENT) * budget.round
     verdict = Verdict(
         criterion=situation.request.criterion.name,
         discount=situation.model.discount,
@@ -61,9 +67,9 @@ def judged(
         winner=winner.name,
         score=signed(final.score, sense),
         margin=final.margin,
-        source="on fresh runs" if final.complete else "on fresh runs, some of which had not ended",
+        source="on fresh runs" if final.long_enough else "on fresh runs that were too short to tell its value",
         bound=bound,
-        improving=any(own.gained and own.round >= (1 - _RECENT) * budget.round for own in search.entries),
+        improving=budget.round < len(IMPROVERS) or any(own.gained and own.round >= recent for own in search.entries),
         baselines={own.name: (signed(playoff[own].score, sense), playoff[own].margin) for own in baselines},
         tried=tried,
         seconds=budget.spent,
@@ -72,3 +78,8 @@ def judged(
     values = winner.values if winner.policy is winner.values else situation.fitted
     policy = read_policy("uniform", situation.model) if winner.exploration else winner.policy
     return Plan(verdict, visited, policy, values, simulator.start_value(values))
+
+
+def _drifts(earlier: Trial, later: Trial) -> bool:
+    """Whether the average is still moving, as when a queue grows without end."""
+    return abs(later.score - earlier.score) > max(_BELIED * (earlier.noise + later.noise), _DRIFT * abs(later.score))

@@ -86,7 +86,7 @@ class Plan(Result):
 
     Attributes:
         score: The policy's value from the start, or its long-run average, from fresh runs or from an exact solution.
-        margin: That of the score: for 95% confidence, or else proven.
+        margin: That of the score: for 95% confidence, or else proven. It is infinite if the runs were too short.
         bound: No policy does better than this from the start; or None, if the states could not be listed.
         improving: Whether the search was still gaining when it ended.
         criterion: "discounted", "total" or "average".

@@ -9,6 +9,7 @@ import numpy as np
 
 from mdpkit.learning.sources import Sampler
 from mdpkit.model.functions import Model
+from mdpkit.model.labels import plain
 
 _DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decision rests on it
 _REMEMBERED = 200_000  # pairs
@@ -22,7 +23,7 @@ class _Draws:
         self._outcomes = functools.lru_cache(_REMEMBERED)(self._draw)
 
     def __call__(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
-        return self._outcomes(state, action)
+        return self._outcomes(plain(state), action)
 
     def _draw(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
         rng = np.random.default_rng(zlib.crc32(repr(state).encode()))

@@ -46,7 +46,7 @@ def pack(plan: Plan) -> Fields:
 def _fingerprint(policy: Greedy, states: Labels) -> Floats:
     """The features' values in a few states, and the rewards of their actions."""
     few = Labels("state", states.flat(np.arange(min(len(states), _CHECKED_STATES))))
-    branches = [branch for state in few.array for branch in policy.architecture.branches(state)]
+    branches = [branch for state in few.listed(np.arange(len(few))) for branch in policy.architecture.branches(state)]
     figures = [(branch.reward, max(branch.probabilities)) for branch in branches]
     return np.concatenate([policy.with_table(None).values(few), np.ravel(figures)])
 

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mdpkit.planning.budget import SEARCH_SHARE
+from mdpkit.planning.estimates import Trial
+from mdpkit.planning.features import FEW_HINGES
 from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope
 from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.improvers.linear_program import LinearProgram
 from mdpkit.planning.improvers.policy_iteration import PolicyIteration
-from mdpkit.planning.trials import Candidate, Trial
+from mdpkit.planning.trials import Candidate
 
 IMPROVERS: list[type[Improver]] = [PolicyIteration, LinearProgram, Envelope, DirectSearch]
 
@@ -43,7 +45,8 @@ class Search:
         self.entries: list[Entry] = []
         self.leaders = [situation.leader]
         self.note(situation.leader, situation.record)
-        self._fitted_lead = -math.inf
+        self._fitted_lead = self._compact_lead = -math.inf
+        """Over the leader, of the situation's best fits."""
         self._debts = {kind(): 0.0 for kind in IMPROVERS}
         """The time, or the rounds, that each has used without gaining. The one with the least goes next."""
         self._failures = dict.fromkeys(self._debts, 0)
@@ -71,21 +74,23 @@ class Search:
         situation, simulator = self.situation, self.situation.simulator
         rivals = [candidate, situation.leader]
         steps = self._trial_steps(rivals)
-        for share in (_GLANCE, 1.0):
+
+        def meeting(share: float) -> list[Trial]:
             seed = situation.seed()
-            trial, record = (simulator.trial(rival, seed, math.ceil(share * steps) + 3) for rival in rivals)
+            return [simulator.trial(rival, seed, math.ceil(share * steps) + 3, resumed=share == 1) for rival in rivals]
+
+        trial, record = meeting(_GLANCE)
+        lead, margin = trial.lead_over(record)
+        if lead >= -_HOPELESS * margin or record.merit < record.score:  # a glance may be too short for both to end
+            trial, record = meeting(1)
             lead, margin = trial.lead_over(record)
-            if lead < -_HOPELESS * margin:
-                break
+            situation.record = record
         wins = lead > _CONVINCING * margin
         self.note(candidate, trial, gained=lead > max(margin, _MATERIAL * abs(record.score)))
         self._keep_if_best_fit(candidate, lead, wins=wins)
         if wins:
-            situation.leader = candidate
+            situation.leader, situation.record = candidate, trial
             self.leaders.append(candidate)
-        if wins or share == 1:
-            situation.record = trial if wins else record
-            simulator.warm = situation.record.last if simulator.averaged else None
         return lead
 
     def note(self, candidate: Candidate, trial: Trial, *, gained: bool = False) -> None:
@@ -110,10 +115,14 @@ class Search:
     def _keep_if_best_fit(self, candidate: Candidate, lead: float, *, wins: bool) -> None:
         """Behind a leader that has a table or no values, the others still need the best weights to build on."""
         situation, policy = self.situation, candidate.policy
-        if isinstance(policy, Greedy) and not policy.table and (wins or lead > self._fitted_lead):
-            situation.fitted, self._fitted_lead = policy, 0.0 if wins else lead
-        elif wins:
+        if isinstance(policy, Greedy) and not policy.table:
+            if wins or lead > self._fitted_lead:
+                situation.fitted, self._fitted_lead = policy, lead
+            if (wins or lead > self._compact_lead) and policy.recipe.hinges.shape[1] <= FEW_HINGES:
+                situation.compact, self._compact_lead = policy, lead
+        if wins:
             self._fitted_lead -= lead
+            self._compact_lead -= lead
 
     def _charge(self, improver: Improver, *, gained: bool) -> None:
         budget = self.situation.budget

@@ -12,14 +12,14 @@ from mdpkit.criteria.average import Average
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.planning import walking
+from mdpkit.planning.estimates import Trial, per_cycle, per_step
 from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.request import Request
-from mdpkit.planning.walking import CORRECTION, CYCLES, RESTARTS, REWARD, SQUARES, STEPS, UNFINISHED, Course, Scratch
+from mdpkit.planning.walking import N_SUMS, STEPS, Course, Scratch
 from mdpkit.policy.base import Policy
 from mdpkit.runtime.jit import Floats, Ints
 from mdpkit.runtime.threads import LARGEST_BLOCK, Blocks
 from mdpkit.simulation.running import check_choice
-from mdpkit.simulation.simulation import Interval
 
 RUNS = 32
 """Few long runs forget their start better than many short ones, and this many still give a fair interval."""
@@ -29,9 +29,8 @@ _PILOT_SECONDS, _LONGEST_PILOT = 0.01, 100_000
 _NOMINAL_WORK = 4e9  # a second, in transitions of a stored backup, compiled
 _NOMINAL_PLAIN_OUTCOMES = 5e4  # a second
 _OVERTIME = 3  # times its steps, that a run may take to finish its cycle
+_COLD_RUNS = 8  # of those that draw states begin at the start, though the candidate has since moved on
 _WARMUP = 0.25  # of a trial of the long-run average, which is left out
-_STRONGEST = 30  # the most that the correction is scaled up by, as that of short-sighted values needs
-_COLD_RUNS = 2  # of such a trial begin at the model's start, lest a policy that is stuck there go unnoticed
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,30 +42,8 @@ class Candidate:
     exploration: float = 0.0
     speed: float = 0.0
     """Steps a second, once known."""
-
-
-class Trial(NamedTuple):
-    """In the solvers' sign."""
-
-    score: float
-    influence: Floats
-    """To first order, the score varies as the mean of these, one for each run."""
-    memory: float
-    """The steps over which rewards stay correlated."""
-    cycle: float
-    """The mean steps between two restarts."""
-    last: list[Any]
-    """Where the runs ended."""
-    complete: bool
-    """Whether all runs finished their last cycle."""
-
-    @property
-    def margin(self) -> float:
-        return Interval.around(0.0, self.influence, 0.95).high
-
-    def lead_over(self, other: "Trial") -> tuple[float, float]:
-        """And its margin, run by run."""
-        return self.score - other.score, Interval.around(0.0, self.influence - other.influence, 0.95).high
+    last: list[Any] | None = None
+    """Under the average criterion, where the runs of its latest trial ended."""
 
 
 class Sample(NamedTuple):
@@ -82,8 +59,6 @@ class Simulator:
         self.averaged = isinstance(request.criterion, Average)
         self._survival = model.discount if request.criterion.discounts else 1.0
         self._starts, self._start_weights = model.starts()
-        self.warm: list[Any] | None = None
-        """Under the average criterion, where the best policy's runs last stood. Later runs go on from there."""
         self.plain = False
         """Whether the last runs were made in plain Python."""
 
@@ -92,7 +67,7 @@ class Simulator:
         steps = 1
         while not candidate.speed:
             began = self._budget.spent
-            self._walk(candidate, self._course(candidate, 0, steps), self.warm)
+            self._walk(candidate, self._course(candidate, 0, steps), None)
             took = self._budget.spent - began
             if self._budget.repeatable:
                 architecture = candidate.values.architecture
@@ -107,27 +82,31 @@ class Simulator:
         """Of each run, for a trial of them all in about this time."""
         return max(4, int(seconds / RUNS / sum(1 / self.speed(candidate) for candidate in candidates)))
 
-    def trial(self, candidate: Candidate, seed: int, steps: int) -> Trial:
-        began, states = self._budget.spent, self.warm
+    def trial(self, candidate: Candidate, seed: int, steps: int, *, resumed: bool = False) -> Trial:
+        """Under the average criterion, `resumed` runs go on from its last trial's, and not from the start."""
+        began = self._budget.spent
         if self.averaged:
+            course = self._course(candidate, seed, steps)._replace(restarts=False)
             warmup = math.ceil(_WARMUP * steps)
-            states = states and self._drawn_starts(seed)[:_COLD_RUNS] + states[_COLD_RUNS:]
-            states = self._walk(candidate, self._course(candidate, seed + 1, warmup), states)[1]
-            course = self._course(candidate, seed, steps - warmup)._replace(restarts=False)
+            first = course._replace(seed=seed + 1, steps=warmup, most_steps=warmup, corrected=False)
+            states = self._walk(candidate, first, candidate.last if resumed else None)[1]
+            rest = course._replace(steps=steps - warmup, most_steps=steps - warmup)
+            sums, candidate.last, _ = self._walk(candidate, rest, states)
         else:
             course = self._course(candidate, seed, steps // 2 + 1)
             course = course._replace(most_steps=_OVERTIME * course.steps)
-        sums, last, _ = self._walk(candidate, course, states)
+            sums = self._walk(candidate, course, None)[0]
         if not self._budget.repeatable:
-            candidate.speed = max(sums[:, STEPS].sum(), RUNS * steps / 2) / (self._budget.spent - began)
-        return self._estimate(sums, last)
+            candidate.speed = (RUNS * steps if self.averaged else sums[:, STEPS].sum()) / (self._budget.spent - began)
+        return per_step(sums) if self.averaged else per_cycle(sums, course)
 
     def sample(self, candidate: Candidate, n: int, seconds: float, exploration: Floats, seed: int) -> Sample:
         """About n of its visits, as far apart as the time allows, with each run's own chance of a random action."""
         each = math.ceil(n / RUNS)
         spacing = max(1, self.steps_for([candidate], seconds) // each)
         course = self._course(candidate, seed, each * spacing)._replace(corrected=False, spacing=spacing)
-        seen = self._walk(candidate, course, self.warm, np.maximum(exploration, candidate.exploration), each)[2]
+        states = candidate.last and [*self._drawn_starts(seed)[:_COLD_RUNS], *candidate.last[_COLD_RUNS:]]
+        seen = self._walk(candidate, course, states, np.maximum(exploration, candidate.exploration), each)[2]
         assert seen is not None
         return Sample(seen[0], np.bincount(seen[1]) / len(seen[1]))
 
@@ -166,7 +145,7 @@ class Simulator:
 
             runner.spend(math.inf)
             self.plain = isinstance(runner, PlainRunner)
-            states, sums = runner.column_of("state", begin_at), np.zeros((RUNS, UNFINISHED + 1))
+            states, sums = runner.column_of("state", begin_at), np.zeros((RUNS, N_SUMS))
             seen = runner.empty("state", RUNS * noted)
             bounded = model.grid is not None
             grid = runner.grid_index() if bounded else runner.growing_index(states[:0], 0)
@@ -183,22 +162,3 @@ class Simulator:
 
         functions = [*policy.user_functions(), *candidate.values.user_functions()]
         return run(model, job, "trial", self._threads, functions)
-
-    def _estimate(self, sums: Floats, last: list[Any]) -> Trial:
-        """The ratio of reward to cycles, or to steps, with as much of the correction as takes out the most noise."""
-        reward, correction, steps = sums[:, REWARD], sums[:, CORRECTION], sums[:, STEPS].sum()
-        spans = sums[:, STEPS] if self.averaged else sums[:, CYCLES]
-        if not spans.any():  # no run has ended: as if one had, just now
-            spans, correction = np.full(RUNS, 1 / RUNS), np.zeros(RUNS)
-
-        def ratio(totals: Floats) -> tuple[float, Floats]:
-            mean = float(totals.sum() / spans.sum())
-            return mean, (totals - mean * spans) / spans.mean()
-
-        (plain, noise), (shift, control) = ratio(reward), ratio(correction)
-        strength = float(np.clip(-(noise @ control) / (control @ control), 0, _STRONGEST)) if control.any() else 1.0
-        variance = sums[:, SQUARES].sum() / steps - (reward.sum() / steps) ** 2
-        memory = noise.var() * spans.mean() ** 2 * RUNS / steps / variance if variance > 0 else 1.0
-        cycle = steps / max(sums[:, RESTARTS].sum(), 1)
-        complete = self.averaged or not sums[:, UNFINISHED].any()
-        return Trial(plain + strength * shift, noise + strength * control, memory, cycle, last, complete)

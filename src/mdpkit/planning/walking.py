@@ -29,8 +29,13 @@ from mdpkit.policy.functions import any_action
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.simulation.episodes import ACTION, OUTCOME, START, draw_uniform
 
-REWARD, CORRECTION, CYCLES, STEPS, SQUARES, RESTARTS, UNFINISHED = range(7)
-"""The columns of a run's sums. Cycles are counted by the chance of each restart, which is steadier."""
+N_SUMS = 9
+REWARD, CORRECTION, SQUARES, STEPS, CYCLES, RESTARTS, AGE, LATE, LAST_VALUE = range(N_SUMS)
+"""The columns of a run's sums.
+
+CYCLES adds up the chance of each restart, which is steadier than counting the RESTARTS. AGE is the steps of a cycle
+that was cut off, LATE the reward in the last third of the steps allowed, and LAST_VALUE is V where the run stopped.
+"""
 
 _REMEMBERED = 2**15  # values; only speed rests on it
 _EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescaling
@@ -92,7 +97,6 @@ def walk(
         at[0] = run
         state, own = read(states, run, dynamics.like), sums[run]
         value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
-        own[UNFINISHED] = 1
         for step in range(course.most_steps):
             if step % course.spacing == 0 and step // course.spacing < noted:
                 write(seen, run * noted + step // course.spacing, state)
@@ -131,6 +135,8 @@ def walk(
                 reward, ahead = reward / mass, ahead / mass
                 if bounded and locate(grid, after) < 0:
                     raise ValueError("off the grid")
+                if course.restarts and survival == 1 and reward == 0 and after == state and _absorbs(state, dynamics):
+                    survival = 0.0  # as good as terminal
             elif course.restarts:
                 reward = setting.worth[locate(setting.ends, state)]
             else:
@@ -142,6 +148,9 @@ def walk(
             own[CORRECTION] += survival * ahead + (1 - survival) * course.start_value - value
             own[CYCLES] += 1 - survival
             own[STEPS] += 1
+            own[AGE] += 1
+            if 3 * step >= 2 * course.most_steps:
+                own[LATE] += reward
             state, value = after, after_value
             restarting = False
             if survival < 1:
@@ -152,10 +161,22 @@ def walk(
                 state = read(course.starts, min(drawn, len(course.starts) - 1), dynamics.like)
                 value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
                 own[RESTARTS] += 1
+                own[AGE] = 0
             write(states, run, state)
             if restarting and step + 1 >= course.steps:
-                own[UNFINISHED] = 0
                 break
+        own[LAST_VALUE] = value
+
+
+@shared_with_users
+def _absorbs(state: Any, dynamics: Dynamics) -> bool:
+    """Whether every action stays there, and pays nothing."""
+    stays = True
+    for action in dynamics.actions(state, *dynamics.action_args):
+        for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
+            if chance > 0 and (payoff != 0 or conform(successor, dynamics.like) != state):
+                stays = False
+    return stays
 
 
 @shared_with_users

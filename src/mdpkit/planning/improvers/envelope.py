@@ -104,7 +104,7 @@ class Envelope(Improver):
     @staticmethod
     def _outer_values(situation: Situation, model: Model, visits: Sample) -> Greedy:
         """The best features' values, at the least level that simulation finds likely for the leader."""
-        fitted, score = situation.fitted, situation.record.score - situation.record.margin
+        fitted, score = situation.fitted, situation.record.score - situation.record.noise
         if situation.simulator.averaged:
             shift = score / (1 - model.discount) - float(visits.weights @ fitted.values(visits.states))
         else:

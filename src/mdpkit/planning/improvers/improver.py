@@ -7,15 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mdpkit.approximation.architecture import PairRows, distinct_states
+from mdpkit.approximation.architecture import PairRows, distinct_states, reached_states
 from mdpkit.compiler.tabulate import Size
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.planning.budget import Budget
+from mdpkit.planning.estimates import Trial
 from mdpkit.planning.features import Recipe, coordinates, draw_hinges, useful_hinges
 from mdpkit.planning.greedy import Compiled, Greedy
 from mdpkit.planning.request import Request
-from mdpkit.planning.trials import RUNS, Candidate, Sample, Simulator, Trial
+from mdpkit.planning.trials import RUNS, Candidate, Sample, Simulator
 from mdpkit.runtime.jit import Floats
 
 # Only the quality of the candidates rests on these.
@@ -39,6 +40,8 @@ class Situation:
     """The leader's latest."""
     fitted: Greedy
     """The best so far that has no table."""
+    compact: Greedy
+    """The best of those that have few features."""
     _last_sample: Sample | None = None
 
     @property
@@ -66,7 +69,7 @@ class Situation:
         return max(RUNS, int(min(by_time, by_memory, most)))
 
     def sample(self, n: int) -> Sample:
-        """Distinct states that are not terminal, mostly from the leader's visits, and their weights."""
+        """Distinct states, mostly from the leader's visits, and their weights."""
         exploration = np.resize(np.array(_EXPLORATION), RUNS)
         seconds = _SAMPLING_SHARE * self.budget.scale
         fresh = self.simulator.sample(self.leader, n, seconds, exploration, self.seed())
@@ -74,15 +77,16 @@ class Situation:
         if old is None:
             return fresh
         kept = self.rng.choice(len(old.states), math.ceil(_OLD_SHARE * n), p=old.weights)
-        both = np.concatenate([fresh.states.array, old.states.take(kept)])
+        both = fresh.states.listed(np.arange(len(fresh.states))) + old.states.listed(kept)
         weights = np.r_[(1 - _OLD_SHARE) * fresh.weights, np.full(len(kept), _OLD_SHARE / len(kept))]
-        states, positions = distinct_states(self.model, both, "sample")
+        states, positions = reached_states(self.model, both)
         self._last_sample = Sample(states, np.bincount(positions, weights))
         return self._last_sample
 
     def recipe(self, sample: Sample, *, degree: int, hinges: int, inherited: float = 0.0) -> Recipe:
         """At most the `inherited` share of the hinges come from the best fit so far, and the rest are new."""
-        points, embedded = coordinates(sample.states)
+        points, irregular = coordinates(sample.states)
+        embedded = irregular or self.fitted.recipe.embedded
         old = useful_hinges(self.fitted.recipe.hinges, self.fitted.weights, points, sample.weights)
         old = old[:, : int(inherited * hinges)]
         new = draw_hinges(points, sample.weights, hinges - old.shape[1], self.rng)

@@ -10,15 +10,16 @@ from mdpkit.approximation.generation import IllConditionedError
 from mdpkit.approximation.relaxation import Inequalities, Slack, solve_relaxed
 from mdpkit.errors import UnboundedError
 from mdpkit.model.labels import Labels
-from mdpkit.planning.features import coordinates
+from mdpkit.planning.budget import SEARCH_SHARE
+from mdpkit.planning.features import FEW_HINGES, coordinates
 from mdpkit.planning.greedy import Compiled, Greedy
 from mdpkit.planning.improvers.improver import Improver, Situation
+from mdpkit.runtime.deadline import OutOfTimeError, until
 
 # Only the quality of the candidates, and the keeping of time, rest on these.
-_ROWS_SHARE = 0.005  # of the time
+_ROWS_SHARE, _LONGEST_SHARE = 0.005, 0.15  # of the time: for the rows, and at most for solving
 _STATES_PER_SECOND = 150  # of the time limit, which keeps the program's solution to a few percent of it
 _MOST_MONOMIALS = 70
-_HINGES = 16
 _MOST_WALKED = 200  # states, in the search for constraints that bound the program
 
 
@@ -51,7 +52,7 @@ class LinearProgram(Improver):
         else:
             parts = coordinates(sample.states)[0].shape[1]
             degree = next(d for d in (3, 2, 1) if d == 1 or math.comb(parts + d, d) <= _MOST_MONOMIALS)
-            recipe = situation.recipe(sample, degree=degree, hinges=_HINGES)
+            recipe = situation.recipe(sample, degree=degree, hinges=FEW_HINGES)
         model = situation.model.replace(discount=min(situation.planning_model().discount, 1 - self.settings["gap"]))
         architecture = _ShortWalks(
             model, recipe.features(situation.request.features), sample.states, situation.request.threads
@@ -60,15 +61,13 @@ class LinearProgram(Improver):
         if not len(rows.b):
             return None
         slack = Slack(self.settings["slack"] * float(np.std(rows.b)), rows.state, sample.weights)
+        inequalities, budget = Inequalities.of(rows), situation.budget
+        end = budget.spent + min(_LONGEST_SHARE * budget.scale, budget.left_until(SEARCH_SHARE))
         try:
-            solved = solve_relaxed(
-                architecture,
-                sample.states,
-                sample.weights,
-                Inequalities.of(rows),
-                slack if slack.budget else None,
-                own_constraints=False,
-            )
-        except (IllConditionedError, UnboundedError):
+            with until(lambda: not budget.repeatable and budget.spent > end):
+                solved = solve_relaxed(
+                    architecture, *sample, inequalities, slack if slack.budget else None, own_constraints=False
+                )
+        except (IllConditionedError, OutOfTimeError, UnboundedError):
             return None
         return Greedy(situation.architecture(model, recipe, sample), recipe, solved.weights, solved.offset)
