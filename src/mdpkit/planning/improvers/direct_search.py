@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mdpkit.criteria.total import Total
 from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.improver import Improver, Situation, best_rows
 from mdpkit.planning.trials import Candidate
@@ -18,23 +17,17 @@ _SHARE = 0.05  # of the time, for each attempt
 _GENERATIONS = 3  # in an attempt
 _MOST_DIRECTIONS = 24
 _STATES = 2000  # from which the directions are found
-_LONGEST_CYCLE = 0.6  # of a run's steps
-_EXPLORATION = (0.002, 0.1)  # the range of the chance of a random action, where there is any
 _FIRST_STEP = 0.5  # of the typical lead of a state's best action over the others that come near it
 
 
 class DirectSearch(Improver):
-    """It goes on from attempt to attempt, for as long as no other improver has found better weights.
-
-    Where a good policy's runs last too long to compare, as in a game of survival, some random actions shorten them.
-    """
+    """It goes on from attempt to attempt, for as long as no other improver has found better weights."""
 
     name = "direct search"
 
     def __init__(self) -> None:
         super().__init__()
         self._lineage: list[Greedy] = []
-        self._exploration = 0.0
         self._directions: Floats
         self._strategy: CMA
 
@@ -48,21 +41,12 @@ class DirectSearch(Improver):
             if not budget.repeatable and generation and budget.spent - began > _SHARE * budget.scale:
                 break
             seed, points = situation.seed(), [self._strategy.ask() for _ in range(size)]
-            candidates = [Candidate("", self._policy(point), origin, self._exploration) for point in points]
+            candidates = [Candidate("", self._policy(point), origin) for point in points]
             steps = simulator.steps_for(candidates[:1], _SHARE * budget.scale / (_GENERATIONS * size))
             trials = [simulator.trial(candidate, seed, steps) for candidate in candidates]
             self._strategy.tell([(point, -trial.merit) for point, trial in zip(points, trials, strict=True)])
-            if isinstance(situation.request.criterion, Total):
-                self._shorten(float(np.median([trial.cycle for trial in trials])) / steps, situation.record.score)
         self._lineage.append(self._policy(self._strategy.mean))
         return self._lineage[-1]
-
-    def _shorten(self, length: float, score: float) -> None:
-        """`length` is that of a typical cycle, relative to a run's steps. Losses cannot be ended by blundering."""
-        if length > _LONGEST_CYCLE and score > 0:
-            self._exploration = float(np.clip(2 * self._exploration, *_EXPLORATION))
-        elif length < _LONGEST_CYCLE / 2:
-            self._exploration /= 1.5
 
     def _policy(self, point: Floats) -> Greedy:
         origin = self._lineage[0]
