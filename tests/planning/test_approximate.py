@@ -134,6 +134,8 @@ def test_a_saved_plan_acts_alike_in_another_process(improver, unlisted, monkeypa
     assert list(map(loaded.restore(SHOP).action, states)) == list(map(plan.action, states))
     assert mk.evaluate(SHOP, loaded).gain == pytest.approx(mk.evaluate(SHOP, plan).gain)
     assert pickle.loads(pickle.dumps(plan)).action(states[1]) == plan.action(states[1])
+    with pytest.raises(mk.ModelError, match="Give a state of the model"):
+        plan.action((1, 2))
     with pytest.raises(mk.ModelError, match="needs its model"):
         loaded.action((0, 0, 0))
     with pytest.raises(mk.ModelError, match="another model"):

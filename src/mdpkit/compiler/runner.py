@@ -56,6 +56,9 @@ class Runner(abc.ABC):
         transitions = self.users(model.transitions, yielding=True)
         self.dynamics = Dynamics(like, like_action, actions, action_args, transitions, extra)
 
+    repeats = False
+    """A promise that each loop will always be called with arguments of the same types."""
+
     def call(self, loop: Callable[..., T], blame: Callable[[int], None], *arguments: Any) -> T:
         """`loop(at, dynamics, ...)`. The loop keeps in `at[0]` where it is, so that `blame` can explain a failure."""
         at = np.full(1, -1)

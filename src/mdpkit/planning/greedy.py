@@ -1,5 +1,6 @@
 """The policies that improvers propose: greedy for a sum of features, except in the states of a table."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -9,8 +10,10 @@ import numpy as np
 from mdpkit.approximation.architecture import distinct_states
 from mdpkit.approximation.functional import FunctionalArchitecture, Setting, greedy
 from mdpkit.compiler.diagnose import actions_at, first_pair
+from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.primitives import has_any, locate, read, shared_with_users, write
 from mdpkit.compiler.runner import Dynamics, PlainRunner, Runner, run
+from mdpkit.errors import ModelError
 from mdpkit.features.basis import add_features
 from mdpkit.features.builtin import dot
 from mdpkit.model.functions import Model
@@ -125,12 +128,13 @@ class Greedy(Policy):
 
     def action(self, state: Any) -> Any:
         state = plain(state)
-        if self.table and (position := self.table.states.positions(_single(state))[0]) >= 0:
-            return self.table.actions[self.table.codes[position]]
         if not actions_at(self.model, state):
             return None
         self._decide = self._decide or run(self.model, self._decider, "decide", 1, self.user_functions())
-        return self._decide(state)
+        try:
+            return self._decide(state)
+        except Obstacle as obstacle:
+            raise ModelError(f"{obstacle} Give a state of the model.") from None
 
     def table_over(self, mdp: MDP) -> TablePolicy:
         def job(runner: Runner) -> TablePolicy:
@@ -160,6 +164,8 @@ class Greedy(Policy):
     def _decider(self, runner: Runner) -> Callable[[Any], Any]:
         runner.spend(math.inf)
         values = self.prepared(runner)
+        runner = copy.copy(runner)  # the original goes on to other calls
+        runner.repeats = True
 
         def decide(state: Any) -> Any:
             column, chosen = runner.column_of("state", [state]), runner.empty("action", 1)
@@ -188,12 +194,6 @@ def myopic(model: Model, given: Any, *, embedded: bool = False) -> Greedy:
     recipe = Recipe(given is not None, 0, np.zeros((1 + points.shape[1], 0)), embedded or irregular)
     architecture = Compiled(model, recipe.features(given), starts)
     return Greedy(architecture, recipe, np.zeros(len(architecture.basis)), 0.0)
-
-
-def _single(state: Any) -> Array:
-    column = np.empty(1, object)
-    column[0] = state
-    return column
 
 
 @shared_with_users

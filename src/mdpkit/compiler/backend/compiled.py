@@ -31,6 +31,7 @@ class CompiledRunner(Runner):
         self._copies: dict[Any, Any] = {}
         """The compiled copy of each of the user's functions."""
         self._others: list[CompiledRunner] = []
+        self._entries: dict[Callable[..., Any], Any] = {}
         self._listings: collections.deque[Labels] = collections.deque(maxlen=_LISTINGS_SAMPLED)
         state = model.some_state()
         _, action = first_pair(model) or (0, 0)
@@ -133,7 +134,12 @@ class CompiledRunner(Runner):
 
     def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
         at, dynamics, *others = arguments
-        return fuse.whole(loop)(at, dynamics, tuple(others))
+        entry, packed = fuse.whole(loop), (at, dynamics, tuple(others))
+        if self.repeats:  # Numba takes a third of a millisecond to find the arguments' types
+            if loop not in self._entries:
+                self._entries[loop] = entry.compile(tuple(map(numba.typeof, packed)))
+            entry = self._entries[loop]
+        return entry(*packed)
 
     def _unexplained(self, error: Exception, *, started: bool) -> None:
         raise Obstacle(explain(error, list(self._copies)[-1], started=started)) from error

@@ -18,6 +18,7 @@ _IMPROVEMENTS = 4
 _INHERITED = 0.5  # of the hinges
 _RUNAWAY = 3  # times the first Bellman residual, at which the sweeps stop
 _STATES_PER_HINGE = 20  # at least, lest the fit follow the noise of the sample
+_UNSEEN = 1e-5  # a feature's deviation over the sample, relative to its largest change in a step
 _DEPENDENT = 1e-9  # a variance, relative to the greatest, below which a direction of the features is dropped
 
 
@@ -69,7 +70,9 @@ class _Projection:
         self._centre = weights @ features
         features = features - self._centre
         scale = np.sqrt(weights @ features**2)
-        scale = np.where(scale > 1e-9 * np.abs(self._centre), scale, np.inf)  # which drops the constant ones
+        # A feature that is constant on the sample, or nearly so beside its change in one step, is dropped.
+        least = np.maximum(_DEPENDENT * np.abs(self._centre), _UNSEEN * np.abs(rows.A).max(axis=0))
+        scale = np.where(scale > least, scale, np.inf)
         features /= scale
         variances, directions = np.linalg.eigh((features.T * weights) @ features)
         kept = variances > _DEPENDENT * max(variances[-1], 1)
