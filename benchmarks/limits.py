@@ -74,8 +74,10 @@ def small() -> None:
     }
     for name, model in models.items():
         forms = {"sparse": model, "dense": model._replace(P=model.P.toarray())}
+        # Its policy iteration can swap tied actions for ever, so that one keeps QuantEcon's default limit.
+        methods = {"method": "pi", "max_iter": 250}, {"method": "mpi"}
         peers = [
-            f"{min(best_time(quantecon(form, TOL, method=method), 50) for method in ('pi', 'mpi')) * 1e3:.2f} ms {kind}"
+            f"{min(best_time(quantecon(form, TOL, **method), 50) for method in methods) * 1e3:.2f} ms {kind}"
             for kind, form in forms.items()
         ]
         print(f"{name}: mdpkit {best_time(ours(model), 50) * 1e3:.2f} ms; QuantEcon", ", ".join(peers))

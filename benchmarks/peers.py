@@ -39,7 +39,7 @@ def quantecon(model: Arrays, tol: float, **settings: object) -> Callable[[], np.
 
     def run() -> np.ndarray:
         problem = DiscreteDP(model.reward, model.P, model.discount, model.state, model.action)
-        return problem.solve(epsilon=tol, max_iter=10**9, **settings).v
+        return problem.solve(epsilon=tol, **{"max_iter": 10**9} | settings).v
 
     return run
 

@@ -279,5 +279,7 @@ def test_sums_and_means_agree_with_numpy_in_every_bit():
     copy = snapshot_of(totals, yielding=False)
     compiled = numba.njit(lambda v: copy(v))
     rng = np.random.default_rng(0)
-    for values in [np.full(10, 0.1), *(rng.normal(size=n) for n in [*range(301), 20_001])]:
+    for values in [np.full(10, 0.1), *(rng.normal(size=n) for n in [*range(301), 8191, 8192])]:
         assert compiled(values) == totals(values)
+    with pytest.raises(ValueError, match="more than 8,192"):  # which sends a job back to plain Python
+        compiled(np.ones(20_001))

@@ -22,6 +22,7 @@ _LARGEST_FACTORIAL = 20  # that fits 64 bits
 # The shape of NumPy's pairwise sum. Agreement with plain Python rests on these.
 _LANES = 8
 _LONGEST_RUN = 128
+_LONGEST_SUM = 8192  # beyond this, the order depends on NumPy's version
 
 # What a subclass of tuple or list must leave alone, if compiled code is to treat it as one.
 _OPERATORS = "getitem getattribute iter len bool contains add radd iadd mul rmul imul eq ne lt le gt ge new"
@@ -53,6 +54,8 @@ def numpy_mean(values: Any) -> float:
 @numba.njit
 def _pairwise(values: Any, begin: int, count: int) -> Any:
     """A sum in NumPy's order. It halves a long run, and adds a short one in eight interleaved lanes."""
+    if count > _LONGEST_SUM:
+        raise ValueError("a sum of more than 8,192 floats")
     if count <= _LONGEST_RUN:
         tail = begin + count - count % _LANES
         a = b = c = d = e = f = g = h = 0.0

@@ -123,11 +123,11 @@ def small_power(site: Site) -> None:
         operands = [site.load(operand, types.int64) for operand in site.operands]
         signature = types.boolean(types.int64, types.int64)
         fits = site.lower.context.compile_internal(site.builder, _power_fits, signature, operands)
-        site.require(fits, f"{_TOO_WIDE}, or has a negative power")
+        site.require(fits, "a power of ints is negative, or too large for a float to hold exactly")
 
 
 def _power_fits(base: int, exponent: int) -> bool:
-    return 0 <= exponent < EXACT and abs(float(base)) ** exponent < 2.0**63
+    return 0 <= exponent < EXACT and abs(float(base)) ** exponent < EXACT  # older versions of Numba go through a float
 
 
 def short_range(site: Site) -> None:
