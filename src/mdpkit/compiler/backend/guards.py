@@ -123,7 +123,7 @@ def small_power(site: Site) -> None:
         operands = [site.load(operand, types.int64) for operand in site.operands]
         signature = types.boolean(types.int64, types.int64)
         fits = site.lower.context.compile_internal(site.builder, _power_fits, signature, operands)
-        site.require(fits, "a power of ints is negative, or too large for a float to hold exactly")
+        site.require(fits, "an int has a negative power, or one too large for a float to hold exactly")
 
 
 def _power_fits(base: int, exponent: int) -> bool:
