@@ -37,7 +37,6 @@ from .io.saving import save as save
 from .learning.learn import learn as learn
 from .learning.result import Learning as Learning
 from .learning.result import Point as Point
-from .learning.sources import Sampler as Sampler
 from .learning.stopping import StoppingRule as StoppingRule
 from .learning.stopping import optimal_stopping as optimal_stopping
 from .methods.driver import Step as Step
@@ -45,6 +44,7 @@ from .model.arrays import from_arrays as from_arrays
 from .model.arrays import from_pairs as from_pairs
 from .model.functions import Model as Model
 from .model.mdp import MDP as MDP
+from .model.sampler import Sampler as Sampler
 from .planning.approximate import approximate as approximate
 from .planning.plan import Plan as Plan
 from .planning.saved import SavedPlan as SavedPlan

@@ -12,12 +12,13 @@ from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
 from mdpkit.learning.linear import EPSILON, LinearLearner
 from mdpkit.learning.result import Learning
-from mdpkit.learning.sources import EnvironmentSource, FunctionSource, LogSource, Sampler, Source
+from mdpkit.learning.sources import EnvironmentSource, FunctionSource, LogSource, Source
 from mdpkit.learning.stopping import FitName, check_fit
 from mdpkit.learning.tabular import Settings, TabularLearner
 from mdpkit.model.arguments import check_count, check_setting, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
+from mdpkit.model.sampler import Sampler
 from mdpkit.model.terms import Terminal, checked_discount
 from mdpkit.policy.exploration import ExplorationLike
 from mdpkit.runtime.jit import Floats, Ints

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,45 +9,13 @@ import numpy as np
 from mdpkit.errors import ModelError, blaming
 from mdpkit.exact.solve import solve
 from mdpkit.learning.experience import END, Experience
-from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels, label_array, plain
-from mdpkit.model.terms import Sense, Terminal, check_sense, checked_discount, terminal_states
+from mdpkit.model.sampler import Sampler
+from mdpkit.model.terms import Sense, Terminal, terminal_states
 from mdpkit.runtime.jit import frozen
 
 _EPSILON = 0.1  # of an environment's steps take a random action; only the speed of learning rests on these two
 _CURIOUS = 0.5  # of its episodes seek out rarely tried pairs
-
-
-@dataclasses.dataclass(frozen=True)
-class Sampler(Public):
-    """A process that can be sampled from any state reached so far, but whose probabilities are unknown.
-
-    Args:
-        actions: From a state to its feasible actions, as for a `Model`.
-        sample: `sample(state, action, rng)` returns (next state, payoff), and draws from `rng`, a NumPy generator.
-        start: The state from which all others are reached.
-        discount: Below 1.
-        sense: "max" if the payoffs are rewards, and "min" if they are costs.
-
-    Example:
-        >>> def pull(state, arm, rng):
-        ...     return state, arm + rng.normal()
-        >>> mk.learn(mk.Sampler(lambda state: [0, 1], pull, start=0, discount=0.5), steps=500, seed=0).action(0)
-        1
-    """
-
-    _public = ("actions", "discount", "sample", "sense", "start")
-
-    actions: Callable[[Any], Iterable[Any]]
-    sample: Callable[[Any, Any, np.random.Generator], tuple[Any, float]]
-    _: dataclasses.KW_ONLY
-    start: Hashable
-    discount: float
-    sense: Sense = "max"
-
-    def __post_init__(self) -> None:
-        checked_discount(self.discount)
-        check_sense(self.sense)
 
 
 class Source:

@@ -13,11 +13,11 @@ from mdpkit.criteria.problem import CriterionName, criterion_of
 from mdpkit.errors import ConvergenceWarning, ModelError, SlowModelWarning
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.features.builders import FeaturesLike
-from mdpkit.learning.sources import Sampler
 from mdpkit.model.arguments import check_count, check_model, check_setting, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.lattice import axis_length
 from mdpkit.model.mdp import MDP
+from mdpkit.model.sampler import Sampler
 from mdpkit.planning import sampler
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.job import Job

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.learning.sources import Sampler
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import plain
+from mdpkit.model.sampler import Sampler
 
 _DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decision rests on it
 _REMEMBERED = 200_000  # pairs

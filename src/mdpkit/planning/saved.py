@@ -7,11 +7,11 @@ import numpy as np
 
 from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
-from mdpkit.learning.sources import Sampler
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
+from mdpkit.model.sampler import Sampler
 from mdpkit.native.archive import Archive
 from mdpkit.native.packing import Fields, pack_labels, pack_outline, unpack_labels, unpack_outline
 from mdpkit.native.results import pack_policy, unpack_policy
