@@ -24,6 +24,9 @@ from .errors import SlowModelWarning as SlowModelWarning
 from .errors import ToleranceError as ToleranceError
 from .errors import UnboundedError as UnboundedError
 from .errors import UnseenWarning as UnseenWarning
+from .estimation.errors import EstimationError as EstimationError
+from .estimation.estimate import estimate as estimate
+from .estimation.result import Estimation as Estimation
 from .exact.constrained import ConstrainedSolution as ConstrainedSolution
 from .exact.constrained import solve_constrained as solve_constrained
 from .exact.evaluate import evaluate as evaluate

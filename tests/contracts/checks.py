@@ -36,8 +36,8 @@ def check_operator(where, temperature):
             if temperature is None:
                 lacks = {capability for limits in storage.limits(model) for capability in limits.lacks}
                 _check_optional(operator, dense, lacks)
-            else:
-                assert not operator.gauss_seidel_pays
+            elif operator.gauss_seidel_pays:
+                _check_gauss_seidel(operator, dense, temperature)
             operator.sharpen()
             assert _check_backup(operator, dense, values, temperature).rounding.depth <= backup.rounding.depth
 
@@ -89,13 +89,18 @@ def _check_chain(operator, chain, backup, P):
         chain.reorder()
 
 
-def _check_optional(operator, dense, lacks):
-    optimum = dense.iterated(None, 400)[0]
+def _check_gauss_seidel(operator, dense, temperature):
+    optimum = dense.iterated(temperature, 400)[0]
     below = dense.pinned(optimum - 1)
-    assert operator.gauss_seidel_pays
     swept = operator.to_numpy(operator.gauss_seidel(operator.vector(optimum), -1.0))
-    assert (dense.backup(below, None)[0] - 1e-12 <= swept).all()
+    assert (dense.backup(below, temperature)[0] - 1e-12 <= swept).all()
     assert (swept <= optimum + 1e-12).all()
+    return below
+
+
+def _check_optional(operator, dense, lacks):
+    assert operator.gauss_seidel_pays
+    below = _check_gauss_seidel(operator, dense, None)
     if Capability.STORED_ROWS in lacks:
         with pytest.raises(NotImplementedError):
             operator.stopping()

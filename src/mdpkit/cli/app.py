@@ -15,6 +15,7 @@ import typer
 from typer import Argument, Option
 
 import mdpkit as mk
+from mdpkit.cli import estimating
 from mdpkit.cli.launch import launched
 from mdpkit.cli.options import (
     Aim,
@@ -70,6 +71,7 @@ def solve(
     time_limit: Annotated[float | None, Option(help="Stop after this many seconds.")] = None,
     checkpoint: Annotated[Path | None, Option(metavar="FILE.npz", help="Resume from it, and keep it fresh.")] = None,
     max_states: Annotated[int | None, Option(help="The most states to search for. [default: 10 million]")] = None,
+    temperature: Annotated[float | None, Option(help="Logit choice, with shocks of this scale.")] = None,
     threads: Threads = None,
 ) -> None:
     """Find the best policy and its value."""
@@ -83,7 +85,7 @@ def solve(
         settings |= {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
         began = time.perf_counter()
         try:
-            solution = mk.solve(model, method, comm=team, **settings)
+            solution = mk.solve(model, method, comm=team, temperature=temperature, **settings)
             status = 0
         except mk.Interrupted as interruption:
             solution, status = cast("mk.Solution", interruption.solution), _INTERRUPTED
@@ -183,6 +185,19 @@ def learn(
     result = mk.learn(origin, method, steps, seed, terminal=sources.log_terminals(origin, source), **options)
     with outputs.delivering(result, output, picture):
         report.learning(result, source.name, output)
+
+
+@command
+def estimate(
+    source: Source,
+    data: estimating.Data,
+    settings: estimating.Settings,
+    output: Output,
+    picture: Picture,
+    threads: Threads = None,
+) -> None:
+    """Estimate the parameters of a model's payoffs from observed decisions."""
+    estimating.run(source, data, settings, output, picture, threads)
 
 
 @command

@@ -5,12 +5,25 @@ from mdpkit.gallery.households import savings
 from mdpkit.gallery.inventory import lost_sales, perishable
 from mdpkit.gallery.navigation import location, maze
 from mdpkit.gallery.queues import last_buffer_first, longest_queue_first, network, queue
-from mdpkit.gallery.replacement import automobile, forest
+from mdpkit.gallery.replacement import automobile, bus, bus_features, forest
 from mdpkit.gallery.unstructured import random
 
 MODELS = {
     build.__name__: build
-    for build in (queue, network, location, automobile, perishable, lost_sales, savings, maze, forest, random, tetris)
+    for build in (
+        queue,
+        network,
+        location,
+        automobile,
+        bus,
+        perishable,
+        lost_sales,
+        savings,
+        maze,
+        forest,
+        random,
+        tetris,
+    )
 }
 POLICIES = {policy.__name__: policy for policy in (longest_queue_first, last_buffer_first)}
 FEATURES = {tetris_features.__name__: tetris_features}
@@ -20,6 +33,8 @@ __all__ = [
     "MODELS",
     "POLICIES",
     "automobile",
+    "bus",
+    "bus_features",
     "forest",
     "last_buffer_first",
     "location",

@@ -1,6 +1,6 @@
 """When to start afresh."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mdpkit.model.functions import Model
@@ -87,3 +87,69 @@ def forest(ages: int = 1000, fire: float = 0.01, discount: float = 0.99) -> Mode
             yield 1 - p.fire, min(age + 1, p.ages - 1), 4.0 * mature
 
     return Model(actions, transitions, start=0, grid=ages, fields=["age"], params=Forest(ages, fire), discount=discount)
+
+
+class Bus(NamedTuple):
+    bins: int
+    moves: tuple[float, ...]
+    replacement: float
+    maintenance: float
+
+
+REPLACE = 1
+BUS_MOVES = (1682 / 4292, 2555 / 4292, 55 / 4292)  # the shares among the months of Rust's group 4
+
+
+def bus(
+    replacement: float = 0.0,
+    maintenance: float = 0.0,
+    bins: int = 90,
+    moves: Sequence[float] = BUS_MOVES,
+    discount: float = 0.9999,
+) -> Model:
+    """Keep a bus's engine for another month (action 0), or replace it (action 1), as in Rust (1987).
+
+    The state is the mileage since the last replacement, in bins of 5,000 miles. The costs are 0 by default, so that
+    `estimate` finds the whole of them from `bus_features`.
+
+    Args:
+        replacement: The cost of a new engine. Rust's estimate for group 4 is 10.075.
+        maintenance: Keeping an engine costs a thousandth of this for each bin. His estimate is 2.293.
+        bins: Their number. The mileage stops at the last.
+        moves: The chances that a month adds 0, 1, 2, ... bins.
+        discount: For each month.
+
+    Example:
+        >>> solution = mk.solve(mk.gallery.bus(replacement=10.075, maintenance=2.293), temperature=1)
+        >>> round(solution.action(60)[1], 4)
+        0.0345
+    """
+
+    def actions(mileage: int, p: Bus) -> range:
+        return range(2)
+
+    def transitions(mileage: int, action: int, p: Bus) -> Iterator[tuple[float, int, float]]:
+        cost = p.replacement if action == REPLACE else p.maintenance * mileage / 1000
+        driven = 0 if action == REPLACE else mileage
+        for move in range(len(p.moves)):
+            yield p.moves[move], min(driven + move, p.bins - 1), cost
+
+    params = Bus(bins, tuple(map(float, moves)), float(replacement), float(maintenance))
+    return Model(
+        actions, transitions, start=0, grid=bins, fields=["mileage"], params=params, discount=discount, sense="min"
+    )
+
+
+def bus_features(mileage: int, action: int) -> dict[str, float]:
+    """The two costs of `bus`, for `estimate`.
+
+    Args:
+        mileage: The state.
+        action: 0 to keep the engine, and 1 to replace it.
+
+    Example:
+        >>> mk.gallery.bus_features(60, 0)
+        {'replacement': 0.0, 'maintenance': 0.06}
+    """
+    replaces = action == REPLACE
+    return {"replacement": float(replaces), "maintenance": 0.0 if replaces else mileage / 1000}

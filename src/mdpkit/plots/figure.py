@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from mdpkit.approximation.fit import Fit, StoredFit
 from mdpkit.approximation.saved import SavedFit
 from mdpkit.errors import ModelError
+from mdpkit.estimation.result import Estimation
 from mdpkit.learning.result import Learning
 from mdpkit.native.archive import check_writable, replacing
 from mdpkit.planning.plan import Plan
@@ -26,6 +27,7 @@ _OPTIONS = {
     "convergence": {"x"},
     "rounds": {"x"},
     "search": {"x"},
+    "choices": {"x", "at"},
     "learning": {"x", "exact"},
 }
 
@@ -43,11 +45,11 @@ def plot(
     """A Matplotlib figure of a result. Matplotlib's backend and settings are left alone.
 
     Args:
-        result: A solution, an evaluation, a plan, a fit or a learning run; or several in a list or a dict, to compare
-            curves.
+        result: A solution, an evaluation, a plan, a fit, a learning run or an estimation; or several in a list or a
+            dict, to compare curves.
         path: A .png, .svg, .pdf or .jpg file to write as well.
-        kind: "policy", "value", "convergence", "search", "approximation", "rounds" or "learning". The default suits the
-            result.
+        kind: "policy", "value", "convergence", "search", "approximation", "rounds", "learning" or "choices". The
+            default suits the result.
         x: The field of the state on the horizontal axis. For a curve, "time" puts seconds there.
         y: The field of the state on the vertical axis.
         at: {field: value} for the fields that are not shown.
@@ -79,7 +81,7 @@ def plot(
     if exact is not None and exact.criterion != "discounted":
         raise ModelError(f"exact= is a result of the {exact.criterion} criterion. Give a discounted one.")
 
-    from mdpkit.plots import approximation, curves, policy  # only now, since they import Matplotlib
+    from mdpkit.plots import approximation, choices, curves, policy  # only now, since they import Matplotlib
     from mdpkit.plots.canvas import Canvas
 
     figure = Canvas(layout="constrained", dpi=110)
@@ -91,10 +93,13 @@ def plot(
         curves.rounds(figure, first.rounds, x)
     elif kind == "search":
         curves.search(figure, first, x)
+    elif kind == "choices":
+        choices.draw(figure, first, x, at or {})
     elif kind == "approximation":
         approximation.draw(figure, first, exact, x, y, at or {})
     else:
         listed: Any = first.listing if isinstance(first, SavedFit) else first
+        listed = listed.solution if isinstance(listed, Estimation) else listed
         policy.draw(figure, listed, x, y, at or {}, actions=kind == "policy")
     if path is not None:
         with replacing(Path(path)) as draft:
@@ -137,6 +142,8 @@ def _kinds(result: Any) -> list[str]:
         return ["search"]
     if isinstance(result, Learning):
         return ["learning"]
+    if isinstance(result, Estimation):
+        return ["choices", "policy", "value"]
     raise ModelError(
-        f"plot takes a result of solve, evaluate, approximate, lralp or learn, not a {type(result).__name__}."
+        f"plot takes a result of solve, evaluate, approximate, lralp, learn or estimate, not a {type(result).__name__}."
     )

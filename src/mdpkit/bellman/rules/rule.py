@@ -26,11 +26,12 @@ class Rule(Protocol):
         Q-factor by at most s."""
 
 
-def _combine(rule: Rule, q: Floats) -> float:
+def combine(rule: Rule, q: Floats) -> float:
+    """`rule.combine`, in the form that a kernel can call."""
     return rule.combine(q)
 
 
-@overload(_combine, strict=False)
+@overload(combine, strict=False)
 def _(rule: Any, q: Any) -> Any:
     method = inlined(rule.instance_class.combine)
     return lambda rule, q: method(rule, q)
@@ -44,6 +45,6 @@ def apply_rule(
     change = extent = NOTHING_YET
     for state in range(unsigned(begin), unsigned(end)):
         own, others = first_pair[state], first_pair[state + ONE]
-        out[state] = _combine(rule, q[own:others]) if own < others else terminal_reward[state]
+        out[state] = combine(rule, q[own:others]) if own < others else terminal_reward[state]
         change, extent = tallied(change, out[state] - v[state]), tallied(extent, out[state])
     return change, extent

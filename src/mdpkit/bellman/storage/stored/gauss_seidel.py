@@ -1,10 +1,13 @@
 """Optimising Gauss-Seidel sweeps."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.bellman.rules.rule import Rule, combine
 from mdpkit.bellman.storage.stored.ordering import Ordering
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
@@ -33,17 +36,20 @@ class Terms(NamedTuple):
     """A value that moves by more makes its state a seed."""
 
 
-def gauss_seidel(mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: Terms) -> Floats:
+def gauss_seidel(
+    mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: Terms, rule: Rule | None = None
+) -> Floats:
     """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
+    sweep = _sweep if rule is None else partial(_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
     size = _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
     order, model = ordering.order, (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward)
     if ordering.scattered and ordering.gathered is None and fits(_ROOM_FOR_COPY * size):
         ordering.gathered = np.arange(len(order), dtype=order.dtype), _gathered(mdp, model, ordering)
     if ordering.gathered is None:
-        _there_and_back(ordering, order, model, terms, seeds.copy(), v)
+        _there_and_back(sweep, ordering, order, model, terms, seeds.copy(), v)
         return v
     by_place = v.take(as_signed(order))
-    _there_and_back(ordering, *ordering.gathered, terms, seeds.take(as_signed(order)), by_place)
+    _there_and_back(sweep, ordering, *ordering.gathered, terms, seeds.take(as_signed(order)), by_place)
     return by_place.take(as_signed(ordering.place), out=v, mode="clip")  # the default mode would buffer
 
 
@@ -59,11 +65,11 @@ def _gathered(mdp: MDP, model: Arrays, ordering: Ordering) -> Arrays:
     return tuple(map(frozen, copy))
 
 
-def _there_and_back(ordering: Ordering, *arguments: Any) -> None:
+def _there_and_back(one_way: Callable[..., None], ordering: Ordering, *arguments: Any) -> None:
     def sweep(part: int, step: int) -> None:
         low, high = ordering.cuts[part : part + 2]
         begin, end = (low, high) if step > 0 else (high - 1, low - 1)
-        _sweep(begin, end, step, *arguments)
+        one_way(begin, end, step, *arguments)
 
     ordering.on_halves(sweep, 1)
     sweep(2, 1)
@@ -122,3 +128,40 @@ def _sweep(begin: int, end: int, step: int, order: Ints, model: Arrays, terms: T
             best = q if q > best else best
         v[state], seeds[state] = best, seeds[state] | (abs(best - old) > threshold)
         reach = _REACH if seeds[state] else reach
+
+
+@kernel
+def _sweep_by_rule(
+    rule: Rule,
+    q: Floats,
+    stay: Floats,
+    begin: int,
+    end: int,
+    step: int,
+    order: Ints,
+    model: Arrays,
+    terms: Terms,
+    seeds: Array,
+    v: Floats,
+) -> None:
+    """A rule's self-loops cannot be divided out, so each state takes a Newton step, which never overshoots."""
+    first_pair, first, successor, probability, reward = model
+    reach = _REACH
+    for place in range(begin, end, step):
+        state = unsigned(order[unsigned(place)])
+        own, others = first_pair[state], first_pair[state + ONE]
+        reach = _REACH if seeds[state] else reach - 1
+        if reach < 0 or own == others:
+            continue
+        for pair in range(own, others):
+            q[pair], stay[pair] = reward[pair], 0.0
+            for k in range(first[pair], first[pair + ONE]):
+                q[pair] += terms.discount * probability[k] * v[successor[k]]
+                stay[pair] += probability[k] * (successor[k] == state)
+        residual = combine(rule, q[own:others]) - v[state]
+        slope = 1.0
+        for pair in range(own, others):
+            slope -= terms.discount * q[pair] * stay[pair]
+        v[state] += residual / slope
+        if abs(residual / slope) > terms.threshold:
+            seeds[state], reach = True, _REACH

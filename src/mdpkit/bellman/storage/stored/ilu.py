@@ -89,6 +89,16 @@ class IncompleteLU:
         self._on_halves(_leave, *arguments)
         return x
 
+    def solve_transposed(self, residual: Floats) -> Floats:
+        """The factors' guess at the x with (I - αP)ᵀx = residual: all the steps of a solve, in reverse."""
+        t = residual[self._ordering.order]
+        for spans, position, weight in self._parts:
+            _substitute_transposed(spans[4], spans[5], position, weight, t)
+        for spans, position, weight in reversed(self._parts):
+            _substitute_transposed(spans[2], spans[3], position, weight, t)
+        x: Floats = (t * self._inverse_pivot)[self._ordering.place]
+        return x
+
     def _on_halves(self, function: Any, *arguments: Any) -> None:
         self._ordering.on_halves(lambda half: function(*self._parts[half], *arguments))
 
@@ -162,6 +172,12 @@ def _scale(part: Spans, position: Ints, weight: Floats, pivot: Floats, diagonal:
 def _substitute(begin: int, end: int, position: Ints, weight: Floats, x: Floats) -> None:
     for k in range(unsigned(begin), unsigned(end)):
         x[position[k, 0]] += weight[k] * x[position[k, 1]]
+
+
+@kernel
+def _substitute_transposed(begin: int, end: int, position: Ints, weight: Floats, x: Floats) -> None:
+    for k in range(end - 1, begin - 1, -1):
+        x[position[k, 1]] += weight[k] * x[position[k, 0]]
 
 
 @inlinable_kernel

@@ -30,6 +30,8 @@ class _OnRows(HostOperator):
     def __init__(self, mdp: MDP, threads: int | None, notes: Notes | None, leading: int) -> None:
         super().__init__(mdp, threads, notes, leading)
         self._mdp, self._threads = mdp, threads
+        self.gauss_seidel_pays = has_few_actions(mdp)
+        self._orderings = Orderings(mdp, threads, self.notes, leading)
         self._set_sum_mode(compensated=False)
 
     def sharpen(self) -> None:
@@ -51,8 +53,6 @@ class StoredOperator(_OnRows):
 
     def __init__(self, mdp: MDP, threads: int | None, notes: Notes | None = None, leading: int = 0) -> None:
         super().__init__(mdp, threads, notes, leading)
-        self.gauss_seidel_pays = has_few_actions(mdp)
-        self._orderings = Orderings(mdp, threads, self.notes, leading)
         shared = shared_backups(mdp, threads)
         work = shared.work if shared else mdp.n_transitions + mdp.n_pairs
         self._chain = cache(partial(StoredChain, mdp, self.space, threads, self._orderings, work))
@@ -92,9 +92,10 @@ class StoredOperator(_OnRows):
 class StoredRuleOperator(_OnRows):
     """With any other backup rule. Its policies are a probability for each pair."""
 
-    def __init__(self, mdp: MDP, rule: Rule, threads: int | None, leading: int = 0) -> None:
-        super().__init__(mdp, threads, None, leading)
-        self._rule, self._leading = rule, leading
+    def __init__(self, mdp: MDP, rule: Rule, threads: int | None, leading: int = 0, notes: Notes | None = None) -> None:
+        super().__init__(mdp, threads, notes, leading)
+        self._rule = rule
+        self._chain = MixedChain(mdp, self.space, threads, self.notes, leading)
         self._rule_scale = rule.rounding_scale(int(np.diff(mdp.first_pair).max()))
 
     def backup(self, v: Floats, times: int = 1) -> Backup:
@@ -111,8 +112,17 @@ class StoredRuleOperator(_OnRows):
         mdp = self._mdp
         return partial(TablePolicy, mdp.state_labels, mdp.first_pair, mdp.action_labels, mdp.action_code, policy)
 
+    def gauss_seidel(self, v: Floats, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Floats:
+        assert bonus == 0
+        v = self.shifted(v, shift)
+        seeds = np.ones(len(v), bool) if threshold is None else self._chain.changed
+        if not seeds.any():
+            return v
+        terms = Terms(self.discount, 0.0, 0.0, threshold or 0.0)
+        return gauss_seidel(self._mdp, self._orderings.current(v), v, seeds, terms, self._rule)
+
     def chain(self) -> MixedChain:
-        return MixedChain(self._mdp, self.space, self._threads, self.notes, self._leading)
+        return self._chain
 
 
 def certificate_of(mdp: MDP, v: Floats) -> Certificate:

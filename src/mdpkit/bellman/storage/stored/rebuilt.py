@@ -14,6 +14,8 @@ from mdpkit.model.rows import Rows, offsets
 from mdpkit.model.transforms.mixture import under_policy
 from mdpkit.runtime.jit import Array, Floats
 
+_NOTABLE_CHANCE = 0.1  # a change in an action's probability that counts as a change of action (speed)
+
 
 def share_changed(policy: Array, before: Array | None, n_states: int) -> float:
     """The share of states whose action changed. A change of probabilities counts by the probability that moved."""
@@ -78,6 +80,19 @@ class MixedChain(RebuiltChain):
     def __init__(self, mdp: MDP, space: HostSpace, threads: int | None, notes: Notes, leading: int) -> None:
         super().__init__(space, mdp.discount, threads, notes, leading)
         self._mdp = mdp
+        self._before: Floats | None = None
+
+    def follow(self, policy: Floats) -> float:
+        self._before = self._policy
+        return super().follow(policy)
+
+    @property
+    def changed(self) -> Array:
+        """Whether the last policy chooses notably otherwise than the one before, by state."""
+        if self._before is None or self._policy is None:
+            return np.ones(self.space.n, bool)
+        moved = np.abs(self._policy - self._before) > _NOTABLE_CHANCE
+        return np.bincount(self._mdp.state_codes()[moved], minlength=self.space.n) > 0
 
     def model_of(self, policy: Floats) -> MDP:
         pairs = np.flatnonzero(policy)
