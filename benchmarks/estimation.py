@@ -51,7 +51,9 @@ def small() -> None:
         stored = partial(mk.estimate, mk.tabulate(model), data, F, optimizer=optimizer)
         np.testing.assert_allclose(own().coefficients, peer(), rtol=1e-3)
         theirs, whole, bare = (1000 * best_time(run, 20) for run in (peer, own, stored))
-        print(f"| {optimizer} | {theirs:.1f} | {whole:.1f} | {theirs / whole:.1f}x | {bare:.1f} | {theirs / bare:.1f}x |")
+        print(
+            f"| {optimizer} | {theirs:.1f} | {whole:.1f} | {theirs / whole:.1f}x | {bare:.1f} | {theirs / bare:.1f}x |"
+        )
 
 
 def race(name: str, model: mk.MDP, features: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> None:

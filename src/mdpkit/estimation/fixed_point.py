@@ -5,20 +5,16 @@ models that are small or whose transitions stay in a band.
 """
 
 import dataclasses
-import math
-from collections.abc import Callable
 
 import numpy as np
 
-from mdpkit.bellman.linear.elimination import solve_sparse
-from mdpkit.bellman.linear.krylov import bicgstab
 from mdpkit.bellman.linear.pattern import Factors, factorize, sparse_factors, substitute, substitute_transposed
-from mdpkit.bellman.operator import Notes, System
+from mdpkit.bellman.operator import Notes
 from mdpkit.bellman.rules.logit import Logit
 from mdpkit.bellman.rules.rule import apply_rule
 from mdpkit.bellman.storage.stored.backups import Pairs, q_factors
-from mdpkit.bellman.storage.stored.ilu import IncompleteLU
 from mdpkit.bellman.storage.stored.operator import StoredRuleOperator
+from mdpkit.bellman.storage.stored.refinement import PolicySystem
 from mdpkit.criteria.discounted import DiscountedCertifier
 from mdpkit.estimation.errors import EstimationError
 from mdpkit.methods import auto
@@ -27,17 +23,12 @@ from mdpkit.methods.goal import Goal
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
 from mdpkit.runtime.jit import Floats, as_unsigned, frozen, kernel
-from mdpkit.runtime.rounding import UNIT
 
 # The accuracy of the likelihood and of its derivatives rests on these.
 _VALUE_TOLERANCE = 1e-10  # in temperatures
 _LAST_STEP = 1e-6  # in temperatures; Newton's method leaves its square, which is rounding
-_BACKWARD_ERROR, _TOLERABLE_ERROR = 8 * UNIT, 1e-11  # of a linear solve: the aim, and the most that it may stall at
 
-# Only speed rests on these.
-_NEWTON_STEPS = 30  # after which the default method, with its Gauss-Seidel sweeps, does better
-_KRYLOV_RUNS = 12  # before elimination is tried
-_BEST_REDUCTION = 1e-9  # that one of those aims for
+_NEWTON_STEPS = 30  # after which the default method, with its Gauss-Seidel sweeps, does better (speed)
 
 
 class Iterated:
@@ -64,64 +55,22 @@ class Iterated:
         if found.ending == "interrupted":
             raise KeyboardInterrupt
         self.source, self.value, self.policy, *_ = found.certificate.backup
-        self._chain, self._notes, self._warm = operator.chain(), operator.notes, True
+        self._notes, self._warm = operator.notes, True
         self._notes.policy = None  # or the next solve would begin by building its chain
-        self._chain.follow(self.policy)
-        self._rows = Rows.of(as_unsigned(mdp.rows.first[mdp.first_pair]), *mdp.rows.scaled(self.policy)[1:])
+        chain = operator.chain()
+        chain.follow(self.policy)
+        self._notes.mixes_slowly &= not chain.scattered  # there, one slow solve must not make all the others dear
+        self._system = PolicySystem(chain, self.source, mixes_slowly=self._notes.mixes_slowly)
 
-    def linear(self, rhs: Floats, *, transposed: bool = False) -> Floats:
-        """The x with (I - αP)x = rhs for the policy's chain P, or for its transpose, by iterative refinement."""
-        chain, n = self._chain, len(rhs)
-        matrix = self._rows.to_scipy(n).T if transposed else self._rows.to_scipy(n)
-        norm = 1 if transposed else math.inf  # in which the matrix has size 1
-        x, residual, error = np.zeros(n), rhs, float(rhs.any())
-
-        for _ in range(_KRYLOV_RUNS):
-            if error <= _BACKWARD_ERROR:
-                return x
-            factors = chain.precondition(self.source)
-            system: System = (
-                _Transposed(factors, lambda y: y - chain.discount * (matrix @ y)) if transposed else factors
-            )
-            reduction = max(_BACKWARD_ERROR / error / 2, _BEST_REDUCTION)
-            step, reached = bicgstab(chain.space, system, residual.copy(), reduction, system.patience, lambda: False)
-            trial = x + step
-            left = rhs - trial + chain.discount * (matrix @ trial)
-            gained = np.linalg.norm(left, norm) < np.linalg.norm(residual, norm) / 2
-            if gained:
-                x, residual = trial, left
-                error = float(np.linalg.norm(left, norm) / (np.linalg.norm(rhs, norm) + np.linalg.norm(x, norm)))
-            if error <= _TOLERABLE_ERROR and not (gained and reached):
-                return x
-            if not reached:
-                chain.reorder()
-
-        by_row = matrix.tocsr()
-        exact = solve_sparse(Rows.of(by_row.indptr, by_row.indices, by_row.data), chain.discount, rhs)
-        if exact is None:
+    def linear(self, rhs: Floats, guess: Floats, *, transposed: bool = False) -> Floats:
+        """The x with (I - αP)x = rhs, for the policy's chain P or for its transpose."""
+        x = self._system.solve(rhs, guess, transposed=transposed)
+        if x is None:
             raise EstimationError(
                 "The likelihood's derivatives cannot be computed accurately, since the model mixes too slowly for its "
                 "size. Use fewer states, or a lower discount."
             )
-        return exact
-
-
-class _Transposed:
-    """A transposed system, preconditioned on the right."""
-
-    exact = False
-
-    def __init__(self, factors: IncompleteLU, times: Callable[[Floats], Floats]) -> None:
-        self._factors, self._times, self.patience = factors, times, factors.patience
-
-    def transform(self, residual: Floats) -> Floats:
-        return residual
-
-    def apply(self, y: Floats, out: Floats) -> None:
-        out[:] = self._times(self.recover(y))
-
-    def recover(self, y: Floats) -> Floats:
-        return self._factors.solve_transposed(y)
+        return x
 
 
 class Eliminated(Iterated):
@@ -140,7 +89,7 @@ class Eliminated(Iterated):
             super().solve(reward)
             factorize(self._factors, self._first_pair, mdp.rows, mdp.discount, self.policy)
 
-    def linear(self, rhs: Floats, *, transposed: bool = False) -> Floats:
+    def linear(self, rhs: Floats, guess: Floats, *, transposed: bool = False) -> Floats:
         x = rhs.copy()
         (substitute_transposed if transposed else substitute)(self._factors, x)
         return x

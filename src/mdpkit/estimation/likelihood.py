@@ -27,6 +27,7 @@ class Expansion(NamedTuple):
     value: float
     gradient: Floats
     policy: Floats
+    log_policy: Floats
     scores: Floats
     """A row for each pair."""
     curvature: Floats
@@ -53,25 +54,27 @@ class Likelihood:
         """By pair."""
         self._P = mdp.rows.to_scipy(mdp.n_states)
         self._P_transposed = self._P.T
+        # The last solutions of the linear systems, from which the next solves start.
+        self._adjoint, self._dV = np.zeros(mdp.n_states), np.zeros((features.shape[1], mdp.n_states))
 
     def at(self, theta: Floats) -> tuple[float, Floats]:
         """Its value and its gradient."""
         inner, discount = self.inner, self.mdp.discount
         reward = self.mdp.reward + self.features @ theta
         inner.solve(reward)
-        advantage = reward + discount * (self._P @ inner.source) - inner.value[self._state]
+        self._advantage = reward + discount * (self._P @ inner.source) - inner.value[self._state]
         surprise = self.shares - self.state_shares * inner.policy
-        self._adjoint = inner.linear(discount * (self._P_transposed @ surprise), transposed=True)[self._state]
-        gradient = (surprise + self._adjoint * inner.policy) @ self.features
-        return float(self.shares @ advantage) / self.temperature, gradient / self.temperature
+        self._adjoint = inner.linear(discount * (self._P_transposed @ surprise), self._adjoint, transposed=True)
+        gradient = (surprise + self._adjoint[self._state] * inner.policy) @ self.features
+        return float(self.shares @ self._advantage) / self.temperature, gradient / self.temperature
 
     def expansion(self, theta: Floats) -> Expansion:
         value, gradient = self.at(theta)
-        n, policy = self.mdp.n_states, self.inner.policy.copy()
-        dV = np.column_stack([self.inner.linear(np.bincount(self._state, policy * own, n)) for own in self.features.T])
-        dV_by_pair = dV[self._state]
-        scores = (self.features + self.mdp.discount * (self._P @ dV) - dV_by_pair) / self.temperature
-        cancelled = self.state_shares @ (np.abs(self.features) + np.abs(dV_by_pair)) / self.temperature
-        return Expansion(
-            theta, value, gradient, policy, scores, (self.state_shares - self._adjoint) * policy, cancelled
-        )
+        state, policy, temperature = self._state, self.inner.policy.copy(), self.temperature
+        for feature, own in zip(self.features.T, self._dV, strict=True):
+            own[:] = self.inner.linear(np.bincount(state, policy * feature, len(own)), own)
+        dV = np.ascontiguousarray(self._dV.T)
+        scores = (self.features + self.mdp.discount * (self._P @ dV) - dV[state]) / temperature
+        magnitude = self.state_shares @ (np.abs(self.features) + np.abs(dV)[state]) / temperature
+        curvature = (self.state_shares - self._adjoint[state]) * policy
+        return Expansion(theta, value, gradient, policy, self._advantage / temperature, scores, curvature, magnitude)

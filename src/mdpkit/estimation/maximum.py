@@ -15,21 +15,20 @@ from mdpkit.estimation.likelihood import Expansion, Likelihood
 from mdpkit.runtime.jit import Floats
 
 OPTIMIZERS: dict[str, dict[str, float]] = {
-    "L-BFGS-B": {"gtol": 1e-8, "ftol": 1e-13},
+    "L-BFGS-B": {"gtol": 1e-7, "ftol": 1e-11},
     "BFGS": {"gtol": 1e-7},
     "trust-exact": {"gtol": 1e-7},
 }
 """With their tolerances, on which only speed rests."""
 
-# Which estimates are accepted rests on these. A *move* is the largest change that a step makes in any log-probability.
-_SETTLED = 1e-8  # a move that shows the maximum to be reached
-_NEARLY_SETTLED = 1e-4  # two such moves in a row show it too, since what is left after the first is rounding
-_RUNNING = 0.01  # a move that shows the parameters still to be on their way
-_FLAT = 1e-9  # a gain in the mean log-likelihood that is no progress
-_CERTAIN = 1e-13  # the information in a direction in which every choice is certain
-_LONGEST = 3  # the move to which a Newton step is cut
-_NEWTON_STEPS = 6
-_SEARCHES = 3
+# Which estimates are accepted rests on these. A *move* is the largest relative change that a step makes in any
+# log-probability, and a step is *flat* if it promises no gain.
+_SETTLED = 1e-9  # a move that shows the maximum to be reached
+_NEARLY_SETTLED = 1e-5  # two such moves in a row show it too, since what is left after the first is rounding
+_RUNNING, _RUNAWAY = 0.005, 5  # so many flat steps in a row, each with such a move, show that there is no maximum
+_FLAT = 1e-9  # in the mean log-likelihood
+_CERTAIN, _CERTAIN_SHARE = 1e-17, 1e-13  # a curvature that is rounding: in itself, or as a share of the largest
+_NEWTON_STEPS, _HALVINGS = 50, 40
 
 
 class Maximum(NamedTuple):
@@ -42,23 +41,19 @@ class Maximum(NamedTuple):
 def maximise(likelihood: Likelihood, start: Floats, names: list[str], optimizer: str, max_iter: int) -> Maximum:
     """A strict local maximum, or an `EstimationError`."""
     theta, basis = _identified_start(likelihood, start, names)
-    iterations = 0
-    for _ in range(_SEARCHES):
-        found = _search(likelihood, theta, basis, optimizer, max_iter - iterations)
-        iterations += found.nit
-        if iterations >= max_iter and not found.success:
-            raise EstimationError(
-                f"The optimiser, {optimizer}, did not converge in {max_iter:,} iterations, so there are no estimates. "
-                "Raise max_iter=, or give a start nearer to the answer in initial=."
-            )
-        point, basis, onward = _settle(likelihood, theta + basis @ found.x, names)
-        if onward is None:
-            return Maximum(point, basis, iterations)
-        theta = onward
-    raise EstimationError(
-        f"The optimiser, {optimizer}, stopped at a point that is not a maximum of the likelihood, so there are no "
-        f"estimates. It said: {found.message.rstrip('. ')}. Give another start in initial=, or another optimizer=."
-    )
+    found = _search(likelihood, theta, basis, optimizer, max_iter)
+    if found.nit >= max_iter and not found.success:
+        raise EstimationError(
+            f"The optimiser, {optimizer}, did not converge in {max_iter:,} iterations, so there are no estimates. "
+            "Raise max_iter=, or give a start nearer to the answer in initial=."
+        )
+    settled = _settle(likelihood, theta + basis @ found.x, names)
+    if settled is None:
+        raise EstimationError(
+            f"The optimiser, {optimizer}, found no maximum of the likelihood, so there are no estimates. Give another "
+            "start in initial=, choose another optimizer=, or use fewer features."
+        )
+    return Maximum(*settled, found.nit)
 
 
 def _identified_start(likelihood: Likelihood, start: Floats, names: list[str]) -> tuple[Floats, Floats]:
@@ -88,27 +83,35 @@ def _search(likelihood: Likelihood, theta: Floats, basis: Floats, optimizer: str
     return optimize.minimize(loss, np.zeros(len(theta)), method=optimizer, **settings)  # type: ignore[call-overload]
 
 
-def _settle(likelihood: Likelihood, theta: Floats, names: list[str]) -> tuple[Expansion, Floats, Floats | None]:
-    """Take Newton steps. Returns the last point, its whitening, and where to search on; None at a maximum."""
-    moves = [np.inf]
+def _settle(likelihood: Likelihood, theta: Floats, names: list[str]) -> tuple[Expansion, Floats] | None:
+    """Take Newton steps. Returns the maximum and its whitening, if they reach one."""
+    last_move, running = np.inf, 0
     for _ in range(_NEWTON_STEPS):
         point = likelihood.expansion(theta)
         basis = whitening(likelihood, point, names)
         curvature, axes = np.linalg.eigh(point.gram(point.curvature, basis))
         axes = basis @ axes
-        slope = point.gradient @ axes
-        lengths = slope / np.maximum(np.abs(curvature), _CERTAIN)
-        flat = slope @ lengths < _FLAT
-        if flat and (certain := np.abs(curvature) <= _CERTAIN).any():
-            raise separation(likelihood, point, axes[:, certain], names)
+        least = max(_CERTAIN, _CERTAIN_SHARE * np.abs(curvature).max())
+        step = axes @ (point.gradient @ axes / np.maximum(np.abs(curvature), least))  # uphill, whatever the curvature
+        move = np.abs(point.scores @ step / (1 - point.log_policy)).max()
+        flat = point.gradient @ step < _FLAT
 
-        step = axes @ lengths
-        moves.append(float(np.abs(point.scores @ step).max()))
-        if moves[-1] < _SETTLED or max(moves[-2:]) < _NEARLY_SETTLED:
-            return point, basis, None if curvature[0] > 0 else theta + axes[:, 0]  # from a saddle, uphill
-        if not flat and moves[-1] > _LONGEST:  # too far from a maximum for Newton's method
-            return point, basis, theta
-        theta = theta + step / max(1, moves[-1] / _LONGEST)
-    if flat and moves[-1] > _RUNNING:
-        raise separation(likelihood, point, step[:, None], names)
-    return point, basis, theta
+        running = running + 1 if flat and move > _RUNNING else 0
+        if flat and (certain := np.abs(curvature) <= least).any():
+            raise separation(likelihood, point, axes[:, certain], names)
+        if running == _RUNAWAY:
+            raise separation(likelihood, point, step[:, None], names)
+        if move < _SETTLED or max(move, last_move) < _NEARLY_SETTLED:
+            if curvature[0] > 0:
+                return point, basis
+            step = axes[:, 0]  # away from a saddle
+        elif flat and move < _NEARLY_SETTLED:
+            theta, last_move = theta + step, move
+            continue
+
+        lengths = 0.5 ** np.arange(_HALVINGS)
+        length = next((own for own in lengths if likelihood.at(theta + own * step)[0] > point.value - _FLAT), None)
+        if length is None:
+            return None
+        theta, last_move = theta + length * step, move
+    return None

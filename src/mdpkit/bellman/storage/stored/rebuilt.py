@@ -95,6 +95,13 @@ class MixedChain(RebuiltChain):
         return np.bincount(self._mdp.state_codes()[moved], minlength=self.space.n) > 0
 
     def model_of(self, policy: Floats) -> MDP:
+        vars(self).pop("_followed", None)  # so that memory holds one policy's rows
         pairs = np.flatnonzero(policy)
         first = offsets(np.diff(pairs.searchsorted(self._mdp.first_pair)))
-        return under_policy(self._mdp, Rows.of(first, pairs, policy[pairs]))
+        self._followed = under_policy(self._mdp, Rows.of(first, pairs, policy[pairs]))
+        return self._followed
+
+    def rows(self) -> Rows:
+        """One for each state."""
+        rows = self._followed.rows
+        return Rows.of(rows.first[self._followed.first_pair], *rows[1:])
