@@ -26,7 +26,8 @@ OPTIMIZERS: dict[str, dict[str, float]] = {
 _SETTLED = 1e-9  # a move that shows the maximum to be reached
 _NEARLY_SETTLED = 1e-5  # two such moves in a row show it too, since what is left after the first is rounding
 _RUNNING, _RUNAWAY = 0.005, 5  # so many flat steps in a row, each with such a move, show that there is no maximum
-_FLAT = 1e-9  # in the mean log-likelihood
+_FLAT, _FLATTEST = 1e-9, 1e-14  # the most and the least that "no gain" means, in the mean log-likelihood
+_SHARE_OF_RAREST = 1e-3  # and between those, its share of the weight of the rarest choice
 _CERTAIN, _CERTAIN_SHARE = 1e-17, 1e-13  # a curvature that is rounding: in itself, or as a share of the largest
 _NEWTON_STEPS, _HALVINGS = 50, 40
 
@@ -85,7 +86,10 @@ def _search(likelihood: Likelihood, theta: Floats, basis: Floats, optimizer: str
 
 def _settle(likelihood: Likelihood, theta: Floats, names: list[str]) -> tuple[Expansion, Floats] | None:
     """Take Newton steps. Returns the maximum and its whitening, if they reach one."""
-    last_move, running = np.inf, 0
+    rarest = likelihood.shares[likelihood.shares > 0].min()
+    no_gain = np.clip(_SHARE_OF_RAREST * rarest, _FLATTEST, _FLAT)
+    last_move = np.inf
+    running = 0
     for _ in range(_NEWTON_STEPS):
         point = likelihood.expansion(theta)
         basis = whitening(likelihood, point, names)
@@ -94,7 +98,7 @@ def _settle(likelihood: Likelihood, theta: Floats, names: list[str]) -> tuple[Ex
         least = max(_CERTAIN, _CERTAIN_SHARE * np.abs(curvature).max())
         step = axes @ (point.gradient @ axes / np.maximum(np.abs(curvature), least))  # uphill, whatever the curvature
         move = np.abs(point.scores @ step / (1 - point.log_policy)).max()
-        flat = point.gradient @ step < _FLAT
+        flat = point.gradient @ step < no_gain
 
         running = running + 1 if flat and move > _RUNNING else 0
         if flat and (certain := np.abs(curvature) <= least).any():
