@@ -1,7 +1,10 @@
 """The logit rule's bounds and policies, and what it takes to add a rule."""
 
+import json
 import math
 import pickle
+import subprocess
+import sys
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -126,3 +129,12 @@ def test_a_long_chain_takes_few_newton_steps(temperature):
     solution = mk.solve(mk.gallery.forest(3000, discount=0.9999), temperature=temperature)
     assert solution.converged
     assert solution.iterations <= 10
+
+
+def test_the_command_solves_and_draws_a_logit_policy(tmp_path):
+    options = "solve gallery:bus --set replacement=10.075 --set maintenance=2.293 --temperature 1 --json --plot a.png"
+    done = subprocess.run(
+        [sys.executable, "-m", "mdpkit", *options.split()], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert json.loads(done.stdout)["policy"][60]["1"] == pytest.approx(0.0345203, abs=1e-7)
+    assert (tmp_path / "a.png").stat().st_size

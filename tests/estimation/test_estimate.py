@@ -139,6 +139,8 @@ def test_every_form_of_features(fit):
         ({"features": lambda s, a: {"x": np.nan}}, "'x' is nan in state 0"),
         ({"features": lambda s, a: []}, "no features"),
         ({"features": np.ones((30, 2))}, "each of the 60 pairs"),
+        ({"features": mk.features.polynomial(2)}, "function of"),
+        ({"features": pl.DataFrame({"action": [0, 1] * 30, "x": range(60)})}, "column 'action'"),
         ({"names": ["a", "a"]}, "name each of the 2"),
         ({"initial": {"RC": 1}}, "no parameter 'RC'"),
         ({"errors": "bhhh"}, "errors must be"),
@@ -182,6 +184,7 @@ def test_it_is_a_result(fit, tmp_path):
     assert copy.counterfactual(replacement=3).action(9) == fit.counterfactual(replacement=3).action(9)
     assert_allclose(mk.evaluate(fit.mdp, fit).value, mk.evaluate(fit.mdp, fit.solution).value)
     assert mk.solve(fit.mdp, initial=fit, temperature=1).iterations == 1
+    assert mk.estimate(BUS, panel(), FEATURES, initial=fit).iterations == 0
     mk.save(fit, tmp_path / "fit.csv")
     assert_allclose(pl.read_csv(tmp_path / "fit.csv")["standard_error"], fit.standard_errors)
 

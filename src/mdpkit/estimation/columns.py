@@ -54,7 +54,7 @@ def read(data: Any, layouts: Layouts, sheet: str | None) -> Cells:
     wanted = _wanted(layouts)
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix.lower() not in TABLES:
-            raise ModelError(f"{data}: cannot read this kind of file. Save the data as one of {', '.join(TABLES)}.")
+            raise ModelError(f"{data}: cannot read this kind of file. Give a frame, or one of {', '.join(TABLES)}.")
         return read_cells(Path(data), wanted, sheet)
     if sheet is not None:
         raise ModelError("The data are not a workbook, so sheet= does not apply. Leave it out.")

@@ -41,6 +41,11 @@ def design(features: Any, mdp: MDP, extra: tuple[Any, ...], names: Sequence[str]
         keys, matrix = _from_function(features, mdp, extra)
     elif isinstance(features, Mapping) or hasattr(features, "columns"):
         keys = list(getattr(features, "columns", features))
+        if hasattr(features, "columns") and "action" in keys:
+            raise ModelError(
+                "features has a column 'action', but a frame's rows are taken in the order of the model's pairs, and "
+                "each column is a feature. Give a function of (state, action) that looks up the row."
+            )
         matrix = np.array([_column(key, features[key], mdp, extra) for key in keys]).reshape(-1, mdp.n_pairs).T
         by_position = not all(callable(features[key]) or isinstance(features[key], Mapping) for key in keys)
     else:
@@ -120,6 +125,8 @@ def _column(name: Any, feature: Any, mdp: MDP, extra: tuple[Any, ...]) -> Floats
 def _from_array(features: Any, mdp: MDP) -> Floats:
     if is_pandas(features):
         return _column(features.name, features, mdp, ())[:, None]
+    if not (is_sparse(features) or isinstance(features, Sequence) or hasattr(features, "__array__")):
+        raise ModelError(f"features is a {type(features).__name__}. Give a function of (state, action), or an array.")
     array = as_floats(dense(features) if is_sparse(features) else features, "features")
     if array.ndim in (1, 2) and len(array) == mdp.n_pairs:
         return array.reshape(mdp.n_pairs, -1)

@@ -36,7 +36,7 @@ def estimate(
     sheet: str | None = None,
     drop_missing: bool = False,
     temperature: float = 1.0,
-    initial: ArrayLike | Mapping[str, float] | None = None,
+    initial: ArrayLike | Mapping[str, float] | Estimation | None = None,
     optimizer: str = "L-BFGS-B",
     max_iter: int = 1000,
     max_states: int | None = None,
@@ -66,7 +66,7 @@ def estimate(
         sheet: The sheet of a workbook, if more than one holds such a table.
         drop_missing: Whether to leave out the rows with a missing cell, which are otherwise refused.
         temperature: The scale of the shocks, which sets the unit of θ.
-        initial: The θ to start from, as a list or by name; 0 by default.
+        initial: The θ to start from, as a list, by name or as an earlier estimation; 0 by default.
         optimizer: SciPy's "L-BFGS-B", "BFGS" or "trust-exact".
         max_iter: The most iterations of the optimiser.
         max_states: The most states of a `Model` to list.
@@ -95,6 +95,7 @@ def estimate(
     limits = {"max_states": max_states, "threads": threads}
     specification = Specification.of(check_model(model), features, names, rule.temperature, **limits)
     mdp, design = specification.mdp, specification.design
+    initial = initial.parameters if isinstance(initial, Estimation) else initial
     zeros = np.zeros(len(design.names))
     start = zeros if initial is None else specification.vector(initial, zeros, "initial=")
     decisions = read_decisions(data, mdp, columns, sheet, weights, cluster, drop_missing)

@@ -39,7 +39,7 @@ def whitening(likelihood: Likelihood, point: Expansion, names: list[str]) -> Flo
         cause = (
             "a change in one is made up for by the others, and leaves every choice in the observed states as it is. "
             "Only differences between actions matter, so one action can do without a constant. Leave out one of these "
-            "features."
+            "features, or add data from more states."
         )
     raise EstimationError(f"The data cannot identify {listing(involved)}: {cause}", involved)
 
