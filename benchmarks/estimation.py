@@ -1,7 +1,7 @@
 """`mk.estimate` on 90 states against dense NumPy Newton steps under the same optimiser, and on 100,000 states.
 
 mdpkit's time is that of the whole call: tabulating the model, reading the frame, and the standard errors. The peer is
-given its arrays, and computes only the estimates.
+given its arrays, and computes only the estimates. It starts from 0; the last column makes mdpkit do so too.
 """
 
 import time
@@ -44,16 +44,16 @@ def small() -> None:
     data, model = runs.trajectories, mk.gallery.bus()
     P = mk.tabulate(model).P.toarray().reshape(90, 2, 90)
     F = np.array([[list(mk.gallery.bus_features(s, a).values()) for a in range(2)] for s in range(90)])
-    print("| Optimiser | Dense NumPy, ms | mdpkit, ms | Ratio | From a stored model, ms | Ratio |")
+    print("| Optimiser | Dense NumPy, ms | mdpkit, ms | Ratio | From a stored model, ms | Ratio | And from 0, ms |")
     for optimizer in ("L-BFGS-B", "BFGS"):
         peer = partial(dense_estimate, P, F, data["mileage"], data["action"], model.discount, optimizer)
         own = partial(mk.estimate, model, data, mk.gallery.bus_features, optimizer=optimizer)
         stored = partial(mk.estimate, mk.tabulate(model), data, F, optimizer=optimizer)
         np.testing.assert_allclose(own().coefficients, peer(), rtol=1e-3)
-        theirs, whole, bare = (1000 * best_time(run, 20) for run in (peer, own, stored))
-        print(
-            f"| {optimizer} | {theirs:.1f} | {whole:.1f} | {theirs / whole:.1f}x | {bare:.1f} | {theirs / bare:.1f}x |"
-        )
+        runs = peer, own, stored, partial(stored, initial=[0, 0])
+        theirs, whole, bare, cold = (1000 * best_time(run, 20) for run in runs)
+        ours = " | ".join(f"{ms:.1f} | {theirs / ms:.1f}x" for ms in (whole, bare))
+        print(f"| {optimizer} | {theirs:.1f} | {ours} | {cold:.1f} |")
 
 
 def race(name: str, model: mk.MDP, features: np.ndarray, theta: np.ndarray, rng: np.random.Generator) -> None:

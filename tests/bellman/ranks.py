@@ -45,6 +45,12 @@ def solving():
     agrees(stored(SUITE["queue"](200)), horizon=40)
     assert agrees(mdp := stored(SUITE["maze"](9)), initial=mk.solve(mdp)).iterations == 1
 
+    forest = stored(mk.gallery.forest(3000, discount=0.9999))
+    for temperature in (0.01, 1):
+        logit = mk.solve(forest, temperature=temperature, comm=COMM)
+        assert logit.iterations <= 15
+        assert_allclose(logit.value, mk.solve(forest, temperature=temperature).value, rtol=0, atol=2e-6)
+
     one_state = mk.from_pairs([0], [0], [[1]], rewards=[1], discount=0.99)
     for method in ("auto", "async"):
         assert agrees(one_state, method).value == pytest.approx([100])

@@ -138,3 +138,5 @@ def test_the_command_solves_and_draws_a_logit_policy(tmp_path):
     )
     assert json.loads(done.stdout)["policy"][60]["1"] == pytest.approx(0.0345203, abs=1e-7)
     assert (tmp_path / "a.png").stat().st_size
+    command = [sys.executable, "-m", "mdpkit", *options.partition(" --json")[0].split()]
+    assert " 0.999958 " in subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -133,3 +133,34 @@ def test_a_row_that_the_model_cannot_produce(row, message):
 def test_bad_tables(data, settings, message):
     with pytest.raises(mk.ModelError, match=message):
         estimated(data, **settings)
+
+
+def test_pandas_columns_in_another_order_are_refused():
+    with pytest.raises(mk.ModelError, match="indexes of 'data' and 'weight' differ"):
+        estimated(TABLE.sort_values("n"), weights=TABLE.n)
+    with pytest.raises(mk.ModelError, match="indexes of 'demand' and 'action' differ"):
+        estimated(dict(TABLE) | {"action": TABLE.action.sort_values()})
+
+
+def test_a_field_of_the_state_never_stands_for_the_action():
+    habit = mk.Model(lambda s: [0, 1], lambda s, a: [(1, a, 0)], start=0, fields=["choice"], discount=0)
+    data = {"choice": [0, 0, 1, 1], "decision": [0, 1, 1, 1]}
+    assert mk.estimate(habit, data, lambda s, a: a).coefficients == pytest.approx(np.log(3))
+    with pytest.raises(mk.ModelError, match="no column 'action'"):
+        mk.estimate(habit, {"choice": data["choice"]}, lambda s, a: a)
+
+
+def test_a_header_with_one_known_name_says_what_it_lacks(tmp_path):
+    pd.DataFrame(panel()).rename(columns={"action": "replaced"}).to_csv(tmp_path / "a.csv")
+    with pytest.raises(mk.ModelError, match=r"no column 'action' for the action; it has .*'replaced'"):
+        mk.estimate(BUS, tmp_path / "a.csv", FEATURES)
+
+
+def test_a_file_with_spaces_between_its_columns_may_have_others(tmp_path):
+    TABLE.assign(year=2020).to_csv(tmp_path / "a.txt", sep=" ", index=False)
+    assert_same(estimated(tmp_path / "a.txt"))
+
+
+def test_features_from_rows_of_a_frame_keep_their_names():
+    found = mk.estimate(SHOP, TABLE, lambda s, a: pd.Series(features(s, a)).sort_values(), weights="n")
+    assert found.parameters == pytest.approx(estimated(TABLE).parameters)

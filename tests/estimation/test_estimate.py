@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 import mdpkit as mk
 from tests.contracts.reference import Dense
 from tests.estimation.models import BUS, FEATURES, TRUTH, expected_counts, panel
+from tests.estimation.test_data import SHOP, TABLE
+from tests.estimation.test_data import features as shop_features
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +139,7 @@ def test_every_form_of_features(fit):
         ({"features": lambda s, a: [1 / (s - 3)]}, "features of state 3, action 0: ZeroDivisionError"),
         ({"features": lambda s, a: [1] * (1 + a)}, "state 0, action 1 are .* same count"),
         ({"features": lambda s, a: {"x": np.nan}}, "'x' is nan in state 0"),
+        ({"features": lambda s, a: None if a else {"x": s}}, "state 0, action 1 are None"),
         ({"features": lambda s, a: []}, "no features"),
         ({"features": np.ones((30, 2))}, "each of the 60 pairs"),
         ({"features": mk.features.polynomial(2)}, "function of"),
@@ -195,6 +198,16 @@ def test_the_plot_shows_the_choices(fit):
     assert_allclose(lines["observed"], replacing["observed"])
     assert_allclose(lines["fitted"], replacing["fitted"])
     assert mk.plot(fit, kind="value").axes
+
+
+def test_the_plot_leaves_out_actions_that_the_states_in_view_lack():
+    found = mk.estimate(SHOP, TABLE, shop_features, weights="n")
+    assert len(mk.plot(found, x="age").axes) == 3
+    assert len(mk.plot(found, at={"demand": "high"}).axes) == 1  # of the two that are left
+
+
+def test_the_two_step_start_saves_most_iterations(fit):
+    assert fit.iterations < 0.6 * mk.estimate(BUS, panel(), FEATURES, initial=[0, 0]).iterations
 
 
 def test_the_command(fit, tmp_path):

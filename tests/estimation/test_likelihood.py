@@ -13,6 +13,7 @@ from mdpkit.bellman.rules.logit import Logit
 from mdpkit.bellman.storage.stored import refinement
 from mdpkit.estimation import fixed_point
 from mdpkit.estimation.likelihood import Likelihood
+from mdpkit.estimation.start import two_step_estimate
 from mdpkit.runtime.jit import as_unsigned
 from tests.contracts.reference import Dense
 from tests.estimation.models import expected_counts
@@ -52,8 +53,22 @@ def test_derivatives_match_finite_differences(ends, discount):
     assert_allclose(
         -point.gram(point.curvature, np.eye(3)), differences(lambda x: likelihood.at(x)[1], theta), atol=1e-6
     )
-    assert_allclose(point.scores.T, differences(lambda x: likelihood.expansion(x).log_policy, theta), atol=1e-5)
-    assert_allclose(point.gradient, counts @ point.scores / counts.sum(), atol=1e-9)
+    assert_allclose(point.scores.matrix.T, differences(lambda x: likelihood.expansion(x).log_policy, theta), atol=1e-5)
+    assert_allclose(point.gradient, counts @ point.scores.matrix / counts.sum(), atol=1e-9)
+
+
+@pytest.mark.usefixtures("inner")
+@pytest.mark.parametrize("ends", [True, False])
+def test_the_two_step_start_is_right_for_exact_shares(ends):
+    mdp, theta = Dense(0.95, ends=ends).stored(), np.array([0.5, -0.3])
+    features = np.random.default_rng(0).normal(size=(mdp.n_pairs, 2))
+    solution = mk.solve(mdp.replace(rewards=mdp.payoffs + features @ theta, by="pair"), temperature=3)
+    counts = np.exp((solution.q() - solution.value[mdp.state_codes()]) / 3)
+    likelihood = Likelihood(mdp, features, counts, Logit(3.0))
+    likelihood.rarest = 1e-15  # no smoothing
+    at_zero = likelihood.expansion(np.zeros(2))
+    assert_allclose(two_step_estimate(likelihood, ["a", "b"])[0], theta, atol=1e-5)
+    assert_allclose(likelihood.expansion(np.zeros(2)).scores.matrix, at_zero.scores.matrix, atol=1e-8)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)

@@ -54,12 +54,12 @@ def run(source: Source, data: Data, settings: Settings, output: Output, picture:
 
     outputs.prepare(source, output.out, picture, str(data.data), data.features, table_only=True)
     model = sources.model_from(source, Aim())
-    features = sources._named(data.features, {"bus_features": mk.gallery.bus_features}, "features")
-    sources.settings_of(data.data_columns, "--data-column")
+    features = sources.named(data.features, {"bus_features": mk.gallery.bus_features}, "features")
+    sources.settings_of(data.data_columns, "--data-column")  # only checks them, since a name must stay text
     given: dict[str, Any] = {
         "columns": dict(text.split("=", 1) for text in data.data_columns or ()),
         "sheet": data.data_sheet,
-        "initial": sources.settings_of(data.initial, "--initial"),
+        "initial": sources.settings_of(data.initial, "--initial") or None,
     }
     try:
         fit = mk.estimate(model, data.data, features, threads=threads, **given, **vars(settings))

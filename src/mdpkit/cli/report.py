@@ -250,6 +250,8 @@ def _print_table(
     from rich.table import Column, Table
     from rich.text import Text
 
+    if "probability" in columns and columns["probability"].dtype.kind == "f":
+        columns = columns | {"probability": np.char.mod("%.6g", columns["probability"])}
     *names, last = (Text(printable(name)) for name in columns)
     headers = *(Column(name, overflow="fold") for name in names), Column(last, overflow="fold", justify="right")
     table = Table(*headers, box=None, pad_edge=False)

@@ -135,7 +135,7 @@ def _coded(source: Source, any_kind: bool) -> Any:
     name = source.name
     values = settings_of(source.settings)
     ends = _terms(source)["terminal"]
-    model = _named(name, mk.gallery.MODELS, "model")
+    model = named(name, mk.gallery.MODELS, "model")
     if callable(model):
         model = _called(name, model, values)
         values = {}
@@ -219,7 +219,7 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
     if is_uniform(source):
         return source
     if _is_code(source):
-        return _named(source, mk.gallery.POLICIES, "policy")
+        return named(source, mk.gallery.POLICIES, "policy")
     if _is_native(source):
         saved = mk.load(source)
         if not isinstance(saved, mk.Policy):
@@ -233,7 +233,7 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
 def features_from(sources: list[str]) -> Any:
     def one(source: str) -> Any:
         if _is_code(source):
-            return _named(source, mk.gallery.FEATURES, "features")
+            return named(source, mk.gallery.FEATURES, "features")
         name, _, size = source.partition(":")
         if name not in _BUILDERS or not size:
             builders = ", ".join(f"{each}:N" for each in _BUILDERS)
@@ -262,7 +262,8 @@ def _is_code(source: str) -> bool:
     return source.startswith("gallery:") or file_of(source).suffix == ".py"
 
 
-def _named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
+def named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
+    """What gallery:NAME, FILE.py:NAME or FILE.py stands for."""
     if source.startswith("gallery:"):
         name = source.removeprefix("gallery:")
         where = "The gallery"

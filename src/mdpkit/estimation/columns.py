@@ -1,5 +1,6 @@
 """The columns of a table of decisions, from a frame or a file."""
 
+import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from mdpkit.errors import ModelError
 from mdpkit.io.tables.formats import TABLES, read_cells
 from mdpkit.io.tables.headers import Cells
 from mdpkit.model.labels import listing
+from mdpkit.model.matching import is_pandas
 from mdpkit.tables.columns import Wanted
 from mdpkit.tables.encoding import as_series
 
@@ -42,11 +44,22 @@ def layouts_of(fields: dict[str, list[str]], columns: Any) -> Layouts:
         elif renamed != own:
             layouts[role] = [renamed]
         else:
-            layouts[role] = [
-                own,
-                *([name] for name in (_ACTION_NAMES if role == "action" else [role]) if [name] != own),
-            ]
+            taken = {_key(name) for name in [*own, *(given.get(field, field) for field in fields["state"])]}
+            usual = _ACTION_NAMES if role == "action" else [role]
+            layouts[role] = [own, *([name] for name in usual if name not in taken)]
     return layouts
+
+
+def check_aligned(data: Any, given: Mapping[str, Any]) -> None:
+    """Rows are matched by position, but a user of pandas expects the index to match them."""
+    parts = dict(data) if isinstance(data, Mapping) else {"data": data}
+    indexed = [(name, part.index) for name, part in (parts | dict(given)).items() if is_pandas(part)]
+    for (one, index), (other, other_index) in itertools.pairwise(indexed):
+        if not index.equals(other_index):
+            raise ModelError(
+                f"The pandas indexes of {one!r} and {other!r} differ, so their rows may not belong together. Put them "
+                "in one frame, and give the column's name."
+            )
 
 
 def read(data: Any, layouts: Layouts, sheet: str | None) -> Cells:
@@ -55,13 +68,23 @@ def read(data: Any, layouts: Layouts, sheet: str | None) -> Cells:
     if isinstance(data, str | os.PathLike):
         if Path(data).suffix.lower() not in TABLES:
             raise ModelError(f"{data}: cannot read this kind of file. Give a frame, or one of {', '.join(TABLES)}.")
-        return read_cells(Path(data), wanted, sheet)
+        return _read_file(Path(data), wanted, sheet)
     if sheet is not None:
         raise ModelError("The data are not a workbook, so sheet= does not apply. Leave it out.")
     frame = _as_frame(data)
     names = list(frame if isinstance(frame, Mapping) else frame.columns)
     columns = {role: as_series(frame[names[i]], role) for role, i in wanted.positions(names, "The table").items()}
     return Cells(columns, {}, "Row {}".format, typed=True)
+
+
+def _read_file(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
+    """A header has two known names or, if no line has, one among others. Then the error can say what it lacks."""
+    try:
+        return read_cells(path, wanted, sheet)
+    except ModelError as error:
+        if "found no header" not in str(error):
+            raise
+    return read_cells(path, wanted._replace(role=lambda name: wanted.role(name) or "other"), sheet)
 
 
 def _as_frame(data: Any) -> Any:

@@ -12,9 +12,8 @@ from mdpkit.runtime.jit import Floats
 
 Errors = Literal["outer", "hessian", "sandwich"]
 
-_SINGULAR = (
-    1e-8  # the share of the Hessian below which the outer product is rounding; which fits are refused rests on it
-)
+# The share of the Hessian below which the outer product is rounding. Which fits are refused rests on it.
+_SINGULAR = 1e-8
 
 
 def covariance(maximum: Maximum, decisions: Decisions, errors: Errors) -> tuple[Floats, float]:
@@ -34,7 +33,7 @@ def covariance(maximum: Maximum, decisions: Decisions, errors: Errors) -> tuple[
         whitened = np.linalg.inv(outer)
     else:
         cluster = np.arange(len(decisions.pair)) if decisions.cluster is None else decisions.cluster
-        scores = (point.scores @ basis).T
+        scores = (point.scores.matrix @ basis).T
         totals = np.array([np.bincount(cluster, decisions.weight * own[decisions.pair]) for own in scores])
         count = totals.shape[1]
         if count <= len(basis):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from mdpkit.errors import ModelError
-from mdpkit.estimation.columns import layouts_of, read
+from mdpkit.estimation.columns import check_aligned, layouts_of, read
 from mdpkit.io.tables.cells import read_labels, read_numbers
 from mdpkit.model.faults import FIRST
 from mdpkit.model.labels import Labels, listing
@@ -41,10 +41,12 @@ def read_decisions(
     fields = {own.kind: list(own.columns(np.empty(0, np.int64))) for own in (mdp.state_labels, mdp.action_labels)}
     optional = {role: given for role, given in (("weight", weights), ("cluster", cluster)) if given is not None}
     named = {role: [[given]] for role, given in optional.items() if isinstance(given, str)}
+    check_aligned(data, optional)
     cells = read(data, layouts_of(fields, columns) | named, sheet)
     table = cells.columns | {role: as_series(given, role) for role, given in optional.items() if role not in named}
     if len(lengths := set(map(len, table.values()))) > 1:
-        raise ModelError(f"The data's columns have different lengths, {sorted(lengths)}. Give one entry per row.")
+        each = ", ".join(f"{role} {len(column):,}" for role, column in table.items())
+        raise ModelError(f"The data's columns have different lengths: {each}. Give one column for each, of all rows.")
     if lengths == {0}:
         raise ModelError("The data have no rows. Give one for each decision.")
     if not cells.typed:

@@ -80,17 +80,24 @@ def _from_function(function: Callable[..., Any], mdp: MDP, extra: tuple[Any, ...
         with blaming(f"In the features of {mdp.describe_pair(len(rows))}"):
             raise
     names = getattr(rows[0], "_fields", None)
-    if all(isinstance(row, Mapping) for row in rows):
-        names = list(dict.fromkeys(name for row in rows for name in row))
+    by_name = [hasattr(row, "keys") for row in rows]  # a dict, or a row of a pandas frame
+    if any(by_name):
+        if not all(by_name):
+            raise _unlike_the_others(by_name.index(False), rows, mdp)
+        names = list(dict.fromkeys(name for row in rows for name in row.keys()))  # noqa: SIM118
         rows = [[row.get(name, 0.0) for name in names] for row in rows]
     try:
         return names, np.array(rows, float).reshape(len(rows), -1)
     except (TypeError, ValueError):
         odd = next(pair for pair, row in enumerate(rows) if _shape(row) is None or _shape(row) != _shape(rows[0]))
-        raise ModelError(
-            f"The features of {mdp.describe_pair(odd)} are {rows[odd]!r}. Give the same count of numbers for every "
-            "state and action, or always a dict."
-        ) from None
+        raise _unlike_the_others(odd, rows, mdp) from None
+
+
+def _unlike_the_others(pair: int, rows: list[Any], mdp: MDP) -> ModelError:
+    return ModelError(
+        f"The features of {mdp.describe_pair(pair)} are {rows[pair]!r}. Give the same count of numbers for every "
+        "state and action, or always a dict."
+    )
 
 
 def _shape(row: Any) -> tuple[int, ...] | None:

@@ -66,7 +66,8 @@ def estimate(
         sheet: The sheet of a workbook, if more than one holds such a table.
         drop_missing: Whether to leave out the rows with a missing cell, which are otherwise refused.
         temperature: The scale of the shocks, which sets the unit of θ.
-        initial: The θ to start from, as a list, by name or as an earlier estimation; 0 by default.
+        initial: The θ to start from, as a list, by name or as an earlier estimation. By default it is a quick
+            estimate from the observed shares.
         optimizer: SciPy's "L-BFGS-B", "BFGS" or "trust-exact".
         max_iter: The most iterations of the optimiser.
         max_states: The most states of a `Model` to list.
@@ -93,11 +94,10 @@ def estimate(
     errors = errors or ("outer" if cluster is None else "sandwich")
 
     limits = {"max_states": max_states, "threads": threads}
-    specification = Specification.of(check_model(model), features, names, rule.temperature, **limits)
+    specification = Specification.of(check_model(model), features, names, rule.temperature, limits)
     mdp, design = specification.mdp, specification.design
     initial = initial.parameters if isinstance(initial, Estimation) else initial
-    zeros = np.zeros(len(design.names))
-    start = zeros if initial is None else specification.vector(initial, zeros, "initial=")
+    start = None if initial is None else specification.vector(initial, np.zeros(len(design.names)), "initial=")
     decisions = read_decisions(data, mdp, columns, sheet, weights, cluster, drop_missing)
     counts = decisions.counts(mdp.n_pairs)
 

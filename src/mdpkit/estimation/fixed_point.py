@@ -57,10 +57,14 @@ class Iterated:
         self.source, self.value, self.policy, *_ = found.certificate.backup
         self._notes, self._warm = operator.notes, True
         self._notes.policy = None  # or the next solve would begin by building its chain
-        chain = operator.chain()
-        chain.follow(self.policy)
-        self._notes.mixes_slowly &= not chain.scattered  # there, one slow solve must not make all the others dear
-        self._system = PolicySystem(chain, self.source, mixes_slowly=self._notes.mixes_slowly)
+        self._chain = operator.chain()
+        self.follow(self.policy)
+
+    def follow(self, policy: Floats) -> None:
+        """Set the policy of the linear solves. It is that of the last `solve` until then."""
+        self._chain.follow(policy)
+        self._notes.mixes_slowly &= not self._chain.scattered  # there, one slow solve must not make all the others dear
+        self._system = PolicySystem(self._chain, self.source, mixes_slowly=self._notes.mixes_slowly)
 
     def linear(self, rhs: Floats, guess: Floats, *, transposed: bool = False) -> Floats:
         """The x with (I - αP)x = rhs, for the policy's chain P or for its transpose."""
@@ -87,7 +91,9 @@ class Eliminated(Iterated):
         vectors = self.source, self.value, self.policy, self._step
         if not _newton(self._rule, pairs, mdp.rows, self._ends, self._factors, *vectors):
             super().solve(reward)
-            factorize(self._factors, self._first_pair, mdp.rows, mdp.discount, self.policy)
+
+    def follow(self, policy: Floats) -> None:
+        factorize(self._factors, self._first_pair, self._mdp.rows, self._mdp.discount, policy)
 
     def linear(self, rhs: Floats, guess: Floats, *, transposed: bool = False) -> Floats:
         x = rhs.copy()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mdpkit.estimation.errors import EstimationError
-from mdpkit.estimation.likelihood import Expansion, Likelihood
+from mdpkit.estimation.likelihood import Expansion, Likelihood, Scores
 from mdpkit.model.labels import listing
 from mdpkit.runtime.jit import Floats
 
@@ -13,15 +13,15 @@ _DISTANT = 1e-4  # the share of a feature's largest value that counts towards it
 _INVOLVED = 1e-3  # the share of a direction that gets a parameter named in a message
 
 
-def whitening(likelihood: Likelihood, point: Expansion, names: list[str]) -> Floats:
+def whitening(likelihood: Likelihood, scores: Scores, names: list[str]) -> Floats:
     """A basis in which a unit step in any direction moves the log-odds in the observed states by about 1.
 
     Where some direction moves none of them, it raises.
     """
     seen = likelihood.state_shares > 0
     largest = np.abs(likelihood.features).max(axis=0) / likelihood.temperature
-    scale = np.where(largest > 0, point.magnitude + _DISTANT * largest, 1.0)
-    weighted = point.scores[seen] * np.sqrt(likelihood.state_shares[seen, None]) / scale
+    scale = np.where(largest > 0, scores.magnitude + _DISTANT * largest, 1.0)
+    weighted = scores.matrix[seen] * np.sqrt(likelihood.state_shares[seen, None]) / scale
     weighted = np.pad(weighted, ((0, len(names)), (0, 0))) if len(weighted) < len(names) else weighted
     _, singular, directions = np.linalg.svd(weighted, full_matrices=False)
     if singular[-1] > _NOISE:
@@ -47,7 +47,7 @@ def whitening(likelihood: Likelihood, point: Expansion, names: list[str]) -> Flo
 def separation(likelihood: Likelihood, point: Expansion, directions: Floats, names: list[str]) -> EstimationError:
     """For a likelihood that rises for ever in the directions in these columns."""
     mdp, seen = likelihood.mdp, likelihood.state_shares > 0
-    sizes = np.sqrt(likelihood.state_shares @ point.scores**2)
+    sizes = np.sqrt(likelihood.state_shares @ point.scores.matrix**2)
     involved = _involved(directions * sizes[:, None], names)
     unchosen = np.flatnonzero(seen & (likelihood.shares == 0))
     cause = ""

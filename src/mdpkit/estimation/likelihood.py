@@ -20,6 +20,13 @@ from mdpkit.model.mdp import MDP
 from mdpkit.runtime.jit import Floats
 
 
+class Scores(NamedTuple):
+    matrix: Floats
+    """A row for each pair."""
+    magnitude: Floats
+    """By parameter, of the terms that cancel in them. Their rounding is in proportion to it."""
+
+
 class Expansion(NamedTuple):
     """The likelihood around θ."""
 
@@ -28,16 +35,13 @@ class Expansion(NamedTuple):
     gradient: Floats
     policy: Floats
     log_policy: Floats
-    scores: Floats
-    """A row for each pair."""
+    scores: Scores
     curvature: Floats
     """The weight of each pair's score in minus the Hessian."""
-    magnitude: Floats
-    """By parameter, of the terms that cancel in the scores. Their rounding is in proportion to it."""
 
     def gram(self, weights: Floats, basis: Floats) -> Floats:
         """Σ weight·score·scoreᵀ in a basis, which is applied first so that nearly equal features keep their digits."""
-        scores = self.scores @ basis
+        scores = self.scores.matrix @ basis
         gram: Floats = (scores.T * weights) @ scores
         return gram
 
@@ -48,33 +52,54 @@ class Likelihood:
     def __init__(self, mdp: MDP, features: Floats, counts: Floats, rule: Logit, threads: int | None = None) -> None:
         self.mdp, self.features, self.temperature = mdp, features, rule.temperature
         self.inner = fixed_point(mdp, rule, threads)
-        self._state = mdp.state_codes()
+        self.state = mdp.state_codes()
+        """By pair, as are the shares."""
         self.shares = counts / counts.sum()
-        self.state_shares = np.bincount(self._state, self.shares)[self._state]
-        """By pair."""
-        self._P = mdp.rows.to_scipy(mdp.n_states)
-        self._P_transposed = self._P.T
+        self.state_shares = np.bincount(self.state, self.shares)[self.state]
+        self.rarest = float(self.shares[self.shares > 0].min())
+        self.P = mdp.rows.to_scipy(mdp.n_states)
+        self._P_transposed = self.P.T
         # The last solutions of the linear systems, from which the next solves start.
         self._adjoint, self._dV = np.zeros(mdp.n_states), np.zeros((features.shape[1], mdp.n_states))
+        self._solved_for: bytes | None = None
 
     def at(self, theta: Floats) -> tuple[float, Floats]:
         """Its value and its gradient."""
-        inner, discount = self.inner, self.mdp.discount
-        reward = self.mdp.reward + self.features @ theta
-        inner.solve(reward)
-        self._advantage = reward + discount * (self._P @ inner.source) - inner.value[self._state]
-        surprise = self.shares - self.state_shares * inner.policy
-        self._adjoint = inner.linear(discount * (self._P_transposed @ surprise), self._adjoint, transposed=True)
-        gradient = (surprise + self._adjoint[self._state] * inner.policy) @ self.features
-        return float(self.shares @ self._advantage) / self.temperature, gradient / self.temperature
+        if theta.tobytes() != self._solved_for:
+            self._solve(theta)
+        return float(self.shares @ self._log_policy), self._gradient
 
     def expansion(self, theta: Floats) -> Expansion:
         value, gradient = self.at(theta)
-        state, policy, temperature = self._state, self.inner.policy.copy(), self.temperature
-        for feature, own in zip(self.features.T, self._dV, strict=True):
-            own[:] = self.inner.linear(np.bincount(state, policy * feature, len(own)), own)
-        dV = np.ascontiguousarray(self._dV.T)
-        scores = (self.features + self.mdp.discount * (self._P @ dV) - dV[state]) / temperature
-        magnitude = self.state_shares @ (np.abs(self.features) + np.abs(dV)[state]) / temperature
-        curvature = (self.state_shares - self._adjoint[state]) * policy
-        return Expansion(theta, value, gradient, policy, self._advantage / temperature, scores, curvature, magnitude)
+        policy = self.inner.policy.copy()
+        curvature = (self.state_shares - self._adjoint[self.state]) * policy
+        scores = self._scores(policy, self.features, self._dV)
+        return Expansion(theta, value, gradient, policy, self._log_policy, scores, curvature)
+
+    def scores_under(self, policy: Floats, reward: Floats) -> tuple[Scores, Floats]:
+        """As if future choices followed this policy: the scores of the features, and those of one more reward."""
+        self.inner.follow(policy)
+        self._solved_for = None
+        extra = self._scores(policy, reward[:, None], np.zeros((1, self.mdp.n_states)))
+        return self._scores(policy, self.features, self._dV), extra.matrix[:, 0]
+
+    def _solve(self, theta: Floats) -> None:
+        inner, discount = self.inner, self.mdp.discount
+        reward = self.mdp.reward + self.features @ theta
+        inner.solve(reward)
+        self._log_policy = (reward + discount * (self.P @ inner.source) - inner.value[self.state]) / self.temperature
+        surprise = self.shares - self.state_shares * inner.policy
+        self._adjoint = inner.linear(discount * (self._P_transposed @ surprise), self._adjoint, transposed=True)
+        self._gradient = (surprise + self._adjoint[self.state] * inner.policy) @ self.features / self.temperature
+        self._solved_for = theta.tobytes()
+
+    def _scores(self, policy: Floats, features: Floats, guesses: Floats) -> Scores:
+        """`guesses` has a row for each feature, which its dV overwrites."""
+        for feature, own in zip(features.T, guesses, strict=True):
+            own[:] = self.inner.linear(np.bincount(self.state, policy * feature, len(own)), own)
+        dV = np.ascontiguousarray(guesses.T)
+        here = dV.take(self.state, axis=0)
+        return Scores(
+            (features + self.mdp.discount * (self.P @ dV) - here) / self.temperature,
+            self.state_shares @ (np.abs(features) + np.abs(here)) / self.temperature,
+        )

@@ -12,6 +12,7 @@ from scipy import optimize
 from mdpkit.estimation.errors import EstimationError
 from mdpkit.estimation.identification import separation, whitening
 from mdpkit.estimation.likelihood import Expansion, Likelihood
+from mdpkit.estimation.start import starting_point
 from mdpkit.runtime.jit import Floats
 
 OPTIMIZERS: dict[str, dict[str, float]] = {
@@ -39,9 +40,11 @@ class Maximum(NamedTuple):
     iterations: int
 
 
-def maximise(likelihood: Likelihood, start: Floats, names: list[str], optimizer: str, max_iter: int) -> Maximum:
+def maximise(
+    likelihood: Likelihood, initial: Floats | None, names: list[str], optimizer: str, max_iter: int
+) -> Maximum:
     """A strict local maximum, or an `EstimationError`."""
-    theta, basis = _identified_start(likelihood, start, names)
+    theta, basis = starting_point(likelihood, initial, names)
     found = _search(likelihood, theta, basis, optimizer, max_iter)
     if found.nit >= max_iter and not found.success:
         raise EstimationError(
@@ -55,17 +58,6 @@ def maximise(likelihood: Likelihood, start: Floats, names: list[str], optimizer:
             "start in initial=, choose another optimizer=, or use fewer features."
         )
     return Maximum(*settled, found.nit)
-
-
-def _identified_start(likelihood: Likelihood, start: Floats, names: list[str]) -> tuple[Floats, Floats]:
-    """θ and its whitening. At a start such as 0, symmetry may hide an effect that any other point shows."""
-    try:
-        return start, whitening(likelihood, likelihood.expansion(start), names)
-    except EstimationError:
-        largest = np.abs(likelihood.features).max(axis=0)
-        nudge = np.random.default_rng(0).uniform(0.1, 0.2, len(start)) * likelihood.temperature
-        start = start + nudge / np.where(largest > 0, largest, 1.0)
-    return start, whitening(likelihood, likelihood.expansion(start), names)
 
 
 def _search(likelihood: Likelihood, theta: Floats, basis: Floats, optimizer: str, max_iter: int) -> Any:
@@ -86,18 +78,17 @@ def _search(likelihood: Likelihood, theta: Floats, basis: Floats, optimizer: str
 
 def _settle(likelihood: Likelihood, theta: Floats, names: list[str]) -> tuple[Expansion, Floats] | None:
     """Take Newton steps. Returns the maximum and its whitening, if they reach one."""
-    rarest = likelihood.shares[likelihood.shares > 0].min()
-    no_gain = np.clip(_SHARE_OF_RAREST * rarest, _FLATTEST, _FLAT)
+    no_gain = np.clip(_SHARE_OF_RAREST * likelihood.rarest, _FLATTEST, _FLAT)
     last_move = np.inf
     running = 0
     for _ in range(_NEWTON_STEPS):
         point = likelihood.expansion(theta)
-        basis = whitening(likelihood, point, names)
+        basis = whitening(likelihood, point.scores, names)
         curvature, axes = np.linalg.eigh(point.gram(point.curvature, basis))
         axes = basis @ axes
         least = max(_CERTAIN, _CERTAIN_SHARE * np.abs(curvature).max())
         step = axes @ (point.gradient @ axes / np.maximum(np.abs(curvature), least))  # uphill, whatever the curvature
-        move = np.abs(point.scores @ step / (1 - point.log_policy)).max()
+        move = np.abs(point.scores.matrix @ step / (1 - point.log_policy)).max()
         flat = point.gradient @ step < no_gain
 
         running = running + 1 if flat and move > _RUNNING else 0

@@ -10,15 +10,13 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from mdpkit.estimation.specification import Specification
-from mdpkit.exact.solve import solve
 from mdpkit.model.arguments import check_model
 from mdpkit.model.display import Tabular
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import Labels, frame_of, joined_columns, label_array
-from mdpkit.model.matching import Sense
+from mdpkit.model.labels import frame_of, joined_columns, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.policy.base import Policy
-from mdpkit.results.result import Result
+from mdpkit.results.result import ListedResult
 from mdpkit.results.solution import Solution
 from mdpkit.runtime.jit import Array, Floats
 
@@ -27,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass(eq=False, repr=False)
-class Estimation(Result, Tabular):
+class Estimation(ListedResult, Tabular):
     """Maximum-likelihood estimates of a payoff's parameters. As a policy, it makes the fitted choices.
 
     Attributes:
@@ -43,7 +41,7 @@ class Estimation(Result, Tabular):
 
     _public: ClassVar[tuple[str, ...]] = (
         *("choices", "coefficients", "confidence", "counterfactual", "covariance", "errors", "intervals", "iterations"),
-        *("log_likelihood", "mdp", "n_dropped", "n_observations", "names", "parameters", "solution", "standard_errors"),
+        *("log_likelihood", "n_dropped", "n_observations", "names", "parameters", "solution", "standard_errors"),
     )
 
     coefficients: Floats
@@ -83,14 +81,14 @@ class Estimation(Result, Tabular):
         return np.column_stack([self.coefficients - margin, self.coefficients + margin])
 
     @cached_property
-    def mdp(self) -> MDP:
+    def mdp(self) -> MDP:  # type: ignore[override]
         """The stored model, with the estimated payoffs."""
         return self.specification.at(self.coefficients)
 
     @cached_property
     def solution(self) -> Solution:
         """The logit solution of `mdp`, with its bounds."""
-        return solve(self.mdp, temperature=self.specification.temperature)
+        return self.specification.solution_of(self.mdp)
 
     def counterfactual(
         self, parameters: Mapping[str, float] | None = None, *, model: Model | MDP | None = None, **changes: Any
@@ -113,7 +111,7 @@ class Estimation(Result, Tabular):
         theta = world.vector(dict(parameters or {}) | named, self.coefficients, "The counterfactual")
         if model is not None or changes:
             world = world.moved(world.model if model is None else check_model(model), changes)
-        return solve(world.at(theta), temperature=world.temperature)
+        return world.solution_of(world.at(theta))
 
     def choices(self) -> "pl.DataFrame":
         """A frame with a row for each action of each observed state: its count, and its observed and fitted shares."""
@@ -156,28 +154,10 @@ class Estimation(Result, Tabular):
             f"{self.errors} errors, {100 * self.confidence:g}% intervals>"
         )
 
-    # As a result, it is its solution.
-
     @property
-    def states(self) -> Array:
-        return self.mdp.states
-
-    @property
-    def sense(self) -> Sense:
-        return self.mdp.sense
-
-    @property
-    def start_value(self) -> float:
-        return self.solution.start_value
-
-    def value_of(self, state: Any) -> float:
-        return self.solution.value_of(state)
-
-    def values_for(self, states: Labels, name: str) -> Floats:
-        return self.solution.values_for(states, name)
-
-    def action(self, state: Any) -> Any:
-        return self.solution.action(state)
+    def value(self) -> Floats:
+        """The logit value of each of `states`."""
+        return self.solution.value
 
     def bare(self) -> Policy:
         return self.solution.bare()

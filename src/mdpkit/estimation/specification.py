@@ -10,12 +10,14 @@ import numpy as np
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.errors import ModelError
 from mdpkit.estimation.design import Design, design
+from mdpkit.exact.solve import solve
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import listing
 from mdpkit.model.matching import same_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import payoff_name
+from mdpkit.results.solution import Solution
 from mdpkit.runtime.jit import Floats
 
 
@@ -28,19 +30,25 @@ class Specification:
     features: Any
     design: Design
     temperature: float
+    limits: dict[str, Any]
+    """Arguments of `tabulate`."""
 
     @classmethod
-    def of(cls, model: Model | MDP, features: Any, names: Any, temperature: float, **limits: Any) -> "Specification":
-        """`limits` are arguments of `tabulate`."""
+    def of(
+        cls, model: Model | MDP, features: Any, names: Any, temperature: float, limits: dict[str, Any]
+    ) -> "Specification":
         mdp = tabulate(model, **limits) if isinstance(model, Model) else model
         if not mdp.n_pairs:
             raise ModelError("Every state of the model is terminal, so there is no choice to explain. Add actions.")
         extra = model.extra if isinstance(model, Model) else ()
-        return cls(model, mdp, features, design(features, mdp, extra, names), temperature)
+        return cls(model, mdp, features, design(features, mdp, extra, names), temperature, limits)
 
     def at(self, theta: Floats) -> MDP:
         payoffs: dict[str, Any] = {f"{payoff_name(self.mdp.sense)}s": self.mdp.payoffs + self.design.matrix @ theta}
         return self.mdp.replace(**payoffs, by="pair")
+
+    def solution_of(self, mdp: MDP) -> Solution:
+        return solve(mdp, temperature=self.temperature, threads=self.limits["threads"])
 
     def vector(self, given: Any, default: Floats, argument: str) -> Floats:
         """θ from {name: value}, with the default for those left out; or from a value for each parameter."""
@@ -67,7 +75,7 @@ class Specification:
             raise ModelError(f"{str(error).rstrip('.')}. The estimated parameters are {listing(old.names)}.") from None
         if model.sense != self.model.sense:
             raise ModelError(f"The estimates are of {payoff_name(self.model.sense)}s. Give a model that has those too.")
-        new = Specification.of(model, self.features, None, self.temperature)
+        new = Specification.of(model, self.features, None, self.temperature, self.limits)
         if old.by_position and not _same_pairs(self.mdp, new.mdp):
             raise ModelError("The features are arrays for other states or actions. Estimate with functions instead.")
         # A function's dicts may have their keys in another order here, or lack some.

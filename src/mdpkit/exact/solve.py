@@ -77,7 +77,8 @@ def solve(
         max_states: The most states of a `Model` to list.
         sweeps: For method "enhanced", m: the sweeps between two improvements.
         exploration: For method "enhanced", ν: "greedy", "uniform", an ε that mixes the two, or a policy.
-        **rule: A backup rule in place of the maximum.
+        **rule: A backup rule in place of the maximum. `temperature=τ` selects logit choice: the value is
+            τ·log Σ exp(Q/τ), and the policy takes each action with probability exp((Q - V)/τ).
 
     Example:
         >>> solution = mk.solve(mk.load("examples/machine.csv", discount=0.95))

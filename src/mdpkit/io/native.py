@@ -20,8 +20,8 @@ def write(obj: Any, path: Path) -> None:
         write_archive(path, obj.file_kind, obj.packed())
     else:
         raise ModelError(
-            f"An .npz file holds a model, a solution, an evaluation, a fit or a plan. Save a {type(obj).__name__} as "
-            "a table, such as a .csv or .parquet file."
+            f"An .npz file holds a model, a solution, an evaluation, a fit or a plan. Save this {type(obj).__name__} "
+            "as a table, such as a .csv or .parquet file."
         )
 
 

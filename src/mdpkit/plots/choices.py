@@ -17,6 +17,7 @@ from mdpkit.runtime.jit import Array, Floats, Ints
 # Only the looks rest on these.
 _MOST_PANELS = 4  # for the actions that are chosen most
 _MOST_POINTS = 30  # over a numeric field; more values than that are put in bins
+_HEADROOM = 1.5  # times the largest share, beyond which intervals are cut off
 _MARGIN = 1.96  # standard errors, for 95%
 
 
@@ -28,8 +29,9 @@ def draw(figure: Figure, fit: Estimation, x: str | None, at: Mapping[str, Any]) 
     group, places = _groups(field)
     decisions = np.bincount(group, totals[observed])
 
-    by_action = np.bincount(mdp.action_code, fit.counts)
-    used = np.unique(mdp.action_code)
+    in_view = np.isin(state, observed)
+    by_action = np.bincount(mdp.action_code[in_view], fit.counts[in_view])
+    used = np.unique(mdp.action_code[in_view])
     ranked = used[np.argsort(-by_action[used], kind="stable")]
     shown = ranked[1:] if len(used) == 2 else np.sort(ranked[:_MOST_PANELS])  # of two, one tells it all
     figure.set_size_inches(7, 1.6 + (3 if len(shown) == 1 else 1.9 * len(shown)))
@@ -43,7 +45,7 @@ def draw(figure: Figure, fit: Estimation, x: str | None, at: Mapping[str, Any]) 
         _panel(axes, places, chosen, expected, decisions)
         axes.set_ylabel(f"share of action {text(mdp.action_labels[action])}")
         axes.label_outer()
-    grid[0].legend()
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(f"Fitted and observed choices{fixed}")
 
 
@@ -79,3 +81,6 @@ def _panel(axes: Axes, x: Field, observed: Floats, fitted: Floats, decisions: Fl
     axes.vlines(x.places, centre - radius, centre + radius, color="C0", alpha=0.3, label="95% interval")
     panels.curve(axes, x, observed, linestyle="", marker="o", markersize=5, color="C0", label="observed")
     panels.curve(axes, x, fitted, marker="" if x.numeric else "x", color="C1", label="fitted")
+    top = _HEADROOM * max(observed.max(), fitted.max())
+    if 0 < top < axes.get_ylim()[1]:  # the long intervals of seldom seen states would flatten the rest
+        axes.set_ylim(-top / 20, top)

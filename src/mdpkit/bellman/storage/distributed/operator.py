@@ -33,7 +33,7 @@ class DistributedOperator(Operator):
         self.discount, self.notes = part.discount, self._local.notes
         self.has_terminals = any(team.allgather(self._local.has_terminals))
         self.space = DistributedSpace(self._local.space, self._halo)
-        self.gauss_seidel_pays = rule is None and has_few_actions(part)
+        self.gauss_seidel_pays = has_few_actions(part)
 
     def _local_operator(self) -> StoredOperator | StoredRuleOperator:
         ghosts = self._halo.own.start
