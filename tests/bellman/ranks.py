@@ -45,7 +45,7 @@ def solving():
     agrees(stored(SUITE["queue"](200)), horizon=40)
     assert agrees(mdp := stored(SUITE["maze"](9)), initial=mk.solve(mdp)).iterations == 1
 
-    forest = stored(mk.gallery.forest(3000, discount=0.9999))
+    forest = mk.tabulate(mk.gallery.forest(3000, discount=0.9999))
     for temperature in (0.01, 1):
         logit = mk.solve(forest, temperature=temperature, comm=COMM)
         assert logit.iterations <= 15

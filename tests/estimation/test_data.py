@@ -156,9 +156,10 @@ def test_a_header_with_one_known_name_says_what_it_lacks(tmp_path):
         mk.estimate(BUS, tmp_path / "a.csv", FEATURES)
 
 
-def test_a_file_with_spaces_between_its_columns_may_have_others(tmp_path):
-    TABLE.assign(year=2020).to_csv(tmp_path / "a.txt", sep=" ", index=False)
-    assert_same(estimated(tmp_path / "a.txt"))
+def test_spaces_in_and_between_names_shift_no_column(tmp_path):
+    (tmp_path / "a.txt").write_text("bus id mileage action flag\n7 0 1 1\n7 1 0 1\n7 1 1 0\n7 0 0 0\n")
+    with pytest.raises(mk.ModelError, match="no header"):
+        mk.estimate(BUS, tmp_path / "a.txt", lambda s, a: a)
 
 
 def test_features_from_rows_of_a_frame_keep_their_names():

@@ -78,13 +78,15 @@ def read(data: Any, layouts: Layouts, sheet: str | None) -> Cells:
 
 
 def _read_file(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
-    """A header has two known names or, if no line has, one among others. Then the error can say what it lacks."""
     try:
         return read_cells(path, wanted, sheet)
     except ModelError as error:
         if "found no header" not in str(error):
             raise
-    return read_cells(path, wanted._replace(role=lambda name: wanted.role(name) or "other"), sheet)
+        no_header = error
+    # A header needs two known names. A line with one is too doubtful to read from, but shows what is lacking.
+    read_cells(path, wanted._replace(role=lambda name: wanted.role(name) or "other"), sheet)
+    raise no_header
 
 
 def _as_frame(data: Any) -> Any:
