@@ -1,4 +1,6 @@
 import math
+import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +9,14 @@ from mdpkit.compiler import runner
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+# Set before anything compiles, so that the user's own cache is neither read nor filled. Subprocesses inherit it.
+_CACHE = tempfile.TemporaryDirectory(prefix="mdpkit-tests-")
+os.environ["MDPKIT_CACHE_DIR"] = _CACHE.name
+
+
+def pytest_unconfigure():
+    _CACHE.cleanup()
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import numpy as np
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows, reached_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
 from mdpkit.compiler.primitives import (
-    checked_probability,
     conform,
     count_of,
     has_any,
@@ -20,8 +19,9 @@ from mdpkit.compiler.primitives import (
     shared_with_users,
     write,
 )
-from mdpkit.compiler.runner import Dynamics, Runner, run
-from mdpkit.compiler.tabulate import Size, sum_tolerance
+from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.runner import Runner, run
+from mdpkit.compiler.tabulate import Size
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fits
 from mdpkit.features.builtin import dot, scale_if_finite
@@ -40,10 +40,7 @@ _NUMBER_BITS = 8  # of a word of the memo that hold an action's number; only spe
 class Setting(NamedTuple):
     """All that a row needs besides the dynamics."""
 
-    sign: float
     discount: float
-    tolerance: float
-    """Of a sum of probabilities."""
     features: Inline
     ends: Any
     worth: Floats
@@ -67,7 +64,7 @@ class FunctionalArchitecture(Architecture):
         index = runner.growing_index(runner.column_of("state", list(ends)), len(ends))
         worth = signed(np.array([*ends.values(), 0.0], float), model.sense)  # the last is for position -1
         return Setting(
-            signed(1.0, model.sense), model.discount, sum_tolerance(model), self.basis.inline(runner), index, worth
+            model.discount, self.basis.inline(runner), index, worth
         )
 
     def rows(self, states: Labels) -> PairRows:
@@ -141,29 +138,26 @@ def check_on_grid(model: Model, states: Labels, name: str) -> None:
 
 
 @shared_with_users
+def _add(sums: tuple[float, float], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+    rewards, going_on = sums
+    dynamics, setting, out, work = given
+    rewards += probability * reward
+    if has_any(dynamics.actions(state, *dynamics.action_args)):
+        add_features(setting.features, state, probability, out, work)
+        return rewards, going_on + probability
+    return rewards + probability * setting.discount * setting.worth[locate(setting.ends, state)], going_on
+
+
+@shared_with_users
 def _expect(
     dynamics: Dynamics, setting: Setting, state: Any, action: Any, out: Floats, work: Floats
 ) -> tuple[float, float]:
     """Set `out`, all zeros, to E[φ(next)]. Returns the expected reward with any terminal worth, and P(going on)."""
-    mass = reward = going_on = 0.0
-    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-        probability = checked_probability(chance, payoff, setting.sign)
-        if probability > 0:
-            own = setting.sign * float(payoff)
-            mass += probability
-            reward += probability * own
-            if own > -np.inf:
-                following = conform(successor, dynamics.like)
-                if has_any(dynamics.actions(following, *dynamics.action_args)):
-                    add_features(setting.features, following, probability, out, work)
-                    going_on += probability
-                else:
-                    reward += probability * setting.discount * setting.worth[locate(setting.ends, following)]
-    if reward == -np.inf:
-        return reward, 0.0
-    if not (mass > 0 and abs(mass - 1) < setting.tolerance):
-        raise ValueError("bad probabilities")
-    scale = 1 / mass
+    found = walk(dynamics, state, action, _add, (0.0, 0.0), (dynamics, setting, out, work))
+    if found.forbidden:
+        return -np.inf, 0.0
+    reward, going_on = found.total
+    scale = 1 / found.mass
     if not scale_if_finite(out, scale):
         raise ValueError("a feature is not finite")
     return reward * scale, going_on * scale

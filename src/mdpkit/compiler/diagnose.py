@@ -1,5 +1,6 @@
 """Say what is wrong with a model at one state. Loops only notice trouble; this replays the state in plain Python."""
 
+import contextlib
 import itertools
 import math
 import numbers
@@ -14,6 +15,7 @@ from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE
 from mdpkit.runtime.jit import Floats
 
 _FORBIDDEN = "forbidden"
+_STEPS_SHOWN, _LABELS_SHOWN = 3, 16  # only what compiles rests on these
 
 
 def actions_at(model: Model, state: Any) -> Any:
@@ -44,6 +46,26 @@ def first_pair(model: Model) -> tuple[Any, Any] | None:
         if actions := actions_at(model, state):
             return state, actions[0]
     return None
+
+
+def some_labels(model: Model) -> tuple[list[Any], list[Any]]:
+    """Some states and actions near the start, to show what they look like."""
+    pair = first_pair(model)
+    states, actions = [model.some_state()], []
+    with contextlib.suppress(ModelError, TypeError, ValueError):  # the job will say what is wrong
+        state = pair[0] if pair else states[0]
+        for _ in range(_STEPS_SHOWN):
+            options = actions_at(model, state)
+            actions += [*options[:_LABELS_SHOWN], *options[-1:]]
+            if not options:
+                break
+            outcomes = outcomes_of(model, state, options[-1])
+            reached = [following for chance, following, payoff in outcomes if chance > 0 and math.isfinite(payoff)]
+            if model.grid is not None or not reached:
+                break
+            states += [*reached[:_LABELS_SHOWN], reached[-1]]
+            state = next((each for each in reached if each != state), state)
+    return states, actions or [0]
 
 
 def evenly_spread(count: int) -> Floats:

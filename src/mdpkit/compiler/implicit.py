@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.obstacles import Obstacle
-from mdpkit.compiler.primitives import checked_probability, checksum, conform, hashed, locate, state_at
-from mdpkit.compiler.runner import Dynamics, Runner, run
+from mdpkit.compiler.primitives import checksum, conform, hashed, locate, shared, state_at
+from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.states import check_grid_fits, states_of
-from mdpkit.compiler.tabulate import Size, check_fits, start_of, store, store_dynamics, sum_tolerance
+from mdpkit.compiler.tabulate import NoRoomError, Size, Tabulation, check_fits, start_of, store_dynamics
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
@@ -84,14 +85,15 @@ def enumerated(model: Model, stored: bool | None, max_states: int | None, thread
     """The model with its transitions stored if `stored` is true or, by default, if they fit with ease."""
     memory = available_memory()
     check_grid_fits(model, memory)
-    states = states_of(model, max_states)
-    size = Size.of(model, states)
+    tabulation = Tabulation(model, max_states)
     if stored:
-        return store(model, states, size, memory, threads)
+        return tabulation.stored(lambda _: memory, threads)
     if stored is None:
-        allowance = min(memory / 2, max(_ALWAYS_STORED, _STORED_PER_STATE * len(states)))
-        with contextlib.suppress(TooLargeError):
-            return store(model, states, size, allowance, threads)
+        with contextlib.suppress(NoRoomError):
+            return tabulation.stored(lambda n: min(memory / 2, max(_ALWAYS_STORED, _STORED_PER_STATE * n)), threads)
+    states = tabulation.states or states_of(model, max_states)
+    del tabulation  # and what it has recorded
+    size = Size.of(model, states)
     return run(model, lambda runner: _surveyed(runner, states, size), "survey", threads)
 
 
@@ -134,18 +136,28 @@ def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
 def _survey_all(runner: Runner, states: Labels, index: Any, size: Size) -> tuple[_Survey, Array]:
     """The findings, and whether each state is without actions."""
     idle = np.empty(len(states), bool)
-    sign, tolerance = signed(1.0, runner.model.sense), sum_tolerance(runner.model)
     blame = runner.blame_state(states)
 
     def survey(begin: int, end: int) -> tuple[Any, ...]:
-        return runner.call(_survey, blame, runner.dynamics, index, begin, end, sign, tolerance, idle)
+        return runner.call(_survey, blame, runner.dynamics, index, begin, end, idle)
 
     pairs, outcomes, checksums, *extremes = zip(*size.blocks(len(states), runner.threads).run(survey), strict=True)
     return _Survey(sum(pairs), sum(outcomes), functools.reduce(operator.xor, checksums), *map(max, extremes)), idle
 
 
+@shared
+def _note(noted: tuple[Any, ...], mass: float, probability: float, state: Any, reward: float, index: Any) -> Any:
+    """Keeps a pair's checksum, its number of outcomes, and the means of its rewards and of their sizes."""
+    before, length, total, size = noted
+    successor = locate(index, state)
+    if successor < 0:
+        raise ValueError("an unknown state")
+    after = checksum(before, probability, reward, successor)
+    return after, length + 1, total + probability * reward, size + probability * abs(reward)
+
+
 def _survey(
-    at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, sign: float, tolerance: float, idle: Array
+    at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle: Array
 ) -> tuple[Any, ...]:
     """Check some states, and return the fields of their `_Survey`."""
     pairs = outcomes = checksums = longest = 0
@@ -159,23 +171,12 @@ def _survey(
         for action in dynamics.actions(state, *dynamics.action_args):
             idle[i] = False
             own_checksum ^= hashed(conform(action, dynamics.like_action))
-            length = 0
-            mass = lost = total = size = 0.0
-            for chance, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                probability = checked_probability(chance, payoff, sign)
-                if probability > 0:
-                    reward = sign * float(payoff)
-                    successor = 0 if reward == -np.inf else locate(index, conform(following, dynamics.like))
-                    if successor < 0:
-                        raise ValueError("an unknown state")
-                    own_checksum = checksum(own_checksum, probability, reward, successor)
-                    length += 1
-                    mass, lost = add_product(mass, lost, probability, 1.0)
-                    total += probability * reward
-                    size += probability * abs(reward)
-            if total != -np.inf:
-                if not (mass > 0 and abs(mass - 1) < tolerance):
-                    raise ValueError("bad probabilities")
+            found = walk(dynamics, state, action, _note, (own_checksum, 0, 0.0, 0.0), index)
+            own_checksum, length, total, size = found.total
+            mass, lost = found.mass, found.lost
+            if found.forbidden:
+                own_checksum = checksum(own_checksum, 0.0, -np.inf, 0)
+            else:
                 pairs += 1
                 outcomes += length
                 longest = max(longest, length)

@@ -6,25 +6,32 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from mdpkit.compiler.capture import code_of
 from mdpkit.errors import is_users_file
 
 REFUSAL = "mdpkit declines: "
 """Marks our own reasons in Numba's reports."""
 
+NUMBA_REMEDY = "Upgrade mdpkit, or downgrade Numba."
+NO_ROOM = "a tuple, or a list that becomes one, is too long"
+
 _CAUSES = {
     f"{REFUSAL}(.*)": r"\1",
-    "a state or an action has the type.*": r"\g<0>",
-    r"Untyped global name '(\w+)'": r"it uses \1, which is not a number, an array, a tuple or a plain function",
-    "pyobject|Cannot determine Numba type": "a value, perhaps in params, is not a number, an array or a tuple",
+    r"Untyped global name '(\w+)'": r"compiled code has no \1",
+    r"unusable\((.*?)\)": r"it uses a value of params or of a tuple, and \1",
     r"Unknown attribute '(\w+)'": r"compiled code has no \1",
     r">>> (\w+\(.*)": r"compiled code has no \1",
     "n[o']t unify": "one name, or the result, takes values of different types",
-    "use of yield in a closure": "it has a generator expression; use a list comprehension",
+    "use of yield in a closure|YIELD_FROM": "this generator cannot be compiled here, or its source is not at hand",
 }
 
 
 class Obstacle(Exception):
     """Its message names the user's line and the cause."""
+
+
+class Uncompilable(Obstacle):
+    """It was met in compiling, and not in running."""
 
 
 class Difference(Obstacle):
@@ -36,7 +43,7 @@ class Unfaithful(ArithmeticError):
 
 
 def place_of(function: Any) -> str:
-    code = getattr(function, "__code__", None)
+    code = code_of(function)
     return repr(function) if code is None else _quote(code.co_filename, code.co_firstlineno)
 
 
@@ -49,11 +56,11 @@ def explain(error: Exception, suspect: Callable[..., Any], *, started: bool) -> 
     """Numba's report, cut down to the user's line and the cause. `suspect` is blamed where the report has no line."""
     if isinstance(error, Unfaithful):
         cause, file, line = error.args
-        return f"{_quote(file, line)}: {cause}."
+        return f"{_quote(file, line) if file else place_of(suspect)}: {cause}."
     if started:
         return f"{place_of(suspect)}: compiled code cannot follow it: {error}."
     report = re.sub(r"\x1b\[\d+m", "", str(error))  # without colours
-    machinery = re.compile(r"unknown location|numba[/\\]")
+    machinery = re.compile(r"unknown location|<string>|numba[/\\]")
     places = [
         (file, int(n))
         for file, n in re.findall(r'File "(.+?)", line (\d+)', report)

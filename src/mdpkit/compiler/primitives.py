@@ -1,7 +1,7 @@
 """The few operations on labels that loops over a model need, each in two dialects.
 
 The plain function works on any hashable label, kept in lists, dicts and object arrays. Its overload is what compiled
-loops get: it works on ints and tuples of ints, kept as rows of integer arrays. `like` is an example of a label, which
+loops get: it works on the labels that `codec` keeps as rows of words. `like` is an example of a label, which
 tells compiled code its type.
 
 Stored models and plain runs import this file too, so it needs only Numba's public interface.
@@ -13,21 +13,22 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import errors, types
+from numba import types
 from numba.extending import intrinsic, overload, register_jitable
 
-from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE
+from mdpkit.model.terms import NEGATIVE_TOLERANCE, SUM_TOLERANCE
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which spreads the bits that it multiplies
 _LARGEST_POSITION = 2**63 - 1
+_NUMPY = np.integer, np.bool_, np.float64
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
 
 shared = register_jitable(**_INLINE)
 """For a function that is the same in both dialects."""
 
-shared_with_users = register_jitable(**_INLINE | {"_nrt": True})
-"""The same for one that allocates, or calls the user's code, which may."""
+shared_with_users = register_jitable(**{name: value for name, value in _INLINE.items() if name != "_nrt"})
+"""The same for one that allocates, or calls the user's code, which may. It counts references if its caller does."""
 
 
 class ListIndex(NamedTuple):
@@ -44,61 +45,68 @@ class PointIndex(NamedTuple):
     slots: Ints
 
 
-@shared
-def checked_probability(chance: Any, payoff: Any, sign: float) -> float:
-    """What a valid outcome is. Returns its probability, which is 0 for an outcome that is to be ignored.
-
-    `sign` turns the payoff into a reward, and a reward of -inf forbids the action. `diagnose` words the errors.
-    """
-    probability = float(chance)
-    if probability > 0:
-        reward = float(sign * payoff)
-        if abs(reward) <= LARGEST_PAYOFF or reward == -np.inf:
-            return probability
-    elif probability >= -NEGATIVE_TOLERANCE:
-        return 0.0
-    raise ValueError("a bad outcome")
-
-
 def _compiled(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     def register(compiled: Callable[..., Any]) -> Any:
+        compiled.__qualname__ = plain.__name__  # machine code is linked by name
         overload(plain, jit_options=_INLINE, strict=False)(lambda *_: compiled)
         return compiled
 
     return register
 
 
-def _members(label_type: Any) -> list[Any]:
-    members = list(label_type) if isinstance(label_type, types.BaseTuple) else [label_type]
-    if not all(isinstance(member, types.Integer | types.Boolean) for member in members):
-        raise errors.TypingError(f"a state or an action has the type {label_type}, not int or a tuple of ints")
-    return members
+def _members(kind: Any) -> list[Any] | None:
+    """The types within a label's, unless it is one word."""
+    return list(kind) if isinstance(kind, types.BaseTuple) else getattr(kind, "word_types", None)
 
 
-def _recast(source: Any, target: Any) -> tuple[Any, Any]:
-    """Code that turns the integers of one label into those of another."""
+def _width(kind: Any) -> int:
+    members = _members(kind)
+    return 1 if members is None else sum(map(_width, members))
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        members = _members(source)
-        values = [arguments[0]]
-        if isinstance(source, types.BaseTuple):
-            values = [builder.extract_value(arguments[0], i) for i in range(len(members))]
-        values = [context.cast(builder, value, kind, types.int64) for value, kind in zip(values, members, strict=True)]
-        return context.make_tuple(builder, target, values) if isinstance(target, types.BaseTuple) else values[0]
 
-    return target, generate
+def _spread_bits(builder: Any, word: Any) -> Any:
+    """It undoes itself. Round floats differ only in their top bits, which would crowd a hash table."""
+    return builder.xor(word, builder.lshr(word, word.type(32)))
 
 
 @intrinsic
 def _parts(_: Any, label: Any) -> Any:
-    target, generate = _recast(label, types.UniTuple(types.int64, len(_members(label))))
+    """Its words."""
+    target = types.UniTuple(types.int64, _width(label))
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def words(kind: Any, value: Any) -> list[Any]:
+            if (members := _members(kind)) is not None:
+                return [word for i, own in enumerate(members) for word in words(own, builder.extract_value(value, i))]
+            if kind == types.float64:
+                return [_spread_bits(builder, builder.bitcast(value, context.get_value_type(types.int64)))]
+            return [context.cast(builder, value, kind, types.int64) if isinstance(kind, types.Integer) else value]
+
+        return context.make_tuple(builder, target, words(label, arguments[0]))
+
     return target(label), generate
 
 
 @intrinsic
 def _whole(_: Any, parts: Any, like: Any) -> Any:
-    target, generate = _recast(parts, like)
-    return target(parts, like), generate
+    """The label with these words."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        words = (builder.extract_value(arguments[0], i) for i in range(len(parts)))
+
+        def label(kind: Any) -> Any:
+            if kind == types.float64:
+                return builder.bitcast(_spread_bits(builder, next(words)), context.get_value_type(kind))
+            if (members := _members(kind)) is None:
+                return next(words)
+            value = context.get_constant_null(kind)
+            for i, member in enumerate(members):
+                value = builder.insert_value(value, label(member), i)
+            return value
+
+        return label(like)
+
+    return like(parts, like), generate
 
 
 @intrinsic
@@ -118,19 +126,20 @@ def _with_part(_: Any, parts: Any, axis: Any, value: Any) -> Any:
 
 @intrinsic
 def _conformed(_: Any, label: Any, like: Any) -> Any:
-    tuples = [isinstance(kind, types.BaseTuple) for kind in (label, like)]
-    if len(_members(label)) != len(_members(like)) or tuples[0] != tuples[1]:
-        raise errors.TypingError(f"a state or an action has the type {label}, unlike the first one, {like}")
-    target, generate = _recast(label, like)
-    return target(label, like), generate
+    if label == like == types.int64:
+        return like(label, like), lambda _context, _builder, _signature, arguments: arguments[0]
+    from mdpkit.compiler.backend import objects, operations  # on Numba's internals, so not for stored models
+
+    convert = objects.as_label(label, like)
+    return like(label, like), lambda context, builder, _, given: convert(operations.Writer(context, builder), given[0])
 
 
 def conform(label: Any, like: Any) -> Any:
-    """The label in exactly the type of `like`. In both dialects, NumPy's integers in it become Python's."""
+    """The label in exactly the type of `like`. In both dialects, NumPy's numbers in it become Python's."""
     if not isinstance(label, tuple):
-        return int(label) if isinstance(label, np.integer) else label
+        return label.item() if isinstance(label, _NUMPY) else label
     for part in label:
-        if type(part) is not int and isinstance(part, np.integer):
+        if type(part) is not int and conform(part, like) is not part:
             return getattr(label, "_make", tuple)(conform(each, like) for each in label)
     return label
 
@@ -138,6 +147,16 @@ def conform(label: Any, like: Any) -> Any:
 @_compiled(conform)
 def _(label: Any, like: Any) -> Any:
     return _conformed(label, like)
+
+
+def same(label: Any, other: Any) -> Any:
+    """Whether two labels of one type are equal."""
+    return label == other
+
+
+@_compiled(same)
+def _(label: Any, other: Any) -> Any:
+    return _parts(label) == _parts(other)
 
 
 def read(column: Array, i: int, like: Any) -> Any:
@@ -273,9 +292,9 @@ def spread(label: Any, out: Floats) -> None:
 
 @_compiled(spread)
 def _(label: Any, out: Floats) -> None:
-    parts = _parts(label)
-    for axis in range(len(parts)):
-        out[axis] = parts[axis]
+    numbers = indexable(label)
+    for axis in range(len(numbers)):
+        out[axis] = numbers[axis]
 
 
 @intrinsic
@@ -348,13 +367,14 @@ def nth(options: Iterable[Any], wanted: int, like: Any) -> Any:
 def offers(options: Iterable[Any], action: Any) -> bool:
     found = False
     for option in options:  # to the end, so that a compiled generator frees what it holds
-        found |= conform(option, action) == action
+        found |= same(conform(option, action), action)
     return found
 
 
 @overload(offers, strict=False)
 def _(options: Any, action: Any) -> Any:
-    return (lambda options, action: action in options) if isinstance(options, types.RangeType) else offers
+    is_quick = isinstance(options, types.RangeType) and action == types.int64
+    return (lambda options, action: action in options) if is_quick else offers
 
 
 def draw(choice: Any, uniform: float) -> Any:

@@ -3,6 +3,8 @@
 import abc
 import contextlib
 import functools
+import json
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -11,14 +13,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numba
 import numpy as np
 
+from mdpkit.compiler import cache
+from mdpkit.compiler.capture import Capture, code_of
+from mdpkit.compiler.codec import label_shape
 from mdpkit.compiler.diagnose import check_state
-from mdpkit.compiler.fingerprint import fingerprint
-from mdpkit.compiler.obstacles import Difference, Obstacle
+from mdpkit.compiler.obstacles import NO_ROOM, NUMBA_REMEDY, Difference, Obstacle, Uncompilable
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import ListIndex, locate
+from mdpkit.compiler.shapes import digest_of
 from mdpkit.errors import SlowModelWarning
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, encode_objects, on_axes
+from mdpkit.model.terms import SUM_TOLERANCE, signed
 from mdpkit.runtime.jit import Array, Ints
 
 if TYPE_CHECKING:
@@ -30,34 +37,32 @@ PLAIN_WORK = 200_000
 """Outcomes that plain Python gets through in a fraction of the time that compiling takes. Only speed rests on it."""
 
 
-class Dynamics(NamedTuple):
-    """A model as a loop sees it: `actions(state, *action_args)` and `transitions(state, action, *extra)`."""
+_LOADING_SHARE = 0.05  # of that time, that loading from the disk takes; only speed rests on it
 
-    like: Any  # Numba warns of any tuple that begins with a function
-    like_action: Any
-    actions: Any
-    action_args: tuple[Any, ...]
-    transitions: Any
-    extra: tuple[Any, ...]
+
+class Features(NamedTuple):
+    """What it takes to check a function that adds features: their number, and the user's functions within it."""
+
+    length: int
+    functions: Sequence[Callable[..., Any]]
 
 
 class Runner(abc.ABC):
     """One dialect of the `primitives`, for one model."""
 
     threads: int | None
+    may_hold_floats = True
+    """In its states."""
 
     def __init__(self, model: Model, like: Any = None, like_action: Any = None) -> None:
         self.model = model
-        extra = self._data(model.extra)
-        actions, action_args = self.users(model.actions, yielding=True), extra
+        actions, transitions, extra = self._functions()
+        action_args = extra
         if ends := list(model.ends()):
             index = self.growing_index(self.column_of("state", ends), len(ends))
             actions, action_args = self.own(_unless_ended), (index, actions, extra)
-        transitions = self.users(model.transitions, yielding=True)
-        self.dynamics = Dynamics(like, like_action, actions, action_args, transitions, extra)
-
-    repeats = False
-    """A promise that each loop will always be called with arguments of the same types."""
+        terms = signed(1.0, model.sense), math.inf if model.normalize else SUM_TOLERANCE
+        self.dynamics = Dynamics(like, like_action, actions, action_args, transitions, extra, *terms)
 
     def call(self, loop: Callable[..., T], blame: Callable[[int], None], *arguments: Any) -> T:
         """`loop(at, dynamics, ...)`. The loop keeps in `at[0]` where it is, so that `blame` can explain a failure."""
@@ -92,8 +97,8 @@ class Runner(abc.ABC):
         """The same dialect for another model."""
 
     @abc.abstractmethod
-    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
-        """One of the user's functions, for loops to call."""
+    def users(self, function: Callable[..., Any], features: Features | None = None) -> Any:
+        """A policy, or with `features` a function that adds them, for loops to call."""
 
     @abc.abstractmethod
     def own(self, function: Callable[..., Any]) -> Any:
@@ -119,8 +124,8 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]: ...
 
-    def _data(self, extra: tuple[Any, ...]) -> tuple[Any, ...]:
-        return extra
+    def _functions(self) -> tuple[Any, Any, tuple[Any, ...]]:
+        return self.model.actions, self.model.transitions, self.model.extra
 
     def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
         return loop(*arguments)
@@ -133,22 +138,6 @@ def _unless_ended(state: Any, ends: Any, actions: Any, extra: tuple[Any, ...]) -
     if locate(ends, state) < 0:
         for action in actions(state, *extra):  # noqa: UP028 (Numba has no `yield from`)
             yield action
-
-
-class _Account:
-    """What has been done with one version of a model's code."""
-
-    def __init__(self) -> None:
-        self.plain_work: defaultdict[str, float] = defaultdict(float)
-        self.warned = False
-        self.verified: set[Hashable] = set()
-        self.difference = ""
-        """Once compiled code has been seen to differ from Python, no job trusts it again."""
-
-    def spend(self, job: str, work: float) -> None:
-        self.plain_work[job] += work
-        if self.plain_work[job] > PLAIN_WORK:
-            raise _WorthCompiling
 
 
 class _WorthCompiling(Exception):
@@ -178,10 +167,11 @@ class PlainRunner(Runner):
     def for_model(self, model: Model) -> Runner:
         return PlainRunner(model)
 
-    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
+    def users(self, function: Callable[..., Any], features: Features | None = None) -> Any:
         return function
 
-    own = users
+    def own(self, function: Callable[..., Any]) -> Any:
+        return function
 
     def index(self, labels: Labels) -> ListIndex:
         return self.growing_index(self.column(labels.kind, labels, np.arange(len(labels))), 0)
@@ -202,13 +192,49 @@ class PlainRunner(Runner):
         return np.fromiter(items, object, len(items))
 
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
-        items = column.tolist()
-        if kind == "action":
-            return encode_objects(kind, items, exact=exact)
-        form = Form.of(self.model.some_state())
-        if items and form and hasattr(form.example, "_make") and form.fits(items[0]):
-            items[0] = form.label(items[0])  # the first state sets the type of all, and the start has the fields
-        return encode_objects(kind, items, self.model.fields, exact=exact)
+        return encode_labels(self.model, kind, column.tolist(), exact=exact)
+
+
+def encode_labels(model: Model, kind: str, items: list[Any], *, exact: bool) -> tuple[Labels, Ints]:
+    if kind == "action":
+        return encode_objects(kind, items, exact=exact)
+    form = Form.of(model.some_state())
+    if items and form and hasattr(form.example, "_make") and form.fits(items[0]):
+        items = [form.label(items[0]), *items[1:]]  # the first state sets the type of all, and the start has the fields
+    return encode_objects(kind, items, model.fields, exact=exact)
+
+
+class Variant(NamedTuple):
+    """A way to compile. The first is tried first, and the others where it fails."""
+
+    fixed: bool = False
+    """Whether the ints that functions read are constants, as they must be to index a tuple of unlike items."""
+    roomy: bool = False
+    """Whether a list that becomes a tuple may be far longer than a state."""
+
+
+class _Version:
+    """What is known of some functions, whatever their data."""
+
+    def __init__(self, digest: str) -> None:
+        self._digest = digest
+        self.warned = False
+        self.variants: dict[str, Variant] = {}
+        """By job, the way that has worked and been verified in this process."""
+        self.difference = ""
+        """Once compiled code has been seen to differ from Python, no job trusts it again."""
+
+    def variant(self, job: str) -> Variant | None:
+        """The way that has worked, here or in another process."""
+        if job in self.variants:
+            return self.variants[job]
+        noted = cache.read(self._digest + job)
+        return Variant(*json.loads(noted)) if noted else None
+
+    def note(self, job: str, variant: Variant) -> None:
+        if self.variant(job) != variant:
+            cache.write(self._digest + job, json.dumps(variant).encode())
+        self.variants[job] = variant
 
 
 def run(
@@ -219,40 +245,61 @@ def run(
     also: Sequence[Callable[..., Any]] = (),
 ) -> T:
     """Do a job with the best runner. It may be begun more than once. `also` are other user functions that it calls."""
-    functions = tuple(map(fingerprint, (model.actions, model.transitions, *also)))
-    version: Any = functions, type(model.params), type(model.some_state())
-    account = _account(version)
-    if account.plain_work[name] <= PLAIN_WORK:
+    functions = [model.actions, model.transitions, *also]
+    plain_work = _plain_work((*(code_of(each) or type(each) for each in functions), type(model.some_state())))
+
+    @functools.cache
+    def version() -> _Version:
+        shapes = Capture([*functions, *model.extra], room=0, fixed=False).shapes
+        state = label_shape([model.some_state()], 0)
+        return _version(digest_of([shape.digest for shape in (*shapes, state)]))
+
+    def spend(work: float) -> None:
+        plain_work[name] += work
+        if plain_work[name] > PLAIN_WORK or (plain_work[name] > _LOADING_SHARE * PLAIN_WORK and was_compiled()):
+            raise _WorthCompiling
+
+    was_compiled = functools.cache(lambda: version().variant(name) is not None)
+    if plain_work[name] <= PLAIN_WORK:
         with contextlib.suppress(_WorthCompiling):
-            return job(PlainRunner(model, functools.partial(account.spend, name)))
+            return job(PlainRunner(model, spend))
     try:
-        return _run_compiled(model, job, name, threads, account)
+        return _run_compiled(model, job, name, threads, also, version())
     except Obstacle as obstacle:
         cause = str(obstacle)
-    if not account.warned:
-        account.warned = True
+    if not version().warned and plain_work[name] > PLAIN_WORK:
+        version().warned = True
         message = f"The model runs as plain Python, with the same results but far more slowly. {cause}"
         warnings.warn(message, SlowModelWarning, stacklevel=2)
     return job(PlainRunner(model))
 
 
-def _run_compiled(model: Model, job: Callable[[Runner], T], name: str, threads: int | None, account: _Account) -> T:
+def _run_compiled(
+    model: Model, job: Callable[[Runner], T], name: str, threads: int | None, also: Sequence[Any], version: _Version
+) -> T:
     backend = _backend()
     if isinstance(backend, str):
         raise Obstacle(backend)
-    if account.difference:
-        raise Obstacle(account.difference)
-    runner = backend(model, threads)
-    result = job(runner)
-    compilation = name, runner.argument_types()
-    if compilation not in account.verified:
+    if version.difference:
+        raise Obstacle(version.difference)
+    variant = version.variant(name) or Variant()
+    while True:
+        runner = backend(model, threads, also, variant)
         try:
-            runner.verify()
+            result = job(runner)
+            if version.variants.get(name) != variant or variant.fixed:
+                runner.verify()
         except Difference as difference:
-            account.difference = str(difference)
+            version.difference = str(difference)
             raise
-        account.verified.add(compilation)
-    return result
+        except Obstacle as obstacle:
+            fixed = variant.fixed or (isinstance(obstacle, Uncompilable) and runner.reads_ints())
+            tried, variant = variant, Variant(fixed, variant.roomy or NO_ROOM in str(obstacle))
+            if variant == tried:
+                raise
+        else:
+            version.note(name, variant)
+            return result
 
 
 @functools.cache
@@ -261,10 +308,14 @@ def _backend() -> "type[CompiledRunner] | str":
     try:
         from mdpkit.compiler.backend.compiled import CompiledRunner
     except Exception as error:
-        return f"mdpkit cannot compile with Numba {numba.__version__} ({error!r}). Upgrade mdpkit, or downgrade Numba."
+        return f"mdpkit cannot compile with Numba {numba.__version__} ({error!r}). {NUMBA_REMEDY}"
     return CompiledRunner
 
 
 @functools.lru_cache(maxsize=512)
-def _account(key: tuple[Any, ...]) -> _Account:
-    return _Account()
+def _plain_work(codes: Hashable) -> defaultdict[str, float]:
+    """The outcomes that these functions have given in plain Python, by job."""
+    return defaultdict(float)
+
+
+_version = functools.lru_cache(maxsize=512)(_Version)

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.diagnose import check_state
-from mdpkit.compiler.primitives import admit, checked_probability, conform, state_at
-from mdpkit.compiler.runner import Dynamics, PlainRunner, Runner, run
+from mdpkit.compiler.primitives import admit, shared, state_at
+from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.compiler.twins import refuse_twins
 from mdpkit.errors import TooLargeError
 from mdpkit.model.arguments import check_count
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import MAX_GRID
-from mdpkit.model.terms import signed
+from mdpkit.model.lattice import MAX_GRID, LatticeLabels
 from mdpkit.runtime.jit import Ints
 from mdpkit.runtime.threads import LARGEST_BLOCK
 
@@ -37,25 +37,36 @@ def check_grid_fits(model: Model, memory: float) -> None:
 
 
 def states_of(model: Model, max_states: int | None = None) -> Labels:
+    check_max_states(model, max_states)
+    return run(model, lambda runner: reachable(runner, max_states), "states") if model.grid is None else model.listed_grid()
+
+
+def check_max_states(model: Model, max_states: int | None) -> None:
     check_count("max_states", max_states)
-    max_states = max_states and min(max_states, MAX_GRID)
-    if model.grid is None:
-        return run(model, lambda runner: _reachable(runner, max_states), "states")
-    limit = max_states or MAX_GRID
-    if model.grid_size() > limit:
+    limit = min(max_states or MAX_GRID, MAX_GRID)
+    if model.grid is not None and model.grid_size() > limit:
         raise _too_large(model.grid_size(), f"more than the limit of {limit:,}")
-    return model.listed_grid()
+
+
+def search_limit(max_states: int | None, *, plain: bool) -> int:
+    return min(max_states or (MAX_PLAIN_STATES if plain else MAX_STATES), MAX_GRID)
+
+
+def endless(limit: int) -> TooLargeError:
+    return TooLargeError(
+        f"More than {limit:,} states can be reached from the start, so there may be no end to them. "
+        "Truncate the model, as by capping a queue's length; approximate it with lralp; or raise max_states=."
+    )
 
 
 def _too_large(size: int, why: str) -> TooLargeError:
     return TooLargeError(f"The grid has {size:,} states, {why}. Make it smaller, or approximate the model with lralp.")
 
 
-def _reachable(runner: Runner, max_states: int | None) -> Labels:
+def reachable(runner: Runner, max_states: int | None) -> Labels:
     model = runner.model
     plain = isinstance(runner, PlainRunner)
-    limit = max_states or (MAX_PLAIN_STATES if plain else MAX_STATES)
-    sign = signed(1.0, model.sense)
+    limit = search_limit(max_states, plain=plain)
     stride = _PLAIN_STRIDE if plain else LARGEST_BLOCK
     found = runner.column_of("state", model.starts()[0])
     done = 0
@@ -68,22 +79,27 @@ def _reachable(runner: Runner, max_states: int | None) -> Labels:
             check_state(model, runner.label("state", runner.admitted(index, position + 1), position))
 
         while done < count <= room:
-            done, count, work = runner.call(explore, blame, runner.dynamics, index, done, count, room, sign, stride)
+            done, count, work = runner.call(explore, blame, runner.dynamics, index, done, count, room, stride)
             runner.spend(work)
         found = runner.admitted(index, min(count, room))
-        if plain:  # compiled states hold no floats
-            refuse_twins(found.tolist())
+        if count <= room or runner.may_hold_floats:
+            states = runner.encode("state", found, exact=True)[0]
+            if not isinstance(states, LatticeLabels):
+                refuse_twins(states.array.tolist())
         if count <= room:
-            return runner.encode("state", found, exact=True)[0]
+            return states
         if room >= limit:
-            raise TooLargeError(
-                f"More than {limit:,} states can be reached from the start, so there may be no end to them. "
-                "Truncate the model, as by capping a queue's length; approximate it with lralp; or raise max_states=."
-            )
+            raise endless(limit)
+
+
+@shared
+def _admit(counts: tuple[int, int], mass: float, probability: float, state: Any, reward: float, place: Any) -> Any:
+    index, room = place
+    return admit(index, counts[0], room, state), counts[1] + 1
 
 
 def explore(
-    at: Ints, dynamics: Dynamics, index: Any, done: int, count: int, room: int, sign: float, most_work: int
+    at: Ints, dynamics: Dynamics, index: Any, done: int, count: int, room: int, most_work: int
 ) -> tuple[int, int, int]:
     """Breadth first, until all is found, the work is spent, or the count passes the room."""
     work = 0
@@ -91,11 +107,8 @@ def explore(
         at[0] = done
         state = state_at(index, done, dynamics.like)
         for action in dynamics.actions(state, *dynamics.action_args):
-            for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                work += 1
-                if checked_probability(probability, payoff, sign) > 0 and sign * payoff != -np.inf:
-                    count = admit(index, count, room, conform(following, dynamics.like))
-                    if count > room:
-                        return done, count, work
+            count, work = walk(dynamics, state, action, _admit, (count, work), (index, room)).total
+            if count > room:
+                return done, count, work
         done += 1
     return done, count, work

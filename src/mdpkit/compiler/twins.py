@@ -5,6 +5,7 @@ tight cluster with a wide gap around it.
 """
 
 import dataclasses
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,6 +36,8 @@ Place = tuple[int, ...]
 
 
 def refuse_twins(states: list[Any]) -> None:
+    if not _may_hold_floats(states):
+        return
     values: defaultdict[Place, set[float]] = defaultdict(set)
     precisions: dict[Place, _Precision] = {}
     for state in states:
@@ -60,6 +63,18 @@ def refuse_twins(states: list[Any]) -> None:
                 f"The states {first!r} and {state!r} differ only by the rounding of floats, and would count as two. "
                 "Count in whole steps, as with 3 for 0.3, or round each next state, as with round(x, 9)."
             )
+
+
+def _may_hold_floats(labels: list[Any]) -> bool:
+    """A quick look, level by level."""
+    while labels:
+        kinds = set(map(type, labels))
+        if any(issubclass(kind, float | np.floating) or dataclasses.is_dataclass(kind) for kind in kinds):
+            return True
+        tuples = {kind for kind in kinds if issubclass(kind, tuple)}
+        nested = labels if tuples == kinds else [label for label in labels if type(label) in tuples] if tuples else []
+        labels = list(itertools.chain.from_iterable(nested))
+    return False
 
 
 def _unpacked(label: Any) -> Any:

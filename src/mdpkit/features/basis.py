@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mdpkit.compiler.primitives import indexable, shared_with_users, spread
-from mdpkit.compiler.runner import Runner
+from mdpkit.compiler.runner import Features, Runner
 from mdpkit.errors import ModelError, TooLargeError, blaming
 from mdpkit.features.builders import Builtin, concatenate
 from mdpkit.features.builtin import HATS, TILES, Block, Table, add_builtin, add_builtin_to_rows
@@ -54,6 +54,7 @@ class Basis:
         self._matrices: dict[int, Matrix] = {}
         self.add_own: Callable[..., None] = _add_nothing
         """(state, weight, out, extra): adds the user's functions, all in one."""
+        self._functions: list[Callable[..., Any]] = []
         blocks: dict[int, Block] = {}
         for part in concatenate(features).parts:
             if isinstance(part, Builtin):
@@ -78,7 +79,7 @@ class Basis:
         return len(self.names)
 
     def inline(self, runner: Runner) -> Inline:
-        return Inline(self._table, self._width, runner.dynamics.extra, runner.users(self.add_own))
+        return Inline(self._table, self._width, runner.dynamics.extra, runner.users(self.add_own, Features(len(self), self._functions)))
 
     def at(self, states: Labels, positions: Ints) -> Matrix:
         """A row for each of the states at these positions."""
@@ -117,6 +118,7 @@ class Basis:
         if values.ndim > 1:
             raise ModelError(f"The feature function gave shape {values.shape}. Give a number for each feature.")
         self.add_own = _then_add(self.add_own, function, with_extra, len(self.names), values.size)
+        self._functions.append(function)
         self._name(values.size)
 
     def _append_matrix(self, matrix: Any, states: Labels) -> None:
@@ -166,7 +168,7 @@ def _then_add(
         values = indexable(call(state, extra))
         if len(values) != count:
             raise ValueError("the number of features differs between states")
-        for j in range(count):
+        for j in range(len(values)):
             out[first + j] += weight * values[j]
 
     return add

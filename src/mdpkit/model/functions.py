@@ -1,9 +1,11 @@
 """The model that users write as two functions."""
 
+import argparse
 import copy
 import dataclasses
 import inspect
 import math
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -21,8 +23,8 @@ from mdpkit.runtime.jit import Floats
 class Model(Public):
     """A Markov decision process given by two functions. Its state space may be infinite.
 
-    States and actions are any hashable values. With ints and tuples of ints, large jobs are compiled, and give the
-    same answers as plain Python. Both functions must give the same answer each time they are asked.
+    States and actions are any hashable values. Large jobs are compiled, and give the same answers as plain
+    Python. Both functions must give the same answer each time they are asked.
 
     Args:
         actions: `actions(state)` gives the feasible actions, and none in a terminal state.
@@ -30,7 +32,7 @@ class Model(Public):
         discount: The worth of a payoff one step later, from 0 to 1.
         sense: "max" if the payoffs are rewards, and "min" if they are costs.
         start: A state, or {state: probability}. It may be left out if there is a grid.
-        params: A NamedTuple, passed as the last argument of both functions. Changing its values compiles nothing.
+        params: A dataclass, a dict, a named tuple or another object with attributes, passed last to both functions.
         grid: All the states, where they form a box: a size or a range, or a tuple with one for each part of the state.
         fields: Names for the parts of a state, which become the columns of tables of results.
         terminal: Further states where the process ends: a list, or {state: worth}.
@@ -57,7 +59,7 @@ class Model(Public):
     discount: float
     sense: Sense = "max"
     start: Start | None = None
-    params: tuple[Any, ...] | None = None
+    params: Any = None
     grid: int | range | Sequence[int | range] | None = None
     fields: Sequence[str] | None = None
     terminal: Terminal | None = None
@@ -70,8 +72,10 @@ class Model(Public):
             if not callable(function):
                 raise ModelError(f"{name} must be a function of the state; got {function!r}.")
         check_sense(self.sense)
-        if self.params is not None and not (isinstance(self.params, tuple) and hasattr(self.params, "_fields")):
-            raise ModelError(f"params must be a NamedTuple, not a {type(self.params).__name__}.")
+        if self.params is not None and _fields_of(self.params) is None:
+            raise ModelError(
+                f"params must be a dataclass, a dict, a NamedTuple or a namespace, not a {type(self.params).__name__}."
+            )
         if self.start is None and self.grid is None:
             raise ModelError("Give the model a start= state, or list all its states with grid=.")
         if isinstance(self.fields, str):
@@ -113,12 +117,12 @@ class Model(Public):
         """
         settings = {field.name for field in dataclasses.fields(self)}
         params: Any = changes.get("params", self.params)
-        in_params = getattr(params, "_fields", ())
+        in_params = _fields_of(params) or ()
         if unknown := sorted(set(changes) - settings - set(in_params)):
             choices = ", ".join((*in_params, "discount"))
             raise ModelError(f"The model has no setting {unknown[0]!r}. Choose from {choices}.")
         if values := {name: changes[name] for name in in_params if name in changes}:
-            changes["params"] = params._replace(**values)
+            changes["params"] = _with_fields(params, values)
         return dataclasses.replace(self, **{name: changes[name] for name in settings & set(changes)})
 
     @property
@@ -194,6 +198,30 @@ class Model(Public):
     def __repr__(self) -> str:
         states = f"from {self.start!r}" if self.grid is None else f"{self.grid_size():,} states on a grid"
         return f"<Model: {states}; {aim(self.sense)} at discount {self.discount}>"
+
+
+def _fields_of(params: Any) -> list[str] | None:
+    if isinstance(params, Mapping):
+        return [name for name in params if isinstance(name, str)]
+    if dataclasses.is_dataclass(params):
+        return [field.name for field in dataclasses.fields(params) if field.init]
+    if hasattr(params, "_fields"):
+        return list(params._fields)
+    return [name for name in dir(params) if not name.startswith("_")] if hasattr(params, "__dict__") else None
+
+
+def _with_fields(params: Any, values: dict[str, Any]) -> Any:
+    if isinstance(params, Mapping):
+        return {**params, **values}
+    if dataclasses.is_dataclass(params) and not isinstance(params, type):
+        return dataclasses.replace(params, **values)
+    if hasattr(params, "_fields"):
+        return params._replace(**values)
+    if not isinstance(params, types.SimpleNamespace | argparse.Namespace):
+        raise ModelError(  # its constructor may have worked out other attributes from these
+            f"The fields of a {type(params).__name__} cannot be replaced one by one. Give a new one as params=."
+        )
+    return type(params)(**vars(params) | values)
 
 
 def _hashable(argument: str, state: Any) -> Any:

@@ -263,11 +263,23 @@ def encode_objects(
     seen, codes = Labels.encode(kind, np.fromiter(items, object, len(items)))
     distinct = seen.listed(np.arange(len(seen)))
     form = Form.of(distinct[0], fields) if distinct else None
-    if form is None or not all(map(form.fits, distinct)):
+    if form is None or not _all_fit(form, distinct):
         array = label_array(distinct)
         return NamedLabels(kind, array, fields) if fields else Labels(kind, array), codes
     labels, positions = encode_points(kind, form, np.array(distinct, np.int64).reshape(-1, form.width), exact=exact)
     return labels, positions[codes]
+
+
+def _all_fit(form: Form, labels: list[Any]) -> bool:
+    """Quick for Python's ints and tuples."""
+    parts = labels
+    if isinstance(form.example, tuple):
+        if not all(issubclass(kind, tuple) for kind in set(map(type, labels))) or set(map(len, labels)) != {form.width}:
+            return False
+        parts = list(itertools.chain.from_iterable(labels))
+    if set(map(type, parts)) <= {int, bool}:
+        return _is_whole(min(parts)) and _is_whole(max(parts))
+    return all(map(_is_whole, parts))
 
 
 def with_common_labels(actions: Sequence[Array], codes: Sequence[Ints]) -> tuple[Labels, list[Ints]]:

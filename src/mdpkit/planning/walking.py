@@ -13,17 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.primitives import (
-    checked_probability,
     conform,
     has_any,
     hashed,
     locate,
     offers,
     read,
+    same,
+    shared,
     shared_with_users,
     write,
 )
-from mdpkit.compiler.runner import Dynamics
+from mdpkit.compiler.outcomes import Dynamics, sample
+from mdpkit.compiler.outcomes import walk as walk_outcomes
 from mdpkit.planning.greedy import Values, room_for, value_at
 from mdpkit.policy.functions import any_action
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -38,7 +40,6 @@ that was cut off, LATE the reward in the last third of the steps allowed, and LA
 """
 
 _REMEMBERED = 2**15  # values; only speed rests on it
-_EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescaling
 
 
 class Course(NamedTuple):
@@ -106,36 +107,21 @@ def walk(
                 survival = course.survival
                 uniform = draw_uniform(course.seed, run, step, ACTION)
                 if uniform < exploration[run]:
-                    action = any_action(state, uniform / exploration[run], dynamics, -setting.sign * np.inf)
+                    action = any_action(state, uniform / exploration[run], dynamics)
                 else:
                     uniform = (uniform - exploration[run]) / (1 - exploration[run])
                     action = conform(policy(state, uniform, *policy_args), dynamics.like_action)
                     if not offers(dynamics.actions(state, *dynamics.action_args), action):
                         raise ValueError("an infeasible action")
                 uniform = draw_uniform(course.seed, run, step, OUTCOME)
-                for _ in range(2):  # once more, with the random number rescaled, if the probabilities do not sum to 1
-                    reward = ahead = mass = 0.0
-                    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                        probability = checked_probability(chance, payoff, setting.sign)
-                        if probability > 0:
-                            following = conform(successor, dynamics.like)
-                            following_value = (
-                                _recalled(following, values, dynamics, scratch) if course.corrected else 0.0
-                            )
-                            reward += probability * setting.sign * float(payoff)
-                            ahead += probability * following_value
-                            if mass <= uniform:
-                                after, after_value = following, following_value
-                            mass += probability
-                    if not (mass > 0 and abs(mass - 1) < setting.tolerance and reward > -np.inf):
-                        raise ValueError("bad probabilities, or a forbidden action")
-                    if abs(mass - 1) < _EXACT_SUM:
-                        break
-                    uniform *= mass
-                reward, ahead = reward / mass, ahead / mass
+                given = values, dynamics, scratch, course.corrected
+                found = sample(dynamics, state, action, _add, (0.0, 0.0), given, uniform)
+                after = found.drawn
+                reward, ahead = found.total[0] / found.mass, found.total[1] / found.mass
+                after_value = _recalled(after, values, dynamics, scratch) if course.corrected else 0.0
                 if bounded and locate(grid, after) < 0:
                     raise ValueError("off the grid")
-                if course.restarts and survival == 1 and reward == 0 and after == state and _absorbs(state, dynamics):
+                if course.restarts and survival == 1 and reward == 0 and same(after, state) and _absorbs(state, dynamics):
                     survival = 0.0  # as good as terminal
             elif course.restarts:
                 reward = setting.worth[locate(setting.ends, state)]
@@ -169,13 +155,25 @@ def walk(
 
 
 @shared_with_users
+def _add(sums: tuple[float, float], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+    """Keeps the means of the reward and of V."""
+    values, dynamics, scratch, corrected = given
+    value = _recalled(state, values, dynamics, scratch) if corrected else 0.0
+    return sums[0] + probability * reward, sums[1] + probability * value
+
+
+@shared
+def _stays(so_far: bool, mass: float, probability: float, following: Any, reward: float, state: Any) -> Any:
+    return so_far and reward == 0 and same(following, state)
+
+
+@shared_with_users
 def _absorbs(state: Any, dynamics: Dynamics) -> bool:
     """Whether every action stays there, and pays nothing."""
     stays = True
     for action in dynamics.actions(state, *dynamics.action_args):
-        for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-            if chance > 0 and (payoff != 0 or conform(successor, dynamics.like) != state):
-                stays = False
+        found = walk_outcomes(dynamics, state, action, _stays, stays, state)
+        stays = found.total and not found.forbidden
     return stays
 
 

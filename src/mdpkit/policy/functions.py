@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.primitives import conform, shared_with_users
-from mdpkit.compiler.runner import Dynamics, Runner
+from mdpkit.compiler.outcomes import Dynamics, ignore, walk
+from mdpkit.compiler.runner import Runner
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
 from mdpkit.policy.base import InLoop, Policy, ask
@@ -46,30 +47,27 @@ class UniformPolicy(Policy):
         return []  # none that could be infeasible
 
     def in_loop(self, runner: Runner) -> InLoop:
-        return runner.own(any_action), (runner.dynamics, signed(-np.inf, runner.model.sense))
+        return runner.own(any_action), (runner.dynamics,)
 
     def user_functions(self) -> list[Callable[..., Any]]:
         return []
 
 
 @shared_with_users
-def any_action(state: Any, uniform: float, dynamics: Dynamics, forbidden: float) -> Any:
+def any_action(state: Any, uniform: float, dynamics: Dynamics) -> Any:
     count = 0
     for action in dynamics.actions(state, *dynamics.action_args):
-        count += _is_feasible(state, action, dynamics, forbidden)
+        count += _is_feasible(state, action, dynamics)
     if not count:
         raise ValueError("no action")
     choice, left = dynamics.like_action, int(uniform * count)
     for action in dynamics.actions(state, *dynamics.action_args):
-        if left >= 0 and _is_feasible(state, action, dynamics, forbidden):
+        if left >= 0 and _is_feasible(state, action, dynamics):
             choice = conform(action, dynamics.like_action)
             left -= 1
     return choice
 
 
 @shared_with_users
-def _is_feasible(state: Any, action: Any, dynamics: Dynamics, forbidden: float) -> bool:
-    feasible = True
-    for chance, _, payoff in dynamics.transitions(state, action, *dynamics.extra):
-        feasible = feasible and not (chance > 0 and payoff == forbidden)
-    return feasible
+def _is_feasible(state: Any, action: Any, dynamics: Dynamics) -> bool:
+    return not walk(dynamics, state, action, ignore, 0, 0).forbidden

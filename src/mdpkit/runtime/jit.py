@@ -17,6 +17,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from mdpkit.runtime.forks import wait_for_compilation
+from mdpkit.runtime.sources import digest_of_sources, sources_unchanged
 
 try:
     from numba.core.caching import FunctionCache
@@ -52,16 +53,6 @@ _INLINE = _supported(forceinline=True)
 _INLINE_ONLY = _supported(forceinline=True, no_cpython_wrapper=True)
 
 
-@functools.cache
-def _digest_of_sources() -> int:
-    digest = 0
-    for folder, _, names in sorted(os.walk(Path(__file__).parents[1])):
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with contextlib.suppress(OSError):  # such as an editor's lock, which is a link to nothing
-                digest = zlib.crc32(Path(folder, name).read_bytes(), digest)
-    return digest
-
-
 class _LightCache(FunctionCache):  # type: ignore[misc]
     """Numba's disk cache, made quick to load. A kernel that cannot be read or written is compiled afresh."""
 
@@ -69,7 +60,10 @@ class _LightCache(FunctionCache):  # type: ignore[misc]
         # Numba watches only a kernel's own file, and would miss a change in what the kernel takes from another.
         super().__init__(function)
         index = self._cache_file
-        index._source_stamp = index._source_stamp, _digest_of_sources(), bool(_NO_COUNTING)
+        index._source_stamp = index._source_stamp, digest_of_sources(function.__module__), bool(_NO_COUNTING)
+        plain_key = self._index_key
+        # An argument's class, such as a rule, may bring code from a module that the kernel's own does not import.
+        self._index_key: Any = lambda given, *rest: (plain_key(given, *rest), digest_of_sources(*_modules_of(given)))
 
     def load_overload(self, *arguments: Any) -> Any:
         # Numba's method first imports all of its compiler, which takes 0.4 s. Only reference counting needs that.
@@ -82,7 +76,15 @@ class _LightCache(FunctionCache):  # type: ignore[misc]
 
     def save_overload(self, *arguments: Any) -> None:
         with contextlib.suppress(Exception):
-            super().save_overload(*arguments)
+            if sources_unchanged():
+                super().save_overload(*arguments)
+
+
+def _modules_of(kinds: Any) -> list[str]:
+    """Of the named tuples among some of Numba's types."""
+    tuples = [kind for kind in getattr(kinds, "args", kinds) if isinstance(kind, numba.types.BaseTuple)]
+    own = [kind.instance_class.__module__ for kind in tuples if hasattr(kind, "instance_class")]
+    return own + [module for kind in tuples for module in _modules_of(kind)]
 
 
 def _decorator(**options: Any) -> Callable[[F], F]:

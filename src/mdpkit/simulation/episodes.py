@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.primitives import checked_probability, conform, has_any, locate, offers, read, shared, write
-from mdpkit.compiler.runner import Dynamics
+from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
+from mdpkit.compiler.outcomes import Dynamics, ignore, sample
 from mdpkit.model.rows import Rows, pick
 from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, signed_int, unsigned
 
@@ -17,7 +17,6 @@ START, ACTION, OUTCOME = range(3)
 """The uses of random numbers."""
 
 _NO_WEIGHT = 1e-150  # a discount below this counts as 0, since subnormal numbers are slow
-_EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescaling
 
 _GOLDEN, _FIRST, _SECOND = (np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
@@ -134,7 +133,6 @@ def model_runs(
     trace: Trace,
     policy: Any,
     policy_args: tuple[Any, ...],
-    tolerance: float,
     bounded: bool,
     grid: Any,
 ) -> None:
@@ -152,21 +150,8 @@ def model_runs(
             if not offers(dynamics.actions(state, *dynamics.action_args), action):
                 raise ValueError("an infeasible action")
             uniform = draw_uniform(setting.seed, setting.first_run + run, step, OUTCOME)
-            after, paid = state, 0.0
-            for _ in range(2):  # once more, with the random number rescaled, if the probabilities do not sum to 1
-                mass = 0.0
-                for chance, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                    probability = checked_probability(chance, payoff, 1.0)
-                    if probability > 0 and payoff == -np.inf:  # with the line above, either infinity is refused
-                        raise ValueError("a forbidden action")
-                    if probability > 0 and mass <= uniform:
-                        after, paid = conform(following, dynamics.like), float(payoff)
-                    mass += probability
-                if not (mass > 0 and abs(mass - 1) < tolerance):
-                    raise ValueError("bad probabilities")
-                if abs(mass - 1) < _EXACT_SUM:
-                    break
-                uniform *= mass
+            found = sample(dynamics, state, action, ignore, 0, 0, uniform)
+            after, paid = found.drawn, dynamics.sign * found.drawn_reward
             if bounded and locate(grid, after) < 0:
                 raise ValueError("off the grid")
             _record(runs, trace, setting, run, state, action, paid)

@@ -10,7 +10,6 @@ import numpy as np
 
 from mdpkit.compiler.diagnose import actions_at, check_state, first_pair, outcomes_of
 from mdpkit.compiler.runner import Runner, run
-from mdpkit.compiler.tabulate import sum_tolerance
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
@@ -99,7 +98,6 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
     else:
         runs = _new_runs(runner.column_of("state", batch.starts), batch.spent)
     trace = Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
-    tolerance = sum_tolerance(model)
     bounded = model.grid is not None
     grid = runner.grid_index() if bounded else runner.growing_index(runs.state[:0], 0)
 
@@ -110,7 +108,7 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
         def loop(*block: int) -> None:
             runner.call(episodes.model_runs, blame, runner.dynamics, *block, *arguments)
 
-        arguments = batch.setting, runs, trace, *stage.in_loop(runner), tolerance, bounded, grid
+        arguments = batch.setting, runs, trace, *stage.in_loop(runner), bounded, grid
         return loop, max(_WORK_PER_STEP, stage.work_per_decision())
 
     marked = _advance(loop_of, policy, runs, batch, runner.threads)

@@ -1,7 +1,7 @@
 """All that users' functions may do when compiled. Whatever is not listed here runs as plain Python.
 
 A `Rule` says which operands an operation takes, what its result may be in Python (see `traits`), and which `guards` it
-needs. To add a construct, check that Numba agrees with Python on all that the rule takes, add a line here, and add the
+needs. What Numba lacks is in `operations`. To add a construct that it has, check that Numba agrees with Python on all that the rule takes, add a line here, and add the
 construct to the generated functions of tests/compiler/test_agreement.py.
 """
 
@@ -86,6 +86,12 @@ def returned(step: Step) -> Traits:
     return frozenset().union(*sources)
 
 
+def operated(step: Step) -> Traits:
+    """It is what one of mdpkit's own `operations` says."""
+    own: Traits = step.operation.hidden
+    return own | (returned(step) if step.callee else step._replace(operands=step.operands[step.operation.sources]).inherited)
+
+
 class Rule(NamedTuple):
     takes: Set[str] | None
     """The traits that its operands may have, or None if it only hands them on."""
@@ -108,7 +114,7 @@ BOOLS = {BOOL, MAYBE_BOOL}
 WHOLE = {INT, *BOOLS, *NARROW}
 REAL = {INT, FLOAT, MIXED}
 NUMBER = WHOLE | REAL
-SEQUENCE = {TUPLE, LIST, FIXED_LIST, ARRAY, RANGE}
+SEQUENCE = {TUPLE, LIST, FIXED_LIST, ARRAY, RANGE, traits.ROW, traits.TABLE}
 ARRAY_LIKE = {TUPLE, LIST, FIXED_LIST, ARRAY}
 DTYPE = {traits.FLOAT_TYPE, traits.WHOLE_TYPE}
 ANY = traits.KNOWN
@@ -147,26 +153,21 @@ OPERATIONS: dict[str | None, dict[Any, Rule]] = {
     },
     TUPLE: {
         operator.add: Rule(ANY - {FIXED_LIST}, gathered),
-        operator.contains: Rule({TUPLE} | WHOLE, fresh, (guards.no_narrowing,)),
         **_named(operator, _COMPARISONS, Rule({TUPLE} | WHOLE, derived)),
     },
     LIST: {
         operator.add: Rule(ANY, gathered, (guards.same_items,)),
         operator.mul: Rule(ANY, gathered, (guards.no_narrowing,)),
-        operator.contains: Rule({LIST, TUPLE} | WHOLE, fresh, (guards.no_narrowing,)),
         operator.not_: Rule(ANY, fresh),
         "setitem": Rule(LIST_ITEM, fresh, (guards.simple_index, guards.kept_in_list)),
         **_each([".append()", ".insert()"], Rule(LIST_ITEM, fresh, (guards.kept_in_list, guards.no_narrowing))),
         **_each([operator.iadd, ".extend()"], Rule(LIST_ITEM, gathered, (guards.same_items,))),
         **_each([".pop()", ".copy()", ".reverse()"], Rule(ANY, item, (guards.no_narrowing,))),
+        ".remove()": Rule({LIST, INT}, fresh, (guards.no_narrowing,)),
         ".sort()": Rule({LIST, TUPLE} | NUMBER, fresh, (guards.no_nan,)),
-    },
-    FIXED_LIST: {
-        operator.contains: Rule({FIXED_LIST, TUPLE} | WHOLE, fresh, (guards.one_dimension, guards.no_narrowing)),
     },
     SET: {operator.contains: Rule({SET, TUPLE, INT}, fresh, (guards.no_narrowing,))},
     RANGE: {operator.contains: Rule({RANGE, INT}, fresh)},
-    TEXT: _named(operator, "add eq ne", Rule({TEXT}, fresh)),
     ARRAY: {
         **_named(
             operator,
@@ -194,24 +195,23 @@ OPERATIONS: dict[str | None, dict[Any, Rule]] = {
 CONSTRUCTS: dict[Any, Rule] = {
     "assign": Rule(None, chosen, (guards.exact_cast,)),
     "return": Rule(ANY, chosen, (guards.exact_cast,)),
-    "return to mdpkit": Rule(ANY, chosen),  # which makes floats of probabilities and payoffs in plain Python too
     "field": Rule(None, item),
     "build_tuple": Rule(None, gathered),
     "build_list": Rule(ANY, chosen, (guards.exact_cast,)),
     "build_set": Rule({TUPLE, INT}, fresh),
-    **_each(["getitem", "static_getitem"], Rule(ANY - {TEXT}, item, (guards.simple_index, guards.exact_member))),
+    **_each(["getitem", "static_getitem"], Rule(ANY - {TEXT}, item, (guards.simple_index,))),
     **_each(["getiter", "exhaust_iter"], Rule(ANY - {SET, TEXT}, item, (guards.whole_generator,))),
     **_each(["iternext", "pair_first", "pair_second"], Rule(ANY, item)),
     **_named(operator, "is_ is_not", Rule(ANY, fresh, (guards.beside_none,))),
-    "helper": Rule(None, returned, (guards.as_assumed,)),
+    "helper": Rule(None, operated, (guards.as_assumed,)),
+    "operation": Rule(None, operated, (guards.whole_generator,)),
     "exception": Rule(ANY, fresh),
 }
 
 FUNCTIONS: dict[Any, Rule] = {
-    bool: Rule(NUMBER | {TUPLE, LIST, TEXT, traits.NONE}, fresh),
+    bool: Rule(NUMBER | {TUPLE, LIST, traits.NONE, traits.SYMBOL, traits.ROW}, fresh, (guards.has_truth,)),
     int: Rule(NUMBER, fresh, (guards.fits_an_int,)),
     float: Rule(NUMBER, fresh),
-    str: Rule({INT, TEXT, *NARROW}, fresh),
     len: Rule(ANY, fresh),
     abs: Rule({ARRAY} | NUMBER - BOOLS, promoted, (guards.negatable,)),
     round: Rule(NUMBER, fresh, (guards.fits_an_int, guards.exact_ints), most=1),

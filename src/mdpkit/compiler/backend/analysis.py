@@ -1,6 +1,5 @@
 """Read a typed function as steps, find the traits of its values, and refuse any step that `allowed` does not list."""
 
-import inspect
 import operator
 from collections import defaultdict
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import numpy as np
 from numba.core import ir, types, utils
 
-from mdpkit.compiler.backend import traits
+from mdpkit.compiler.backend import kinds, traits
 from mdpkit.compiler.backend.allowed import Rule, hidden_in_result, rule_for
-from mdpkit.compiler.backend.extensions import overrides
-from mdpkit.compiler.backend.guards import refuse
+from mdpkit.compiler.backend.operations import operation_in, refuse
 from mdpkit.compiler.backend.traits import ARRAY, FIXED_LIST, LIST, MIXED, Step, Summary, Traits, Value
 
 SUMMARY = "mdpkit_summary"
@@ -27,7 +25,6 @@ _WORDS = {
     "getitem": "indexing",
     "static_getitem": "indexing",
     "setitem": "assigning to an item",
-    "return to mdpkit": "yield",
 }
 
 
@@ -36,7 +33,6 @@ class Analysis:
         """Takes the function in Numba's intermediate form, and Numba's description of its types."""
         self._types, self._signatures = description.typemap, description.calltypes
         self._result = description.restype
-        self._outermost = getattr(function.func_id.func, "outermost", False)
         self._hidden: defaultdict[str, Traits] = defaultdict(frozenset)
         self._definitions = defaultdict(list)
         self.summary = Summary(set(), set())
@@ -67,8 +63,7 @@ class Analysis:
     def _of_source(self, node: Any, kind: Any) -> Traits | None:
         """The hidden traits of a value that comes from outside the function; None for any other."""
         if isinstance(node, ir.Arg):
-            default = getattr(self._types[f"arg.{node.name}"], "value", None)
-            return traits.of_argument(kind) | traits.of_constant(default) | {node.index}
+            return frozenset() if isinstance(kind, kinds.Record) else traits.of_argument(kind) | {node.index}
         if isinstance(node, _SOURCES):
             return traits.of_constant(node.value)
         operation = getattr(node, "op", None)
@@ -89,7 +84,7 @@ class Analysis:
                 refuse(f"{_name(step.key)} is not compiled for {min(others)}", statement.loc)
         self.steps[id(statement)] = step, rule
         hidden = hidden_in_result(step, rule)
-        if step.key in ("return", "return to mdpkit"):
+        if step.key == "return":
             self.summary.returned.update(hidden)
         return hidden
 
@@ -97,9 +92,9 @@ class Analysis:
         if isinstance(node, ir.Var):
             return self._step("assign", [node], result)
         if isinstance(node, ir.Yield):
-            return self._step(
-                "return to mdpkit" if self._outermost else "return", [node.value], self._result.yield_type
-            )
+            return self._step("return", [node.value], self._result.yield_type)
+        if found := operation_in(node, self._types):
+            return self._own(node, *found, result)
         match node.op:
             case "cast":
                 return self._step("return", [node.value], result)
@@ -122,6 +117,14 @@ class Analysis:
                 return self._read_call(node, result)
         return self._step(node.op, node.list_vars(), result)
 
+    def _own(self, node: Any, operation: Any, variables: list[Any], result: Any) -> Step:
+        if not operation.callee:
+            return self._step("operation", variables, result)._replace(operation=operation)
+        # The callable stands for the arguments that it brings itself.
+        step = self._step("helper", [*variables[:1] * operation.bound, *variables[1:], variables[0]], result)
+        positional = operation.bound and operation.bound + len(node.args)
+        return step._replace(operation=operation, callee=operation.callee, positional=positional)
+
     def _read_call(self, call: Any, result: Any) -> Step:
         function = self._types[call.func.name]
         arguments = [*call.args, *dict(call.kws).values(), call.vararg]
@@ -133,12 +136,7 @@ class Analysis:
                 step.operands[0] = step.operands[0]._replace(kind=owner)
             return step
         if isinstance(function, types.Dispatcher):
-            callee = function.dispatcher
-            summary = callee.overloads[self._signatures[call].args].metadata.get(SUMMARY)
-            if summary is None:
-                refuse("a function that is defined inside another is handed on; define it outside", call.loc)
-            positional = 0 if callee.py_func.__code__.co_flags & inspect.CO_VARARGS else len(call.args)
-            return self._step("helper", arguments, result)._replace(callee=summary, positional=positional)
+            refuse("a function that is defined inside another is handed on; define it outside", call.loc)
         if isinstance(function, types.NamedTupleClass):
             return self._step("build_tuple", arguments, result)
         if isinstance(function, types.ExceptionClass):
@@ -158,9 +156,7 @@ class Analysis:
 
     def _value(self, variable: Any) -> Value:
         kind = self._types[variable.name]
-        kind = traits.bare(kind.this if isinstance(kind, types.BoundFunction) else kind)
-        if isinstance(kind, types.BaseNamedTuple) and overrides(kind.instance_class):
-            refuse(f"{kind.instance_class.__name__} redefines an operator or a field of a tuple", variable.loc)
+        kind = traits.bare(kind.this if isinstance(kind, types.BoundFunction | kinds.Method) else kind)
         outer, shown, hidden = traits.outer_trait(kind), traits.shown(kind), self._hidden[variable.name]
         if outer == FIXED_LIST and self._is_view(variable):
             outer, shown = ARRAY, shown - {FIXED_LIST, MIXED} | {ARRAY}

@@ -17,6 +17,8 @@ from numba.core.analysis import compute_cfg_from_blocks
 from mdpkit.compiler.backend.analysis import SUMMARY, Analysis
 from mdpkit.compiler.backend.extensions import numpy_mean, numpy_sum
 from mdpkit.compiler.backend.guards import Site
+from mdpkit.compiler.backend.localise import Localise
+from mdpkit.compiler.backend.operations import Writer, operation_in
 from mdpkit.compiler.backend.unbound import GuardUnbound
 
 # Whole powers up to this are multiplied out, which is faster than pow() and differs from it in the last bit at most.
@@ -44,7 +46,7 @@ class _CheckedLower(_InliningLower):
         super().lower_inst(inst)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
-        result = self._float_power(resty) or self._float_sum(resty, expr) or super().lower_expr(resty, expr)
+        result = self._operation(resty, expr) or self._float_power(resty) or self._float_sum(resty, expr) or super().lower_expr(resty, expr)
         self._guard(expr, result)
         return result
 
@@ -56,6 +58,21 @@ class _CheckedLower(_InliningLower):
             step, rule = self._analysis.steps[id(self._statement)]
             for guard in rule.guards:
                 guard(Site(self, step, node, self._analysis.summary, result))
+
+    def _operation(self, kind: Any, node: Any) -> Any:
+        """One of mdpkit's own, or None."""
+        if not (found := operation_in(node, self.fndesc.typemap)):
+            return None
+        operation, variables = found
+        writer, values = Writer(self.context, self.builder, self.loc), []
+        for variable in variables:
+            own = self.typeof(variable.name)
+            value = self.context.cast(self.builder, self.loadvar(variable.name), own, types.unliteral(own))
+            values += writer.members(value, own) if variable is getattr(node, "vararg", None) else [value]
+        result = operation.generate(writer, *values)
+        if not operation.is_new:
+            self.incref(operation.result, result)
+        return writer.cast(result, operation.result, kind)
 
     def _float_sum(self, kind: Any, node: Any) -> Any:
         """A sum or a mean in NumPy's order, or None. Numba adds from left to right, which rounds differently."""
@@ -100,7 +117,7 @@ _UNCHECKED = _compiler(_InliningLower, {})
 _CHECKED = _compiler(
     _CheckedLower,
     {
-        untyped_passes.InlineClosureLikes: [untyped_passes.InlineClosureLikes, GuardUnbound],
+        untyped_passes.InlineClosureLikes: [untyped_passes.InlineClosureLikes, Localise, GuardUnbound],
         # These two would fold isinstance() away, and fuse operations on arrays, before either could be checked.
         untyped_passes.LiteralPropagationSubPipelinePass: [],
         typed_passes.NopythonRewrites: [],

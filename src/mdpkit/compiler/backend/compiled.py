@@ -1,20 +1,23 @@
 """The runner that compiles a model's loops."""
 
 import collections
-import functools
-from collections.abc import Callable, Hashable
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
 import numpy as np
 
-from mdpkit.compiler.backend import fuse, traits, verify
-from mdpkit.compiler.backend.snapshot import snapshot_of, steady_params
-from mdpkit.compiler.diagnose import first_pair
-from mdpkit.compiler.fingerprint import fingerprint
-from mdpkit.compiler.obstacles import Obstacle, explain, place_of
-from mdpkit.compiler.primitives import PointIndex, admit, read
-from mdpkit.compiler.runner import Runner
+from mdpkit.compiler import codec
+from mdpkit.compiler.backend import verify
+from mdpkit.compiler.backend.arguments import Like, Own, flatten
+from mdpkit.compiler.backend.entries import Entry, entry_for
+from mdpkit.compiler.capture import Capture, Captured
+from mdpkit.compiler.diagnose import some_labels
+from mdpkit.compiler.obstacles import NUMBA_REMEDY, Obstacle, Uncompilable, Unfaithful, explain, place_of
+from mdpkit.compiler.primitives import PointIndex, admit, locate, read
+from mdpkit.compiler.runner import Features, Runner, Variant, encode_labels
+from mdpkit.compiler.shapes import Shape
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, LatticeLabels, encode_points
@@ -24,68 +27,112 @@ _LISTINGS_SAMPLED = 4  # the latest listings of states that `verify` draws on
 _MOST_LISTED = 10_000_000  # states of a grid with steps that are listed only to test membership; bounds the memory
 _FARTHEST = 2**62 - 1  # from 0 on a grid's axis, so that differences of coordinates fit 64 bits
 
+# The room of a tuple whose length shows only at run time. Only speed, and what compiles, rest on these.
+_LEAST_ROOM, _SPARE_ROOM, _MOST_ROOM = 8, 2, 64
+
 
 class CompiledRunner(Runner):
-    def __init__(self, model: Model, threads: int | None) -> None:
-        self.threads = threads
-        self._copies: dict[Any, Any] = {}
-        """The compiled copy of each of the user's functions."""
+    def __init__(
+        self,
+        model: Model,
+        threads: int | None,
+        also: Sequence[Callable[..., Any]],
+        variant: Variant,
+        labels: dict[str, Shape] | None = None,
+    ) -> None:
+        self.threads, self._also, self._variant = threads, also, variant
+        self._used: dict[Callable[..., Any], tuple[Captured, Features | None]] = {}
         self._others: list[CompiledRunner] = []
-        self._entries: dict[Callable[..., Any], Any] = {}
         self._listings: collections.deque[Labels] = collections.deque(maxlen=_LISTINGS_SAMPLED)
-        state = model.some_state()
-        _, action = first_pair(model) or (0, 0)
-        self._forms = {
-            "state": _form_of(state, model.transitions, model.fields),
-            "action": _form_of(action, model.actions),
+        self._last_encoded: tuple[Labels, Array] | None = None
+        self._last_calls: dict[Any, tuple[Any, ...]] = {}
+
+        states, actions = some_labels(model)
+        room = max(_LEAST_ROOM, _SPARE_ROOM + max(codec.label_shape([x[0]], 0).width for x in (states, actions)))
+        self._labels = labels or {
+            "state": _shape_of(states, room, model.transitions),
+            "action": _shape_of(actions, room, model.actions),
         }
-        super().__init__(model, self._forms["state"].example, self._forms["action"].example)
+        self._forms = {"state": self._form("state", model.fields), "action": self._form("action")}
+        self.may_hold_floats = any(part.kind == "float" for part in self._labels["state"].within())
+        self._numpy_actions = any(map(_holds_numpy, actions))
+        things = [model.actions, model.transitions, *also, *model.extra]
+        self._capture = Capture(things, room=max(room, _MOST_ROOM) if variant.roomy else room, fixed=variant.fixed)
+        super().__init__(model, Like(self._labels["state"]), Like(self._labels["action"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledRunner, (self.model, self.threads, self._also, self._variant, self._labels)
+
+    def _form(self, kind: str, fields: Any = None) -> Form | None:
+        """For labels that are made of ints."""
+        shape = self._labels[kind]
+        if not all(part.kind == "int" for part in (shape.parts if shape.kind == "tuple" else [shape])):
+            return None
+        return Form.of(codec.decoded(shape, np.zeros((1, shape.width), np.int64))[0], fields)
+
+    def _functions(self) -> tuple[Any, Any, tuple[Any, ...]]:
+        def giver(function: Any, gives: Shape) -> Captured:
+            own = self._captured(function)
+            return dataclasses.replace(own, shape=Shape("giver", (own.shape, gives), detail=self._numpy_actions))
+
+        extra = tuple(map(self._capture.of, self.model.extra))
+        if extra and extra[0].shape.kind == "opaque":
+            raise Obstacle(f"{place_of(self.model.transitions)}: it takes params, and {extra[0].shape.detail}.")
+        outcome = Shape("outcome", (self._labels["state"],))
+        return giver(self.model.actions, self._labels["action"]), giver(self.model.transitions, outcome), extra
+
+    def _captured(self, function: Any) -> Captured:
+        own = self._capture.of(function)
+        if own.shape.kind != "function":
+            why = own.shape.detail if own.shape.kind == "opaque" else "it is not written with def or lambda"
+            raise Obstacle(f"{place_of(function)}: {why}.")
+        return own
 
     def spend(self, work: float) -> None:
         pass
 
     def for_model(self, model: Model) -> Runner:
-        self._others.append(CompiledRunner(model, self.threads))
+        if model is self.model:
+            return self
+        self._others.append(CompiledRunner(model, self.threads, self._also, self._variant, self._labels))
         return self._others[-1]
 
-    def users(self, function: Callable[..., Any], *, yielding: bool = False) -> Any:
-        slot = _snapshot_slot((fingerprint(function), yielding))
-        if not slot:
-            slot.append(snapshot_of(function, yielding=yielding))
-        self._copies[function] = slot[0]
-        return slot[0]
+    def users(self, function: Callable[..., Any], features: Features | None = None) -> Any:
+        own = self._captured(function)
+        if features is None or features.functions:
+            self._used[function] = own, features
+        return own
 
     def own(self, function: Callable[..., Any]) -> Any:
-        return fuse.part(function)
+        return Own(function)
 
-    def argument_types(self) -> Hashable:
-        """With the model's code, this settles what a job compiles."""
-        own = numba.typeof(self.dynamics.extra), traits.of_constant(self.model.extra), self._forms["state"]
-        return own, *(other.argument_types() for other in self._others)
+    def reads_ints(self) -> bool:
+        functions = [part for shape in self._capture.shapes for part in shape.within() if part.kind == "function"]
+        return any(part.kind in ("int", "bool") for function in functions for part in function.parts)
 
     def verify(self, states: list[Any] | None = None) -> None:
         """Raise `Obstacle` if plain Python gives another answer in a sample of the states that the job has met."""
-        model = self.model
         if states is None:
-            states = [model.some_state(), *verify.sample_of(self._listings)]
-        form = self._forms["state"]
-        fitting = list(map(form.label, self.column_of("state", list(filter(form.fits, states))).tolist()))
-        acting = verify.verify_dynamics(model, self.dynamics, self._copies[model.actions], fitting)
-        for function, copy in self._copies.items():
-            if function not in (model.actions, model.transitions):
-                verify.verify_function(model, self.dynamics, function, copy, acting)
+            states = [self.model.some_state(), *verify.sample_of(self._listings)]
+        acting = verify.verify_dynamics(self, states)
+        for function, (captured, features) in self._used.items():
+            verify.verify_function(self, function, captured, features, acting)
         for other in self._others:
             other.verify(states)
 
     def index(self, labels: Labels) -> PointIndex:
-        if isinstance(labels, GridLabels) and labels.form.example == self._forms["state"].example:
+        if isinstance(labels, GridLabels) and self._is_own_form("state", labels):
             self._listings.append(labels)
             return self._box(labels.low, labels.shape)
         return self.growing_index(self.column("state", labels, np.arange(len(labels))), len(labels))
 
+    def _is_own_form(self, kind: str, labels: LatticeLabels) -> bool:
+        form = self._forms[kind]
+        return form is not None and labels.form.example == form.example
+
     def grid_index(self) -> PointIndex:
         axes = self.model.axes()
-        if all(axis.step == 1 for axis in axes):
+        if all(axis.step == 1 for axis in axes) and self._forms["state"]:
             low = [min(max(axis.start, -_FARTHEST), _FARTHEST) for axis in axes]
             shape = [max(min(axis.stop, _FARTHEST) - start, 0) for axis, start in zip(axes, low, strict=True)]
             return self._box(tuple(low), tuple(shape))
@@ -97,68 +144,124 @@ class CompiledRunner(Runner):
         return PointIndex(low, shape, self.empty("state", 0), np.empty(0, np.int32))
 
     def growing_index(self, states: Array, room: int) -> PointIndex:
-        origin = (0,) * states.shape[1]
-        slots = np.full(1 << (2 * room + 8).bit_length(), -1, np.int32)  # a power of two, and at most half full
-        index = PointIndex(origin, origin, self.empty("state", room), slots)
-        _admit_all(index, frozen(states))
+        index = _empty_index(states.shape[1], room)
+        if len(states):
+            _number_all(index, frozen(states), np.empty(0, np.int64))
         return index
 
     def admitted(self, index: PointIndex, count: int) -> Array:
         return index.points[:count]
 
     def empty(self, kind: str, n: int) -> Array:
-        return np.empty((n, self._forms[kind].width), np.int64)
+        return np.empty((n, self._labels[kind].width), np.int64)
+
+    def label(self, kind: str, column: Array, i: int) -> Any:
+        form = self._forms[kind]
+        return form.label(column[i].tolist()) if form else codec.decoded(self._labels[kind], column[i : i + 1])[0]
 
     def column(self, kind: str, labels: Labels, positions: Ints) -> Array:
         if kind == "state":
             self._listings.append(labels)
-        if isinstance(labels, LatticeLabels) and labels.form.example == self._forms[kind].example:
+        if isinstance(labels, LatticeLabels) and self._is_own_form(kind, labels):
             return np.ascontiguousarray(labels.coordinates(positions))
+        if self._last_encoded and self._last_encoded[0] is labels:
+            return np.ascontiguousarray(self._last_encoded[1][positions])
+        if len(labels) < len(positions):
+            return np.ascontiguousarray(super().column(kind, labels, np.arange(len(labels)))[positions])
         return super().column(kind, labels, positions)
 
     def column_of(self, kind: str, items: list[Any]) -> Array:
         form = self._forms[kind]
-        for label in items:
-            if not form.fits(label):
-                raise Obstacle(f"The {kind} {label!r} is not made of ints in the way that {form.example!r} is.")
-        return np.array(items, np.int64).reshape(-1, form.width)
+        if form and all(map(form.fits, items)):
+            return np.array(items, np.int64).reshape(-1, form.width)
+        try:
+            return codec.encoded(self._labels[kind], items)
+        except ValueError as error:
+            raise Obstacle(f"The {kind} {error.args[0]!r}, or one that holds it, is unlike the first {kind}s.") from None
 
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
-        labels, positions = encode_points(kind, self._forms[kind], column, exact=exact)
+        if form := self._forms[kind]:
+            labels: Labels
+            labels, positions = encode_points(kind, form, column, exact=exact)
+        else:
+            index, numbers = _empty_index(column.shape[1], len(column)), np.empty(len(column), np.int64)
+            distinct = index.points[: _number_all(index, frozen(np.ascontiguousarray(column)), numbers)]
+            labels, places = encode_labels(self.model, kind, codec.decoded(self._labels[kind], distinct), exact=True)
+            self._last_encoded = labels, distinct[np.argsort(places)]
+            positions = places[numbers]
         if kind == "state" and exact:
             self._listings.append(labels)
         return labels, positions
 
-    def _data(self, extra: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(map(steady_params, extra))
-
     def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
-        at, dynamics, *others = arguments
-        entry, packed = fuse.whole(loop), (at, dynamics, tuple(others))
-        if self.repeats:  # Numba takes a third of a millisecond to find the arguments' types
-            if loop not in self._entries:
-                self._entries[loop] = entry.compile(tuple(map(numba.typeof, packed)))
-            entry = self._entries[loop]
-        return entry(*packed)
+        entry, leaves = self._prepared(loop, arguments)
+        try:
+            return entry.call(*leaves)
+        except Unfaithful as error:
+            raise self._relocated(error, entry) from None
+
+    def _prepared(self, loop: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Entry, list[Any]]:
+        """Tuples cannot change, so those of the loop's last call need not be gone through again."""
+        known, last_layouts, entry = self._last_calls.get(loop, ({}, None, None))
+        leaves: list[Any] = []
+        layouts, tuples = [], {}
+        for argument in arguments:
+            if isinstance(argument, tuple):
+                own: list[Any] = []
+                tuples[id(argument)] = kept = known.get(id(argument)) or (flatten(argument, own), own, argument)
+                layouts.append(kept[0])
+                leaves += kept[1]
+            else:
+                layouts.append(flatten(argument, leaves))
+        if layouts != last_layouts:
+            entry = entry_for(loop, (tuple, *layouts), leaves)
+        self._last_calls[loop] = tuples, layouts, entry
+        return entry, leaves
+
+    def _relocated(self, error: Unfaithful, entry: Entry) -> Unfaithful:
+        """Code from the cache may have been written at another place."""
+        cause, file, line = error.args
+        codes = {x.detail[0]: x.thing for shape in self._capture.shapes for x in shape.within() if x.kind == "function"}
+        before = [(first, key) for key, (own, first) in entry.places.items() if own == file and first <= line and key in codes]
+        if not before:
+            return Unfaithful(cause, "", 0)
+        first, key = max(before)
+        return Unfaithful(cause, codes[key].co_filename, codes[key].co_firstlineno + line - first)
 
     def _unexplained(self, error: Exception, *, started: bool) -> None:
-        raise Obstacle(explain(error, list(self._copies)[-1], started=started)) from error
+        if isinstance(error, AttributeError | ImportError) and "numba" in str(error):
+            raise Obstacle(f"mdpkit cannot compile with Numba {numba.__version__} ({error!r}). {NUMBA_REMEDY}") from error
+        suspect, (_, features) = [(self.model.transitions, (None, None)), *self._used.items()][-1]
+        kind = Obstacle if started or isinstance(error, Unfaithful) else Uncompilable
+        raise kind(explain(error, features.functions[0] if features else suspect, started=started)) from error
 
 
-def _form_of(label: Any, source: Callable[..., Any], fields: Any = None) -> Form:
-    form = Form.of(label, fields)
-    if form is None:
-        raise Obstacle(f"{place_of(source)}: {label!r} is not an int or a tuple of ints.")
-    return form
+def _shape_of(labels: list[Any], room: int, source: Callable[..., Any]) -> Shape:
+    shape = codec.label_shape(labels, room)
+    for part in shape.within():
+        if part.kind == "opaque":
+            raise Obstacle(f"{place_of(source)}: compiled code cannot hold labels like {labels[0]!r} ({part.detail}).")
+    return shape if shape.width else Shape("row", (Shape("int"),), detail=room)
 
 
-@functools.lru_cache(maxsize=128)
-def _snapshot_slot(fingerprint: Hashable) -> list[Any]:
-    """Empty, or the compiled copy of the function with this fingerprint."""
-    return []
+def _holds_numpy(label: Any) -> bool:
+    return any(map(_holds_numpy, label)) if isinstance(label, tuple) else isinstance(label, np.generic)
+
+
+def _empty_index(width: int, room: int) -> PointIndex:
+    slots = np.full(1 << (2 * room + 8).bit_length(), -1, np.int32)  # a power of two, and at most half full
+    return PointIndex((0,) * width, (0,) * width, np.empty((room, width), np.int64), slots)
 
 
 @kernel
-def _admit_all(index: PointIndex, states: Ints) -> None:
-    for count in range(len(states)):
-        admit(index, count, len(states), read(states, count, index.low))
+def _number_all(index: PointIndex, labels: Ints, numbers: Ints) -> int:
+    """Admit all the rows, and note the position of each if there are `numbers`. Returns how many are distinct."""
+    count = 0
+    for i in range(len(labels)):
+        label = read(labels, i, index.low)
+        if len(numbers):
+            count = admit(index, count, len(labels), label)
+            numbers[i] = locate(index, label)
+        else:
+            admit(index, i, len(labels), label)
+    return count

@@ -11,21 +11,16 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from llvmlite.ir import Constant, DoubleType
-from numba.core import cgutils, errors, types
+from numba.core import types
 
-from mdpkit.compiler.backend import traits
-from mdpkit.compiler.backend.extensions import EXACT
+from mdpkit.compiler.backend import kinds, traits
+from mdpkit.compiler.backend.operations import INEXACT, Writer, refuse
 from mdpkit.compiler.backend.traits import BOOL, FLOAT, INT, MAYBE_BOOL, MIXED, NARROW, NUMPY, Step, Summary, Value
-from mdpkit.compiler.obstacles import REFUSAL, Unfaithful
+from mdpkit.compiler.capture import EXACT
 from mdpkit.compiler.primitives import owns_memory
 
 _DOUBLE = DoubleType()
 _TOO_WIDE = "an integer goes beyond 64 bits"
-_INEXACT = "an integer beyond 2**53 meets a float, or is summed"
-
-
-def refuse(cause: str, place: Any) -> NoReturn:
-    raise errors.TypingError(f"{REFUSAL}{cause}", loc=place)
 
 
 class Site:
@@ -43,14 +38,12 @@ class Site:
         refuse(cause, self.lower.loc)
 
     def require(self, condition: Any, cause: str) -> None:
-        place = self.lower.loc
-        with cgutils.if_unlikely(self.builder, self.builder.not_(condition)):
-            self.lower.return_exception(Unfaithful, (cause, place.filename, place.line), loc=place)
+        Writer(self.lower.context, self.builder, self.lower.loc).require(condition, cause)
 
     def load(self, operand: Value, kind: Any = None) -> Any:
         """The operand's machine value, in its own type or cast to `kind`."""
         value, own = self.lower.loadvar(operand.variable.name), self.lower.typeof(operand.variable.name)
-        own = own.this if isinstance(own, types.BoundFunction) else own
+        own = own.this if isinstance(own, types.BoundFunction | kinds.Method) else own
         return self.lower.context.cast(self.builder, value, own, operand.kind if kind is None else kind)
 
     def items(self, value: Any, kind: Any) -> Iterator[tuple[Any, Any]]:
@@ -149,7 +142,7 @@ def fits_an_int(site: Site) -> None:
 def exact_ints(site: Site) -> None:
     for operand in site.operands:
         if operand.outer == INT:
-            site.require(site.compare(site.size_of(operand), "<", EXACT), _INEXACT)
+            site.require(site.compare(site.size_of(operand), "<", EXACT), INEXACT)
 
 
 def exact_comparison(site: Site) -> None:
@@ -171,7 +164,7 @@ def exact_arithmetic(site: Site) -> None:
     for operand in site.operands:
         if operand.outer == FLOAT:  # no int that large ever became a float, so this one is a float in Python too
             fine = site.builder.or_(fine, site.builder.not_(site.compare(site.size_of(operand), "<", EXACT)))
-    site.require(fine, _INEXACT)
+    site.require(fine, INEXACT)
 
 
 def exact_total(site: Site) -> None:
@@ -190,7 +183,7 @@ def exact_arrays(site: Site) -> None:
 
 def _require_exact(site: Site, size: Any) -> None:
     infinite = site.builder.not_(site.compare(size, "<", math.inf))  # and so a float in Python too
-    site.require(site.builder.or_(site.compare(size, "<", EXACT), infinite), _INEXACT)
+    site.require(site.builder.or_(site.compare(size, "<", EXACT), infinite), INEXACT)
 
 
 def exact_cast(site: Site) -> None:
@@ -204,10 +197,12 @@ def _check_cast(site: Site, operand: Value, target: Any) -> None:
     casts = list(traits.casts(operand.kind, target))
     if any(before != after and before not in traits.KNOWN for before, after in casts):
         site.refuse(f"{operand.kind} meets another type; use float64 and int64")
-    if (INT, FLOAT) in casts:
+    if (INT, FLOAT) in casts and any(isinstance(part, kinds.Row) for part in traits.parts(target)):
+        Writer(site.lower.context, site.builder, site.lower.loc).cast(site.load(operand), operand.kind, target)
+    elif (INT, FLOAT) in casts:
         for cast, item in zip(casts, site.items(site.load(operand), operand.kind), strict=True):
             if cast == (INT, FLOAT):
-                site.require(site.compare(site.size(*item), "<", EXACT), _INEXACT)
+                site.require(site.compare(site.size(*item), "<", EXACT), INEXACT)
 
 
 # Floats, where Python raises and compiled code would go on.
@@ -303,12 +298,6 @@ def simple_index(site: Site) -> None:
             site.refuse(f"an index is {others[0]}; use ints and slices")
 
 
-def exact_member(site: Site) -> None:
-    """A variable index into a tuple such as (0, 1.5) gives a float."""
-    if site.step.key == "getitem" and isinstance(site.operands[0].kind, types.BaseTuple):
-        _check_cast(site, site.operands[0], site.step.result)
-
-
 def kept_in_list(site: Site) -> None:
     items, new = site.operands[0], site.operands[-1]
     if traits.narrows(new.kind, items.kind.dtype):
@@ -372,11 +361,10 @@ def beside_none(site: Site) -> None:
 
 def whole_generator(site: Site) -> None:
     for source in site.operands:
-        if isinstance(source.kind, types.Generator):
-            if not source.variable.is_temp:
-                site.refuse("a generator is kept in a variable; loop over the call itself")
-            if owns_memory(source.kind) and site.lower.leaves_a_loop_early():
-                site.refuse("leaving a generator early would leak the arrays that it holds")
+        if isinstance(source.kind, types.Generator | kinds.Lazy) and not source.variable.is_temp:
+            site.refuse("an iterator is kept in a variable; loop over the call itself, or make a list of it")
+        if isinstance(source.kind, types.Generator) and owns_memory(source.kind) and site.lower.leaves_a_loop_early():
+            site.refuse("leaving a generator early would leak the arrays that it holds")
 
 
 def as_assumed(site: Site) -> None:
@@ -390,3 +378,8 @@ def as_assumed(site: Site) -> None:
         if NUMPY in passed:
             site.refuse("a function that computes with booleans is passed a NumPy number; convert it with int()")
         site.summary.python_only.update(trait for trait in passed if isinstance(trait, int))
+
+
+def has_truth(site: Site) -> None:
+    if site.operands[0].outer == traits.SYMBOL:
+        site.refuse("a string or an enum is used as a condition; compare it with ==")

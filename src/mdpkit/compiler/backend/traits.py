@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import types
 
-from mdpkit.compiler.backend.extensions import FixedList, was_list
+from mdpkit.compiler.backend import kinds
+from mdpkit.compiler.backend.kinds import FixedList, was_list
+from mdpkit.compiler.shapes import Shape
 
 Traits = frozenset[str | int]
 """An int among them says that the value comes from the function's argument at that position."""
@@ -23,6 +25,8 @@ FIXED_LIST = "a list from outside the function"
 RANGE, SLICE, ITERATOR, TEXT, NONE = "a range", "a slice", "an iterator", "text", "None"
 FLOAT_TYPE, WHOLE_TYPE, NARROW_TYPE = "a float dtype", "an int or bool dtype", "a narrow dtype"
 FUNCTION, MODULE, ERROR = "a function", "a module", "an exception"
+ROW, TABLE = "a tuple or a list of varying length", "a dict, a set or a list from outside the function"
+SYMBOL, OBJECT = "a string or an enum", "an object"
 
 # Traits that the type hides, and that a value passes on to those made from it.
 NUMPY = "a NumPy number"
@@ -39,7 +43,11 @@ _BY_CLASS = {
     types.Set: SET,
     types.RangeType: RANGE,
     types.SliceType: SLICE,
-    types.IteratorType | types.Pair: ITERATOR,
+    types.IteratorType | types.Pair | kinds.Lazy: ITERATOR,
+    kinds.Row: ROW,
+    kinds.Collection: TABLE,
+    kinds.Symbol: SYMBOL,
+    kinds.Record: OBJECT,
     types.UnicodeType: TEXT,
     types.NoneType: NONE,
     types.Module: MODULE,
@@ -91,6 +99,8 @@ class Step(NamedTuple):
     result: Any
     """The Numba type of its result."""
     callee: Summary | None = None
+    operation: Any = None
+    """If it is one of mdpkit's own `operations`."""
     positional: int = 0
     """How many operands go straight to the callee's first arguments."""
 
@@ -115,7 +125,8 @@ class Step(NamedTuple):
 
 def bare(kind: Any) -> Any:
     """Compiled code raises where it uses a None as a number, so an optional value counts as the value."""
-    return types.unliteral(kind.type if isinstance(kind, types.Optional) else kind)
+    kind = types.unliteral(kind.type if isinstance(kind, types.Optional) else kind)
+    return types.int64 if isinstance(kind, kinds.IntMember) else kind
 
 
 def outer_trait(kind: Any) -> str:
@@ -141,13 +152,13 @@ def parts(kind: Any) -> Iterator[Any]:
     members = []
     if isinstance(kind, types.BaseTuple):
         members = list(dict.fromkeys(kind))
-    elif isinstance(kind, types.Array | types.List | types.Set):
+    elif isinstance(kind, types.Array | types.List | types.Set | kinds.Sequence):
         members = [kind.dtype]
     elif isinstance(kind, types.IteratorType):
         members = [kind.yield_type]
     elif isinstance(kind, types.Pair):
         members = [kind.first_type]
-    elif isinstance(kind, types.BoundFunction):
+    elif isinstance(kind, types.BoundFunction | kinds.Method):
         members = [kind.this]
     for member in members:
         yield from parts(member)
@@ -163,6 +174,8 @@ def shown(kind: Any) -> Traits:
         # A list may be filled anywhere, so the worst is assumed of it.
         if isinstance(part, types.List) or was_list(part):
             traits |= possible({NUMPY, MIXED}, part)
+        if isinstance(part, kinds.Collection):
+            traits |= of_shape(part.item)
     return frozenset(traits)
 
 
@@ -180,19 +193,29 @@ def possible(hidden: Traits | set[str | int], kind: Any) -> Traits:
 
 def concealed(hidden: Traits | set[str | int], kind: Any) -> Traits:
     """The hidden traits that a function would not assume of an argument of this type."""
-    unexpected = {MAYBE_BOOL, *NARROW} - narrow_in(kind)
-    if any(isinstance(part, types.Array | types.BaseNamedTuple) for part in parts(kind)):
+    unexpected = {MAYBE_BOOL, *NARROW} - narrow_in(kind) - of_argument(kind) - shown(kind)
+    if any(isinstance(part, types.Array) for part in parts(kind)):
         unexpected |= {MIXED} - shown(kind)
     return possible(hidden, kind) & unexpected
 
 
 def of_argument(kind: Any) -> Traits:
-    """The hidden traits that a function assumes of an argument. The floats of a named tuple, as of params, are real."""
+    """The hidden traits that a function assumes of an argument. Those of params are known."""
     kind = bare(kind)
-    if isinstance(kind, types.BaseTuple):
-        traits = frozenset[str | int]().union(*map(of_argument, kind))
-        return traits - {MIXED} if isinstance(kind, types.BaseNamedTuple) else traits
+    if (known := getattr(getattr(kind, "instance_class", None), "mdpkit_traits", None)) is not None:
+        return frozenset(known)
+    if isinstance(kind, types.BaseTuple | kinds.Row):
+        return frozenset().union(*map(of_argument, [kind.dtype] if isinstance(kind, kinds.Row) else kind))
     return frozenset({MIXED} if kind == types.float64 else narrow_in(kind) if outer_trait(kind) == INT else ())
+
+
+def of_shape(shape: Shape) -> Traits:
+    """The hidden traits of data, apart from those that its type shows."""
+    if shape.kind in ("int", "float", "bool"):
+        names = set(shape.detail or ())
+        ints_among_floats = {MIXED} if shape.kind == "float" and names - {"numpy"} else set()
+        return HIDDEN & {*ints_among_floats, *({"numpy": NUMPY, "bool": MAYBE_BOOL}.get(x, x) for x in names)}
+    return frozenset().union(*map(of_shape, shape.parts)) if shape.kind == "tuple" else frozenset()
 
 
 def of_constant(constant: Any) -> Traits:
@@ -205,6 +228,10 @@ def of_constant(constant: Any) -> Traits:
 def casts(source: Any, target: Any) -> Iterator[tuple[str, str]]:
     """For each item of a value, with tuples flattened, its trait before and after the value is cast to `target`."""
     source, target = bare(source), bare(target)
+    if isinstance(target, kinds.Row):
+        for member in source if isinstance(source, types.BaseTuple) else [source.dtype] if source.room else []:
+            yield from casts(member, target.dtype)
+        return
     if not isinstance(source, types.BaseTuple):
         yield outer_trait(source), outer_trait(target)
         return

@@ -1,28 +1,23 @@
 """The check behind the compiler: recompute a sample of a job's states in plain Python, and compare.
 
-The users' functions are not compiled again for it. Two small callers link to the code that the job compiled.
+The users' functions are not compiled again for it. Small loops link to the code that the job compiled.
 """
 
-import functools
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import is_jitted
 
-from mdpkit.compiler.backend import traits
-from mdpkit.compiler.backend.analysis import SUMMARY
-from mdpkit.compiler.diagnose import actions_at, evenly_spread
-from mdpkit.compiler.fingerprint import unjitted
-from mdpkit.compiler.obstacles import Difference, Obstacle, explain, place_of
-from mdpkit.compiler.primitives import conform
-from mdpkit.compiler.runner import Dynamics, PlainRunner
-from mdpkit.errors import is_users_file
-from mdpkit.model.functions import Model
+from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
+from mdpkit.compiler.obstacles import Difference, Obstacle, Uncompilable, place_of
+from mdpkit.compiler.outcomes import Dynamics
+from mdpkit.compiler.primitives import conform, read, write
+from mdpkit.compiler.runner import Features, Runner
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import LatticeLabels
+from mdpkit.runtime.jit import Array, Floats, Ints
 
 # The size of the sample trades the time of a first compilation against the chance of noticing a difference.
 _SPREAD_STATES = 32
@@ -44,98 +39,101 @@ def sample_of(listings: Iterable[Labels]) -> list[Any]:
     return list(dict.fromkeys(state for row in itertools.zip_longest(*groups) for state in row if state is not None))
 
 
-def verify_dynamics(model: Model, dynamics: Dynamics, actions: Any, states: list[Any]) -> list[Any]:
-    """Raise `Obstacle` on a difference. Returns the states that have actions. `actions` is the compiled function."""
-    plain = PlainRunner(model).dynamics
-    acting = []
-    work = 0
-    for result in actions.overloads.values():
-        kind = getattr(result.signature.return_type, "yield_type", result.signature.return_type)
-        if hidden := traits.concealed(result.metadata[SUMMARY].returned, kind):
-            raise Obstacle(f"{place_of(model.actions)}: an action is {min(map(str, hidden))}; convert it with int().")
-    for turn, state in enumerate(states):
+def verify_dynamics(runner: Runner, states: list[Any]) -> list[Any]:
+    """Raise `Obstacle` on a difference. Returns the states that have actions."""
+    model, acting, work = runner.model, [], 0
+    for turn, given in enumerate(states):
+        if (column := _attempt(runner.column_of, "state", [given])) is _FAILED:
+            continue
+        state = runner.label("state", column, 0)
         options = _attempt(actions_at, model, state)
-        options = [] if options is _FAILED else options
-        if len(options) > _MOST_ACTIONS:
-            acting.append(state)
+        count = 0 if options is _FAILED else len(options)
+        acting += [state] if count else []
+        if count > _MOST_ACTIONS:
             continue
-        stride = 1 + len(options) // _ACTIONS_PER_STATE
-        expected = _attempt(_replay, state, plain, stride, turn % stride)
-        found = _attempt_compiled(model.transitions, _replay, state, dynamics, stride, turn % stride)
-        if found is _FAILED:  # a guard has fired, as it will if the job needs this answer
+        stride = 1 + count // _ACTIONS_PER_STATE
+        expected = _attempt(_expected, runner, state, options, slice(turn % stride, None, stride))
+        n = 0 if expected is _FAILED else len(expected[1])
+        found = runner.empty("action", count), runner.empty("state", n), np.empty((n, 2))
+        counts = _attempt_compiled(runner, _replay, column, stride, turn % stride, *found)
+        if counts is _FAILED:  # a guard has fired, as it will if the job needs this answer
             continue
-        if expected is _FAILED or expected[:2] != found[:2] or not _close(expected[2], found[2]):
-            same_actions = expected is _FAILED or expected[0] == found[0]
-            raise _difference(model.transitions if same_actions else model.actions, state)
-        _check_arguments(model.actions, actions, [state, *model.extra])
-        _check_arguments(model.transitions, dynamics.transitions, [state, list(options[:1]), *model.extra])
-        acting += [state] if options else []
-        work += len(found[0]) + len(found[1])
+        if options is _FAILED or counts[0] != count or (expected is not _FAILED and not np.array_equal(expected[0], found[0])):
+            raise _difference(model.actions, state)
+        if expected is _FAILED or counts[1] != n or not (np.array_equal(expected[1], found[1]) and _close(expected[2], found[2])):
+            raise _difference(model.transitions, state)
+        work += count + n
         if work > _MOST_WORK:
             break
     return acting
 
 
-def verify_function(model: Model, dynamics: Dynamics, function: Any, compiled: Any, states: list[Any]) -> None:
-    """The same for a policy or for features, which may be the user's function or our own wrapper around several."""
-    for original, copy in _users_parts(function, compiled):
-        extra = model.extra_for(original)
-        for state in states if copy.overloads else ():
-            found = _attempt_compiled(original, _ask, state, copy, dynamics.extra[: len(extra)])
-            if found is _FAILED:
-                continue
-            expected = _attempt(_ask, state, original, extra)
-            if expected is _FAILED or not _close(expected, found):
-                raise _difference(original, state)
-            _check_arguments(original, copy, [state, *extra])
+def _expected(runner: Runner, state: Any, options: Any, tried: slice) -> tuple[Array, Array, list[Any]]:
+    outcomes = [outcome for action in options[tried] for outcome in outcomes_of(runner.model, state, action)]
+    numbers = [(float(probability), float(payoff)) for probability, _, payoff in outcomes]
+    return runner.column_of("action", list(options)), runner.column_of("state", [each[1] for each in outcomes]), numbers
 
 
-def _users_parts(function: Any, compiled: Any) -> Iterator[tuple[Any, Any]]:
-    function = unjitted(function)
-    if is_users_file(function.__code__.co_filename):
-        yield function, compiled
-        return
-    for cell, copy in zip(function.__closure__ or (), compiled.py_func.__closure__ or (), strict=True):
-        if is_jitted(copy.cell_contents):
-            yield from _users_parts(cell.cell_contents, copy.cell_contents)
-
-
-def _replay(state: Any, dynamics: Dynamics, stride: int, first: int) -> tuple[list[Any], list[Any], list[Any]]:
-    """All the state's actions; and the successors, probabilities and payoffs of every `stride`-th one."""
-    actions, successors, numbers = [], [], []
+def _replay(
+    at: Ints, dynamics: Dynamics, states: Array, stride: int, first: int, actions: Array, successors: Array, numbers: Floats
+) -> tuple[int, int]:
+    """Write all of a state's actions, and the outcomes of every `stride`-th one. Returns the two counts."""
+    at[0] = count = n = 0
+    state = read(states, count, dynamics.like)
     for action in dynamics.actions(state, *dynamics.action_args):
-        actions.append(conform(action, dynamics.like_action))
-        if (len(actions) - 1) % stride == first:
+        if count < len(actions):
+            write(actions, count, conform(action, dynamics.like_action))
+        if count % stride == first:
             for probability, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
-                successors.append(conform(following, dynamics.like))
-                numbers.append((float(probability), float(payoff)))
-    return actions, successors, numbers
+                if n < len(numbers):
+                    write(successors, n, conform(following, dynamics.like))
+                    numbers[n, 0], numbers[n, 1] = probability, payoff
+                n += 1
+        count += 1
+    return count, n
 
 
-def _ask(state: Any, function: Any, extra: tuple[Any, ...]) -> Any:
-    return function(state, *extra)
+def verify_function(runner: Runner, function: Any, compiled: Any, features: Features | None, states: list[Any]) -> None:
+    """The same for a policy, or for features."""
+    model = runner.model
+    for state in states:
+        column = runner.column_of("state", [state])
+        if features:
+            expected, found = np.zeros(features.length), np.zeros(features.length)
+            outcome = _attempt_compiled(runner, _add_features, column, compiled, found)
+            agree = _attempt(function, state, 1.0, expected, model.extra) is not _FAILED and _close(expected, found)
+        else:
+            extra, chosen = model.extra_for(function), runner.empty("action", 1)
+            outcome = _attempt_compiled(runner, _decide, column, compiled, runner.dynamics.extra[: len(extra)], chosen)
+            wanted = _attempt(runner.column_of, "action", [_attempt(function, state, *extra)])
+            agree = outcome is not _FAILED and wanted is not _FAILED and np.array_equal(wanted, chosen)
+        if outcome is not _FAILED and not agree:
+            raise _difference(features.functions[0] if features else function, state)
+
+
+def _add_features(at: Ints, dynamics: Dynamics, states: Array, add: Any, out: Floats) -> None:
+    at[0] = 0
+    add(read(states, at[0], dynamics.like), 1.0, out, dynamics.extra)
+
+
+def _decide(at: Ints, dynamics: Dynamics, states: Array, policy: Any, extra: tuple[Any, ...], out: Array) -> None:
+    at[0] = 0
+    write(out, at[0], conform(policy(read(states, at[0], dynamics.like), *extra), dynamics.like_action))
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        return function(*arguments)
+    return _FAILED
+
+
+def _attempt_compiled(runner: Runner, loop: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        with np.errstate(all="ignore"):
-            return function(*arguments)
-    except Exception:
+        return runner.call(loop, lambda _: None, runner.dynamics, *arguments)
+    except Uncompilable:
+        raise
+    except Obstacle:
         return _FAILED
-
-
-def _attempt_compiled(suspect: Any, caller: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return _compiled(caller)(*arguments)
-    except numba.NumbaError as error:
-        raise Obstacle(explain(error, suspect, started=False)) from error
-    except Exception:
-        return _FAILED
-
-
-@functools.cache
-def _compiled(caller: Callable[..., Any]) -> Any:
-    return numba.njit(caller, no_cfunc_wrapper=True)
 
 
 def _close(expected: Any, found: Any) -> bool:
@@ -145,17 +143,6 @@ def _close(expected: Any, found: Any) -> bool:
         return not (expected.size or found.size)
     typical = np.median(np.abs(np.nan_to_num(expected, posinf=0, neginf=0)), axis=0)
     return bool(np.isclose(found, expected, rtol=_ROUNDING, atol=_ROUNDING * typical, equal_nan=True).all())
-
-
-def _check_arguments(function: Any, compiled: Any, arguments: list[Any]) -> None:
-    """Compiled code cannot tell NumPy's scalars from Python's, so a function may have assumed that it gets none."""
-    for result in compiled.overloads.values():
-        assumed = [arguments[i] for i in result.metadata[SUMMARY].python_only if i < len(arguments)]
-        if traits.NUMPY in traits.of_constant(assumed):
-            raise Obstacle(
-                f"{place_of(function)}: it computes with booleans, and an action or a field of params is a NumPy "
-                "number, whose booleans follow other rules; convert it with int() or float()."
-            )
 
 
 def _difference(function: Any, state: Any) -> Difference:

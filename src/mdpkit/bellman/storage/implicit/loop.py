@@ -7,8 +7,8 @@ import numpy as np
 
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.compiler.implicit import Implicit
-from mdpkit.compiler.primitives import conform, count_of, locate, read, shared_with_users, state_at, write
-from mdpkit.compiler.runner import Dynamics
+from mdpkit.compiler.primitives import conform, count_of, locate, read, shared, shared_with_users, state_at, write
+from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 from mdpkit.runtime.rounding import add_product
 
@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 
 class Weights(NamedTuple):
-    """A pass computes E[payoff·`payoff` + v(next)·`future`]."""
+    """A pass computes E[reward·`reward` + v(next)·`future`]."""
 
-    payoff: float
+    reward: float
     future: float
     compensated: bool = False
 
@@ -43,21 +43,26 @@ def _only_action(state: Any, index: Any, idle: Array, policy: Array, like: Any) 
         yield read(policy, i, like)
 
 
+@shared
+def _add(sums: tuple[float, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+    rewards, future, lost = sums
+    index, v, compensated = given
+    value = v[unsigned(max(locate(index, state), 0))]  # the survey found it, but the functions' data may have changed
+    if compensated:
+        future, lost = add_product(future, lost, probability, value)
+    else:
+        future += probability * value
+    return rewards + probability * reward, future, lost
+
+
 @shared_with_users
-def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> float:
-    payoffs = future = future_lost = mass = mass_lost = 0.0
-    for chance, successor, payoff in dynamics.transitions(state, action, *dynamics.extra):
-        probability = float(chance)
-        if probability > 0:
-            payoffs += probability * float(payoff)
-            j = max(locate(index, conform(successor, dynamics.like)), 0)  # only a forbidden outcome can miss
-            if weights.compensated:
-                future, future_lost = add_product(future, future_lost, probability, v[unsigned(j)])
-                mass, mass_lost = add_product(mass, mass_lost, probability, 1.0)
-            else:
-                future += probability * v[unsigned(j)]
-                mass += probability
-    return (weights.payoff * payoffs + weights.future * (future + future_lost)) / (mass + mass_lost)
+def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> Any:
+    found = walk(dynamics, state, action, _add, (0.0, 0.0, 0.0), (index, v, weights.compensated), 0.0, True)
+    if found.forbidden:
+        return -np.inf
+    rewards, future, lost = found.total
+    mass = found.mass + found.lost if weights.compensated else found.mass
+    return (weights.reward * rewards + weights.future * (future + lost)) / mass
 
 
 def maximise(

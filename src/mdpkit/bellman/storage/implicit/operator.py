@@ -14,10 +14,9 @@ from mdpkit.bellman.storage.implicit.chain import RecomputedChain, TabulatedChai
 from mdpkit.bellman.storage.implicit.loop import Weights, following, on_states
 from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
-from mdpkit.compiler.runner import Dynamics
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.tabulate import Size
 from mdpkit.model.rows import offsets
-from mdpkit.model.terms import signed
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Floats, as_unsigned, frozen
 from mdpkit.runtime.memory import require_room
@@ -34,7 +33,7 @@ class _OnFunctions(HostOperator):
         super().__init__(process, threads, None)
         self._process, self._dynamics = process, process.runner.dynamics
         self._blocks = process.size.blocks(process.n_states, process.runner.threads)
-        self._weights = Weights(signed(1.0, process.sense), process.discount)
+        self._weights = Weights(1.0, process.discount)
 
     def sharpen(self) -> None:
         self._weights = self._weights._replace(compensated=True)
@@ -118,7 +117,7 @@ class ImplicitRuleOperator(_OnFunctions):
         return RecomputedChain(self._expect, self.space, self.discount, cost=1.0)
 
     def _expect(self, policy: Floats, discount: float, x: Floats, out: Floats) -> None:
-        futures = np.where(policy > 0, self._q_factors(Weights(0.0, discount), x), 0.0)  # NaN where it is forbidden
+        futures = np.where(policy > 0, self._q_factors(Weights(0.0, discount), x), 0.0)  # -inf where it is forbidden
         out[:] = np.bincount(self._pair_state, policy * futures, len(out))
 
     def _q_factors(self, weights: Weights, v: Floats) -> Floats:
