@@ -1,5 +1,6 @@
 """Compiled functions give Python's answer or none. These tests bypass the sampled check, to try the list alone."""
 
+import linecache
 import math
 import random
 import textwrap
@@ -10,8 +11,10 @@ import numba
 import numpy as np
 import pytest
 
-from mdpkit.compiler.backend.snapshot import snapshot_of
-from mdpkit.compiler.obstacles import REFUSAL, Obstacle
+from mdpkit.compiler.backend.arguments import flatten
+from mdpkit.compiler.backend.entries import entry_for
+from mdpkit.compiler.capture import Capture
+from mdpkit.compiler.obstacles import REFUSAL
 
 
 class Point(NamedTuple):
@@ -64,14 +67,22 @@ def define(bodies):
         *lines, last = body.split("; ")
         source += f"    if case == {case}:\n" + textwrap.indent("\n".join([*lines, f"return float({last})\n"]), " " * 8)
     scope = dict(CONSTANTS)
+    source += "    return 0.0\n"
+    file = f"<cell {len(linecache.cache)}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # as a notebook does
     with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        exec(source + "    return 0.0\n", scope)
+        exec(compile(source, file, "exec"), scope)
     return scope["f"]
 
 
-def compile_directly(function):
-    inner = snapshot_of(function, yielding=False)
-    return numba.njit("float64(int64, int64, int64, float64)")(lambda case, a, b, x: inner(case, a, b, x))
+def apply(function, arguments):
+    return function(*arguments)
+
+
+def compile_directly(function, example=(0, 0, 0, 0.0)):
+    captured, leaves = Capture([function], room=8, fixed=False).of(function), []
+    entry = entry_for(apply, flatten((captured, example), leaves), leaves)
+    return lambda *arguments: entry.call(captured.words, *arguments)
 
 
 def share_answered(bodies, inputs):
@@ -169,6 +180,8 @@ GUARDED = [
     "max([i for i in range(a % 2)])",
     "c2 = [0]; c2.extend((0.75,)); sum(c2)",
     "b in [True]",
+    "x in [1, 2, 3]",
+    "(a,) == SHORT",
     "0.999 ** (b % 5000)",
 ]
 
@@ -207,7 +220,6 @@ def test_everyday_code_compiles_and_never_falls_back():
         "c = [0]; c += [0.75]; sum(c)",
         "c = [0, 0]; c[a] = 0.75; sum(c)",
         "x in {1, 2, 3}",
-        "x in [1, 2, 3]",
         "x in range(3)",
         "1 if ~(a == 0) else 0",
         "positive(0) - positive(a)",
@@ -223,7 +235,6 @@ def test_everyday_code_compiles_and_never_falls_back():
         "isinstance(max(a, 0.5), int)",
         "(a > 0) is True",
         "try:;     r = a * 2**62; except Exception:;     r = -1; r",
-        "(a,) == SHORT",
         "(LISTED * 2)[a]",
         "SINGLES[a] <= 0.1",
         "FLOATS[INTS[:2] > 0][0]",
@@ -268,16 +279,14 @@ def test_a_function_that_keeps_a_count_is_refused():
         nonlocal calls
         calls += 1
 
-    with pytest.raises(Obstacle, match="assigns to a variable outside"):
-        snapshot_of(counting, yielding=False)
+    assert "assigns to a variable outside" in Capture([counting], room=8, fixed=False).shapes[0].detail
 
 
 def test_sums_and_means_agree_with_numpy_in_every_bit():
     def totals(v):
         return v.sum(), np.sum(v[::-1]), v[::2].sum(), np.mean(v) if len(v) else 0.0, v.mean() if len(v) else 0.0
 
-    copy = snapshot_of(totals, yielding=False)
-    compiled = numba.njit(lambda v: copy(v))
+    compiled = compile_directly(totals, (np.ones(2),))
     rng = np.random.default_rng(0)
     for values in [np.full(10, 0.1), *(rng.normal(size=n) for n in [*range(301), 8191, 8192])]:
         assert compiled(values) == totals(values)

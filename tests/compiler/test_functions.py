@@ -1,5 +1,6 @@
 """Models written as functions: the same answers compiled or not, stored or not, and clear errors."""
 
+import collections
 import dataclasses
 import itertools
 import math
@@ -234,7 +235,7 @@ def test_faults_are_reported_by_state_and_action(dialect, store, fault, message)
         (lambda: walk(lambda s, a: [(1, s, 0)], terminal=[9]), "unknown state"),
         (lambda: walk(faulty, start=None), "start= state"),
         (lambda: walk(faulty, start=[0, 0]), "Use a tuple"),
-        (lambda: walk(faulty, params={"a": 1}), "NamedTuple"),
+        (lambda: walk(faulty, params=(1, 2)), "a dict, a NamedTuple"),
         (lambda: walk(faulty, sense="cost"), '"max"'),
         (lambda: walk(faulty, fields=["a", "b"]), "1 parts"),
         (lambda: walk(faulty, grid=(10**6, 10**6), start=None), "grid has 1,000,000,000,000 states"),
@@ -297,10 +298,10 @@ def test_a_sweep_over_params_compiles_once(compiled):
     assert not recorded.buffer
 
 
-PRICES = {0: 4.0, 1: 6.0}
+PRICES = collections.deque([4.0, 6.0])
 
 
-def reads_a_dict(state, action):
+def reads_a_deque(state, action):
     yield 1.0, state, PRICES[state]
 
 
@@ -319,7 +320,7 @@ def changes_type(state, action):
 @pytest.mark.parametrize(
     ("transitions", "payoffs", "message"),
     [
-        (reads_a_dict, [4, 6], r"test_functions.py, line \d+ \(yield 1.0, state, PRICES\[state\]\): it uses PRICES"),
+        (reads_a_deque, [4, 6], r"test_functions.py, line \d+ \(yield 1.0, state, PRICES\[state\]\): it uses PRICES"),
         (overflows, [6, 8], "beyond 64 bits"),
         (inverts, [4, 8], "negative power"),
         (changes_type, [5, 5], "type float64"),

@@ -14,6 +14,7 @@ from numba.core import event
 from numpy.testing import assert_allclose
 
 import mdpkit as mk
+from mdpkit.compiler import runner
 from mdpkit.compiler.backend import allowed
 from tests.compiler.test_functions import walk
 
@@ -22,6 +23,7 @@ from tests.compiler.test_functions import walk
 def leaky(compiled, monkeypatch):
     """Lets `~` of a bool through, which is `not` when compiled, and always true in Python."""
     monkeypatch.setitem(allowed.OPERATIONS[None], operator.invert, allowed.Rule(allowed.WHOLE, allowed.fresh))
+    runner._version.cache_clear()
     with pytest.warns(mk.SlowModelWarning, match=r"test_safety.py, line \d+.*another answer than Python"):
         yield
 

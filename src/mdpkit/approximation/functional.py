@@ -8,6 +8,7 @@ import numpy as np
 
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows, reached_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
+from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import (
     conform,
     count_of,
@@ -19,11 +20,10 @@ from mdpkit.compiler.primitives import (
     shared_with_users,
     write,
 )
-from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.tabulate import Size
 from mdpkit.errors import ModelError
-from mdpkit.features.basis import Basis, Inline, Matrix, add_features, check_fits
+from mdpkit.features.basis import Basis, Inline, Matrix, add_builtin_features, add_features, check_fits
 from mdpkit.features.builtin import dot, scale_if_finite
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -63,9 +63,7 @@ class FunctionalArchitecture(Architecture):
         model, ends = self.model, self.model.ends()
         index = runner.growing_index(runner.column_of("state", list(ends)), len(ends))
         worth = signed(np.array([*ends.values(), 0.0], float), model.sense)  # the last is for position -1
-        return Setting(
-            model.discount, self.basis.inline(runner), index, worth
-        )
+        return Setting(model.discount, self.basis.inline(runner), index, worth)
 
     def rows(self, states: Labels) -> PairRows:
         def job(runner: Runner) -> PairRows:
@@ -243,15 +241,32 @@ def greedy(
 
 
 @shared_with_users
+def _add_value(total: float, mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+    """Adds all of an outcome's worth but that of the built-in features, which are weighed once for all outcomes."""
+    dynamics, setting, weights, offset, out, work = given
+    features = setting.features
+    if has_any(dynamics.actions(state, *dynamics.action_args)):
+        add_builtin_features(features, state, probability, out, work)
+        value = offset + features.weigh_own(state, weights, features.extra)
+    else:
+        value = setting.worth[locate(setting.ends, state)]
+    return total + probability * (reward + setting.discount * value)
+
+
+@shared_with_users
 def _best_action(state: Any, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float) -> int:
-    room = np.empty(2 * len(weights) + setting.features.width)
-    out, work = room[: len(weights)], room[len(weights) :]
+    n = len(weights) if setting.features.width else 0
+    room = np.empty(2 * n + setting.features.width)
+    out, work = room[:n], room[n:]
     best, choice, number = -np.inf, 0, -1
     for action in dynamics.actions(state, *dynamics.action_args):
         number += 1
         out[:] = 0
-        reward, going_on = _expect(dynamics, setting, state, action, out, work)
-        future = going_on * offset + dot(out, weights)
-        if reward + setting.discount * future > best:
-            best, choice = reward + setting.discount * future, number
+        found = walk(dynamics, state, action, _add_value, 0.0, (dynamics, setting, weights, offset, out, work))
+        if not found.forbidden:
+            q = (found.total + setting.discount * dot(out, weights)) / found.mass
+            if not np.isfinite(q):
+                raise ValueError("a feature is not finite")
+            if q > best:
+                best, choice = q, number
     return choice

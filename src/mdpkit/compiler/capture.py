@@ -130,7 +130,9 @@ class Capture:
         if kind is list or isinstance(first, tuple):
             return self._sequences(values, kind)
         if isinstance(first, enum.EnumType) and len(values) == 1:
-            return self._collections("enum", values, fields={name: [x] for name, x in first.__members__.items()})
+            return self._collections(
+                "enum", values, fields={name: [x] for name, x in dict[str, Any](first.__members__).items()}
+            )
         if all(value is first for value in values):
             if is_named_tuple(first):
                 return Shape("constant", (), first._fields, named_detail(first)), _no_words(values)
@@ -145,7 +147,7 @@ class Capture:
         dtype, ndim = forms.pop()
         if forms or dtype.kind not in "biuf" or not dtype.isnative:
             return _refused(arrays, "it is not an array of numbers of one kind")
-        own = [np.require(array, requirements="CA") for array in arrays]
+        own = [np.require(array, requirements=["C", "A"]) for array in arrays]
         self._kept += own
         return Shape("array", detail=(dtype.name, ndim)), np.array([(a.ctypes.data, *a.shape) for a in own], np.int64)
 
@@ -158,7 +160,7 @@ class Capture:
             packed = self._collections(kind.__name__, values)
             if packed[0].parts[0].kind != "opaque" or len(lengths) > 1 or max(lengths) > _LONGEST_TUPLE:
                 return packed
-        columns = list(zip(*values, strict=True))
+        columns: list[Any] = list(zip(*values, strict=True))
         if named:
             columns = [self._steady(kind, *each) for each in zip(kind._fields, columns, strict=True)]  # type: ignore[attr-defined]
         parts, words = self._side_by_side(columns, len(values))
@@ -198,7 +200,9 @@ class Capture:
         for name in sorted(self._wanted()):
             with contextlib.suppress(Exception):  # it has no such attribute, or Python will say what is wrong
                 values = [getattr(each, name) for each in objects]
-                if all(isinstance(x, types.MethodType) and x.__self__ is y for x, y in zip(values, objects, strict=True)):
+                if all(
+                    isinstance(x, types.MethodType) and x.__self__ is y for x, y in zip(values, objects, strict=True)
+                ):
                     methods[name] = [value.__func__ for value in values]
                 else:
                     fields[name] = self._steady(type(objects[0]), name, values)
@@ -223,7 +227,9 @@ class Capture:
         if any(each.__code__ != code for each, _ in found) or any(each.keys() != scopes[0].keys() for each in scopes):
             return _refused(callables, "it holds several functions; choose among them with if")
         columns = {name: [scope[name] for scope in scopes] for name in scopes[0]}
-        fixed = {name: x for name, x in scopes[0].items() if self._fixed and len(scopes) == 1 and type(x) in (int, bool)}
+        fixed = {
+            name: x for name, x in scopes[0].items() if self._fixed and len(scopes) == 1 and type(x) in (int, bool)
+        }
         shape, words = self._record("function", columns, len(callables))
         return Shape("function", shape.parts, shape.names, (reading.digest, self._room, fixed), code), words
 
@@ -336,7 +342,7 @@ def code_of(function: Any) -> types.CodeType | None:
     return getattr(_unwrapped(function)[0], "__code__", None)
 
 
-def _scope_of(function: types.FunctionType) -> dict[str, Any]:
+def _scope_of(function: Any) -> dict[str, Any]:
     """What it reads from outside itself, and its defaults as "?name"."""
     code = function.__code__
     names = sorted(reading_of(code).globals)

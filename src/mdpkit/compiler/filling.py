@@ -66,7 +66,9 @@ def _add(so_far: tuple[Any, ...], mass: float, probability: float, state: Any, r
 
 
 @shared_with_users
-def fill(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, piece: Piece, slot: Ints, lost: Floats) -> Filled:
+def fill(
+    at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, piece: Piece, slot: Ints, lost: Floats
+) -> Filled:
     """Write states into the piece.
 
     Returns the counts of pairs and transitions, or -1 if they do not fit, and the findings: the longest row, the
@@ -117,15 +119,22 @@ def _recorded_pairs(state: int, recorded: Recorded) -> range:
 
 @shared
 def _recorded_outcomes(state: int, pair: int, recorded: Recorded) -> Any:
-    own = slice(recorded.first[pair], recorded.first[pair + 1])
-    return zip(recorded.chance[own], recorded.successor[own], recorded.payoff[own])  # noqa: B905 (Numba has no strict)
+    for k in range(unsigned(recorded.first[pair]), unsigned(recorded.first[pair + 1])):
+        yield recorded.chance[k], recorded.successor[k], recorded.payoff[k]
 
 
 @kernel
 def fill_recorded(
-    at: Ints, recorded: Recorded, sign: float, tolerance: float, index: PointIndex, piece: Piece, slot: Ints, lost: Floats
+    at: Ints,
+    recorded: Recorded,
+    sign: float,
+    tolerance: float,
+    index: PointIndex,
+    piece: Piece,
+    slot: Ints,
+    lost: Floats,
 ) -> Filled:
     """The same for what plain Python gave. States are positions, and actions are the numbers of the recorded pairs."""
     like = len(slot)
     dynamics = Dynamics(like, like, _recorded_pairs, (recorded,), _recorded_outcomes, (recorded,), sign, tolerance)
-    return fill(at, dynamics, index, np.int64(0), len(slot), piece, slot, lost)  # type: ignore[arg-type]
+    return fill(at, dynamics, index, np.int64(0), len(slot), piece, slot, lost)  # type: ignore[no-any-return]

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.obstacles import Obstacle
-from mdpkit.compiler.primitives import checksum, conform, hashed, locate, shared, state_at
 from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.primitives import checksum, conform, hashed, locate, shared, state_at
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.states import check_grid_fits, states_of
 from mdpkit.compiler.tabulate import NoRoomError, Size, Tabulation, check_fits, start_of, store_dynamics
-from mdpkit.errors import ModelError, TooLargeError
+from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -22,7 +22,6 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed, start_distribution, terminal_states
 from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
-from mdpkit.runtime.rounding import add_product
 
 # Only the choice between storing and recomputing rests on these, and so only speed.
 _BACKUPS = 30  # in a typical solve
@@ -156,9 +155,7 @@ def _note(noted: tuple[Any, ...], mass: float, probability: float, state: Any, r
     return after, length + 1, total + probability * reward, size + probability * abs(reward)
 
 
-def _survey(
-    at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle: Array
-) -> tuple[Any, ...]:
+def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle: Array) -> tuple[Any, ...]:
     """Check some states, and return the fields of their `_Survey`."""
     pairs = outcomes = checksums = longest = 0
     mass_error = largest = cancelled = 0.0

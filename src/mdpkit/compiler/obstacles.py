@@ -1,6 +1,7 @@
 """Say in plain words why a model cannot run compiled."""
 
 import linecache
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,8 @@ _CAUSES = {
     r"Untyped global name '(\w+)'": r"compiled code has no \1",
     r"unusable\((.*?)\)": r"it uses a value of params or of a tuple, and \1",
     r"Unknown attribute '(\w+)'": r"compiled code has no \1",
-    r">>> (\w+\(.*)": r"compiled code has no \1",
     "n[o']t unify": "one name, or the result, takes values of different types",
+    r">>> (?![^(]*\((?:Dynamics|Inline))((?:<built-in function )?\w+>?\(.*)": r"compiled code has no \1",
     "use of yield in a closure|YIELD_FROM": "this generator cannot be compiled here, or its source is not at hand",
 }
 
@@ -64,10 +65,10 @@ def explain(error: Exception, suspect: Callable[..., Any], *, started: bool) -> 
     places = [
         (file, int(n))
         for file, n in re.findall(r'File "(.+?)", line (\d+)', report)
-        if is_users_file(file) and not machinery.search(file)
+        if is_users_file(os.path.abspath(file)) and not machinery.search(file)
     ]
     place = _quote(*places[0]) if places else place_of(suspect)
     for pattern, cause in _CAUSES.items():
-        if found := re.search(pattern, report):
-            return f"{place}: {found.expand(cause)}."
+        if found := list(re.finditer(pattern, report)):
+            return f"{place}: {found[-1].expand(cause)}."  # the innermost
     return f"{place}: Numba cannot compile this."

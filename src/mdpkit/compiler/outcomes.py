@@ -87,7 +87,7 @@ def sample(dynamics: Dynamics, state: Any, action: Any, visit: Any, total: Any, 
     """The walk of a step that is taken. It is made once more if the uniform number must be rescaled."""
     rescaled = False
     while True:
-        found = walk(dynamics, state, action, visit, total, context, uniform)
+        found: Walk = walk(dynamics, state, action, visit, total, context, uniform)
         if found.forbidden:
             raise ValueError("a forbidden action")
         if rescaled or abs(found.mass - 1) < _EXACT_SUM:

@@ -322,6 +322,24 @@ def _(values: Any) -> Any:
     return (lambda values: (values,)) if isinstance(values, types.Number | types.Boolean) else lambda values: values
 
 
+@shared_with_users
+def add_scaled(out: Floats, first: int, weight: float, values: Any) -> None:
+    """out[first + j] += weight·values[j]. The caller has checked that they fit."""
+    for value in values:
+        out[unsigned(first)] += weight * value
+        first += 1
+
+
+@register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
+def weighed(weights: Floats, first: int, values: Any) -> float:
+    """The sum of weights[first + j]·values[j], in any order."""
+    total = 0.0
+    for value in values:
+        total += weights[unsigned(first)] * value
+        first += 1
+    return total
+
+
 def count_of(options: Iterable[Any]) -> int:
     total = 0
     for _option in options:

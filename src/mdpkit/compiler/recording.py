@@ -105,12 +105,14 @@ class Recording:
         states, numbers, codes, first_pair = self.states, self._states, self._actions, self._first_pair
         actions, action_args, transitions, extra = dynamics[2:6]
         forbidding = -dynamics.sign * math.inf
-        chances, successors, payoffs, taken, ends = [], [], [], [], []
+        chances, successors, payoffs, taken, ends = (list[Any]() for _ in range(5))
         pairs, turn = self.pairs, self.done
         while turn < len(states) and len(chances) < _STRIDE:
             state = states[turn]
             for action in actions(state, *action_args):
-                for chance, following, payoff in transitions(state, action, *extra) if extra else transitions(state, action):
+                for chance, following, payoff in (
+                    transitions(state, action, *extra) if extra else transitions(state, action)
+                ):
                     chances.append(chance)
                     if chance > 0.0:
                         successors.append(-1 if payoff == forbidding else numbers[following])

@@ -79,7 +79,7 @@ class Runner(abc.ABC):
         return lambda position: check_state(self.model, states[position], states)
 
     def label(self, kind: str, column: Array, i: int) -> Any:
-        return self.encode(kind, column[i : i + 1], exact=True)[0][0]
+        return column[i]
 
     def column(self, kind: str, labels: Labels, positions: Ints) -> Array:
         return self.column_of(kind, labels.listed(positions))
@@ -246,7 +246,8 @@ def run(
 ) -> T:
     """Do a job with the best runner. It may be begun more than once. `also` are other user functions that it calls."""
     functions = [model.actions, model.transitions, *also]
-    plain_work = _plain_work((*(code_of(each) or type(each) for each in functions), type(model.some_state())))
+    codes: Any = *(code_of(each) or type(each) for each in functions), type(model.some_state())
+    plain_work = _plain_work(codes)
 
     @functools.cache
     def version() -> _Version:

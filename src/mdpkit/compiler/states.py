@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from mdpkit.compiler.diagnose import check_state
-from mdpkit.compiler.primitives import admit, shared, state_at
 from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.primitives import admit, shared, state_at
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.compiler.twins import refuse_twins
 from mdpkit.errors import TooLargeError
@@ -38,7 +36,11 @@ def check_grid_fits(model: Model, memory: float) -> None:
 
 def states_of(model: Model, max_states: int | None = None) -> Labels:
     check_max_states(model, max_states)
-    return run(model, lambda runner: reachable(runner, max_states), "states") if model.grid is None else model.listed_grid()
+    return (
+        run(model, lambda runner: reachable(runner, max_states), "states")
+        if model.grid is None
+        else model.listed_grid()
+    )
 
 
 def check_max_states(model: Model, max_states: int | None) -> None:

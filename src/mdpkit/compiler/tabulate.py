@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
-from mdpkit.compiler.primitives import PointIndex
 from mdpkit.compiler.filling import Piece, fill, fill_recorded
 from mdpkit.compiler.outcomes import Dynamics
+from mdpkit.compiler.primitives import PointIndex
 from mdpkit.compiler.recording import Recording
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.compiler.states import check_grid_fits, check_max_states, reachable
@@ -21,11 +21,10 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, RowSurvey, offsets
-from mdpkit.model.terms import SUM_TOLERANCE, Start, Terminal, signed
+from mdpkit.model.terms import Start, Terminal
 from mdpkit.runtime.helpers import side_by_side
-from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
+from mdpkit.runtime.jit import Array, Ints
 from mdpkit.runtime.memory import available_memory
-from mdpkit.runtime.rounding import UNIT, add_product
 from mdpkit.runtime.threads import Blocks
 
 # Only speed and memory rest on these.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mdpkit.compiler.primitives import indexable, shared_with_users, spread
+from mdpkit.compiler.primitives import add_scaled, indexable, shared, shared_with_users, spread, weighed
 from mdpkit.compiler.runner import Features, Runner
 from mdpkit.errors import ModelError, TooLargeError, blaming
 from mdpkit.features.builders import Builtin, concatenate
@@ -33,15 +33,21 @@ class Inline(NamedTuple):
     """The parts of a state, or 0 if no built-in feature reads them."""
     extra: tuple[Any, ...]
     add_own: Any
+    weigh_own: Any
 
 
 @shared_with_users
 def add_features(features: Inline, state: Any, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(state). `work` is longer than `out` by the width."""
+    add_builtin_features(features, state, weight, out, work)
+    features.add_own(state, weight, out, features.extra)
+
+
+@shared
+def add_builtin_features(features: Inline, state: Any, weight: float, out: Floats, work: Floats) -> None:
     if features.width:
         spread(state, work)
         add_builtin(features.table, work[: features.width], weight, out, work[features.width :])
-    features.add_own(state, weight, out, features.extra)
 
 
 class Basis:
@@ -54,6 +60,8 @@ class Basis:
         self._matrices: dict[int, Matrix] = {}
         self.add_own: Callable[..., None] = _add_nothing
         """(state, weight, out, extra): adds the user's functions, all in one."""
+        self._weigh_own: Callable[..., float] = _weigh_nothing
+        """(state, weights, extra): their sum, each times its weight."""
         self._functions: list[Callable[..., Any]] = []
         blocks: dict[int, Block] = {}
         for part in concatenate(features).parts:
@@ -79,7 +87,9 @@ class Basis:
         return len(self.names)
 
     def inline(self, runner: Runner) -> Inline:
-        return Inline(self._table, self._width, runner.dynamics.extra, runner.users(self.add_own, Features(len(self), self._functions)))
+        add = runner.users(self.add_own, Features(len(self), self._functions))
+        weigh = runner.users(self._weigh_own, Features(0, []))  # it calls the same functions, so one check serves
+        return Inline(self._table, self._width, runner.dynamics.extra, add, weigh)
 
     def at(self, states: Labels, positions: Ints) -> Matrix:
         """A row for each of the states at these positions."""
@@ -117,7 +127,9 @@ class Basis:
             values = as_floats(function(state, *self._extra[:with_extra]), "What a feature function returns")
         if values.ndim > 1:
             raise ModelError(f"The feature function gave shape {values.shape}. Give a number for each feature.")
-        self.add_own = _then_add(self.add_own, function, with_extra, len(self.names), values.size)
+        part = _checked(function, with_extra, values.size)
+        self.add_own = _then_add(self.add_own, part, len(self.names))
+        self._weigh_own = _then_weigh(self._weigh_own, part, len(self.names))
         self._functions.append(function)
         self._name(values.size)
 
@@ -152,9 +164,11 @@ def _add_nothing(state: Any, weight: float, out: Floats, extra: tuple[Any, ...])
     pass
 
 
-def _then_add(
-    before: Callable[..., None], function: Callable[..., Any], with_extra: bool, first: int, count: int
-) -> Callable[..., None]:
+def _weigh_nothing(state: Any, weights: Floats, extra: tuple[Any, ...]) -> float:
+    return 0.0
+
+
+def _checked(function: Callable[..., Any], with_extra: bool, count: int) -> Callable[..., Any]:
     def with_params(state: Any, extra: tuple[Any, ...]) -> Any:
         return function(state, *extra)
 
@@ -163,15 +177,28 @@ def _then_add(
 
     call = with_params if with_extra else without_params
 
-    def add(state: Any, weight: float, out: Floats, extra: tuple[Any, ...]) -> None:
-        before(state, weight, out, extra)
+    def part(state: Any, extra: tuple[Any, ...]) -> Any:
         values = indexable(call(state, extra))
         if len(values) != count:
             raise ValueError("the number of features differs between states")
-        for j in range(len(values)):
-            out[first + j] += weight * values[j]
+        return values
+
+    return part
+
+
+def _then_add(before: Callable[..., None], part: Callable[..., Any], first: int) -> Callable[..., None]:
+    def add(state: Any, weight: float, out: Floats, extra: tuple[Any, ...]) -> None:
+        before(state, weight, out, extra)
+        add_scaled(out, first, weight, part(state, extra))
 
     return add
+
+
+def _then_weigh(before: Callable[..., float], part: Callable[..., Any], first: int) -> Callable[..., float]:
+    def weigh(state: Any, weights: Floats, extra: tuple[Any, ...]) -> float:
+        return before(state, weights, extra) + float(weighed(weights, first, part(state, extra)))
+
+    return weigh
 
 
 def _points(states: Labels, positions: Ints) -> Floats:

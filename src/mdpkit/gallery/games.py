@@ -97,11 +97,10 @@ def _landing(game: Game, turn: int, left: int) -> int:
 
 
 def _placed(game: Game, turn: int, left: int) -> Columns:
-    columns, piece, landing = game[:-1], game[-1], _landing(game, turn, left)
-    for x in range(-left, len(columns) - left):
-        cells = int(_SHAPES.columns[piece, turn, x]) << landing if 0 <= x < 4 else 0
-        columns = _rolled(columns, columns[0] | cells)
-    return columns
+    columns, piece, landing = list(game[:-1]), game[-1], _landing(game, turn, left)
+    for x in range(_SHAPES.width[piece, turn]):
+        columns[left + x] |= int(_SHAPES.columns[piece, turn, x]) << landing
+    return tuple(columns)
 
 
 def _cleared(columns: Columns) -> tuple[Columns, int]:
@@ -112,14 +111,8 @@ def _cleared(columns: Columns) -> tuple[Columns, int]:
     for _line in range(lines):
         below = (1 << full.bit_length() - 1) - 1  # the cells under the highest full line
         full &= below
-        for _ in range(len(columns)):
-            columns = _rolled(columns, columns[0] & below | columns[0] >> 1 & ~below)
+        columns = tuple(column & below | column >> 1 & ~below for column in columns)
     return columns, lines
-
-
-def _rolled(items: tuple[int, ...], last: int) -> tuple[int, ...]:
-    """Compiled code cannot build a tuple from a loop; but it can replace each item in turn, this way."""
-    return *items[1:], last
 
 
 def tetris_features(game: Game) -> tuple[int, ...]:
@@ -132,11 +125,8 @@ def tetris_features(game: Game) -> tuple[int, ...]:
         >>> mk.gallery.tetris_features((0b101, 0b1, 0))
         (3, 1, 2, 3, 1, 1)
     """
-    heights, holes = game[:-1], 0
-    for _ in range(len(heights)):
-        height = heights[0].bit_length()
-        heights, holes = _rolled(heights, height), holes + height - heights[0].bit_count()
-    steps = heights
-    for _ in range(len(steps)):
-        steps = _rolled(steps, abs(steps[0] - steps[1]))
-    return *heights, *steps[:-1], max(heights), holes, 1
+    columns = game[:-1]
+    heights = tuple(column.bit_length() for column in columns)
+    steps = tuple(abs(heights[x] - heights[x + 1]) for x in range(len(heights) - 1))
+    holes = sum(heights) - sum(column.bit_count() for column in columns)
+    return *heights, *steps, max(heights), holes, 1

@@ -34,7 +34,7 @@ def perishable(life: int = 3, most_ordered: int = 10, fifo: bool = True, discoun
     the oldest stock first, or with fifo=False the newest.
 
     Args:
-        life: The days that the product keeps, from 2 to 6.
+        life: The days that the product keeps, from 2 up.
         most_ordered: The largest order.
         fifo: Whether demand takes the oldest stock first.
         discount: For each step.
@@ -43,8 +43,8 @@ def perishable(life: int = 3, most_ordered: int = 10, fifo: bool = True, discoun
         >>> mk.tabulate(mk.gallery.perishable(life=2, most_ordered=3)).n_states
         16
     """
-    if not 2 <= life <= 6:
-        raise ModelError(f"life must be from 2 to 6; got {life}.")
+    if life < 2:
+        raise ModelError(f"life must be at least 2; got {life}.")
 
     def actions(stock: Stock, p: Perishable) -> range:
         return range(p.most_ordered + 1)
@@ -54,11 +54,11 @@ def perishable(life: int = 3, most_ordered: int = 10, fifo: bool = True, discoun
         last = min(total, MOST_DEMAND)  # any higher demand leaves the same stock, so it joins this outcome
         for sold in range(last + 1):
             left = _issue(stock, sold, p.fifo)
-            cost = ORDERING * order + WASTE * left[life - 1] + HOLDING * (total - sold - left[life - 1])
+            cost = ORDERING * order + WASTE * left[-1] + HOLDING * (total - sold - left[-1])
             if sold < last:
-                yield p.demand[sold], ((order,) + left)[:life], cost  # noqa: RUF005
+                yield p.demand[sold], (order, *left[:-1]), cost
             else:
-                yield p.tail[sold], ((order,) + left)[:life], cost + SHORTAGE * p.unmet[sold]  # noqa: RUF005
+                yield p.tail[sold], (order, *left[:-1]), cost + SHORTAGE * p.unmet[sold]
 
     from scipy.special import gammainc
 
@@ -78,15 +78,14 @@ def perishable(life: int = 3, most_ordered: int = 10, fifo: bool = True, discoun
 
 
 def _issue(stock: Stock, sold: int, fifo: bool) -> Stock:
-    """What is left of each age, padded to six ages: compiled code cannot build a tuple in a loop."""
-    a, b, c, d, e, f = (stock + (0, 0, 0, 0))[:6]  # noqa: RUF005
-    a, b, c, d, e, f = (f, e, d, c, b, a) if fifo else (a, b, c, d, e, f)
-    a, sold = max(a - sold, 0), max(sold - a, 0)
-    b, sold = max(b - sold, 0), max(sold - b, 0)
-    c, sold = max(c - sold, 0), max(sold - c, 0)
-    d, sold = max(d - sold, 0), max(sold - d, 0)
-    e, f = max(e - sold, 0), f - max(sold - e, 0)
-    return (f, e, d, c, b, a) if fifo else (a, b, c, d, e, f)
+    """What is left of each age."""
+    left = list(stock)
+    for turn in range(len(left)):
+        age = len(left) - 1 - turn if fifo else turn
+        taken = min(left[age], sold)
+        left[age] -= taken
+        sold -= taken
+    return tuple(left)
 
 
 class LostSales(NamedTuple):
@@ -128,7 +127,7 @@ def lost_sales(lead: int = 10, penalty: float = 4, discount: float = 0.99) -> Mo
         on_hand = pipeline[0]
         last = min(on_hand, _MOST_SOLD)
         for sold in range(last + 1):
-            following = (on_hand - sold + pipeline[1],) + pipeline[2:] + (order,)  # noqa: RUF005
+            following = (on_hand - sold + pipeline[1], *pipeline[2:], order)
             yield p.demand[sold] if sold < last else p.tail[sold], following, on_hand - sold + p.penalty * p.unmet[last]
 
     units, service = np.arange(_MOST_SOLD + 1), penalty / (penalty + 1)

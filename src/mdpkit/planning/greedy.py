@@ -1,6 +1,5 @@
 """The policies that improvers propose: greedy for a sum of features, except in the states of a table."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -11,14 +10,15 @@ from mdpkit.approximation.architecture import distinct_states
 from mdpkit.approximation.functional import FunctionalArchitecture, Setting, greedy
 from mdpkit.compiler.diagnose import actions_at, first_pair
 from mdpkit.compiler.obstacles import Obstacle
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import has_any, locate, read, shared_with_users, write
-from mdpkit.compiler.runner import Dynamics, PlainRunner, Runner, run
+from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import add_features
 from mdpkit.features.builtin import dot
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, plain
-from mdpkit.model.lattice import Form, subset
+from mdpkit.model.lattice import subset
 from mdpkit.model.mdp import MDP
 from mdpkit.planning.features import Recipe, coordinates
 from mdpkit.policy.base import InLoop, Policy
@@ -164,16 +164,13 @@ class Greedy(Policy):
     def _decider(self, runner: Runner) -> Callable[[Any], Any]:
         runner.spend(math.inf)
         values = self.prepared(runner)
-        runner = copy.copy(runner)  # the original goes on to other calls
-        runner.repeats = True
 
         def decide(state: Any) -> Any:
             column, chosen = runner.column_of("state", [state]), runner.empty("action", 1)
             runner.call(
                 _choose, lambda _: self.architecture.check(state), runner.dynamics, 0, 1, column, values, chosen
             )
-            like = runner.dynamics.like_action
-            return chosen[0] if like is None else Form(like).label(chosen[0].tolist())
+            return runner.label("action", chosen, 0)
 
         pair = first_pair(self.model)
         if pair:

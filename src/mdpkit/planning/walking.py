@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.compiler.outcomes import Dynamics, sample
+from mdpkit.compiler.outcomes import walk as walk_outcomes
 from mdpkit.compiler.primitives import (
     conform,
     has_any,
@@ -24,8 +26,6 @@ from mdpkit.compiler.primitives import (
     shared_with_users,
     write,
 )
-from mdpkit.compiler.outcomes import Dynamics, sample
-from mdpkit.compiler.outcomes import walk as walk_outcomes
 from mdpkit.planning.greedy import Values, room_for, value_at
 from mdpkit.policy.functions import any_action
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -121,7 +121,13 @@ def walk(
                 after_value = _recalled(after, values, dynamics, scratch) if course.corrected else 0.0
                 if bounded and locate(grid, after) < 0:
                     raise ValueError("off the grid")
-                if course.restarts and survival == 1 and reward == 0 and same(after, state) and _absorbs(state, dynamics):
+                if (
+                    course.restarts
+                    and survival == 1
+                    and reward == 0
+                    and same(after, state)
+                    and _absorbs(state, dynamics)
+                ):
                     survival = 0.0  # as good as terminal
             elif course.restarts:
                 reward = setting.worth[locate(setting.ends, state)]

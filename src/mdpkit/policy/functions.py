@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.compiler.primitives import conform, shared_with_users
 from mdpkit.compiler.outcomes import Dynamics, ignore, walk
+from mdpkit.compiler.primitives import conform, shared_with_users
 from mdpkit.compiler.runner import Runner
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed
 from mdpkit.policy.base import InLoop, Policy, ask
 from mdpkit.policy.table import TablePolicy
 

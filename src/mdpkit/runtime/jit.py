@@ -4,11 +4,7 @@ Numba's internals serve only to save time here. Where one is missing or has chan
 """
 
 import contextlib
-import functools
-import os
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
 from mdpkit.compiler.outcomes import Dynamics, ignore, sample
+from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
 from mdpkit.model.rows import Rows, pick
 from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, signed_int, unsigned
 

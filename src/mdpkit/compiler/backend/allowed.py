@@ -1,8 +1,9 @@
 """All that users' functions may do when compiled. Whatever is not listed here runs as plain Python.
 
 A `Rule` says which operands an operation takes, what its result may be in Python (see `traits`), and which `guards` it
-needs. What Numba lacks is in `operations`. To add a construct that it has, check that Numba agrees with Python on all that the rule takes, add a line here, and add the
-construct to the generated functions of tests/compiler/test_agreement.py.
+needs. What Numba lacks is in `operations`. To add a construct that it has, check that Numba agrees with Python on all
+that the rule takes, add a line here, and add the construct to the generated functions of
+tests/compiler/test_agreement.py.
 """
 
 import math
@@ -34,7 +35,7 @@ from mdpkit.compiler.backend.traits import (
     Traits,
 )
 from mdpkit.compiler.backend.unbound import require_assigned
-from mdpkit.compiler.primitives import indexable
+from mdpkit.compiler.primitives import add_scaled, indexable, weighed
 
 # The hidden traits of a result.
 
@@ -89,7 +90,9 @@ def returned(step: Step) -> Traits:
 def operated(step: Step) -> Traits:
     """It is what one of mdpkit's own `operations` says."""
     own: Traits = step.operation.hidden
-    return own | (returned(step) if step.callee else step._replace(operands=step.operands[step.operation.sources]).inherited)
+    return own | (
+        returned(step) if step.callee else step._replace(operands=step.operands[step.operation.sources]).inherited
+    )
 
 
 class Rule(NamedTuple):
@@ -204,7 +207,7 @@ CONSTRUCTS: dict[Any, Rule] = {
     **_each(["iternext", "pair_first", "pair_second"], Rule(ANY, item)),
     **_named(operator, "is_ is_not", Rule(ANY, fresh, (guards.beside_none,))),
     "helper": Rule(None, operated, (guards.as_assumed,)),
-    "operation": Rule(None, operated, (guards.whole_generator,)),
+    "operation": Rule(None, operated, (guards.whole_generator, guards.no_narrow_arithmetic)),
     "exception": Rule(ANY, fresh),
 }
 
@@ -236,7 +239,9 @@ FUNCTIONS: dict[Any, Rule] = {
         Rule(NUMBER, fresh, (guards.finite,)),
     ),
     # What mdpkit and Numba themselves write into a function.
-    **_each([indexable, require_assigned, inline_closurecall.length_of_iterator], Rule(ANY, fresh)),
+    **_each(
+        [indexable, add_scaled, weighed, require_assigned, inline_closurecall.length_of_iterator], Rule(ANY, fresh)
+    ),
     inline_closurecall.unsafe_empty_inferred: Rule(ANY, fresh),
 }
 

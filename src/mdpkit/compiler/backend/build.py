@@ -9,7 +9,7 @@ import numba
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from mdpkit.compiler.backend import arguments, calls, kinds, tables, traits  # noqa: F401 (`tables` defines operations)
+from mdpkit.compiler.backend import arguments, calls, kinds, reductions, tables, traits  # noqa: F401 (they register)
 from mdpkit.compiler.backend.arguments import Like, Own
 from mdpkit.compiler.backend.checked import compile_inlined
 from mdpkit.compiler.shapes import Shape
@@ -57,7 +57,7 @@ def _value(context: Any, builder: Any, layout: Any, leaves: Any) -> tuple[Any, A
         kind = kinds.tuple_of((kind for kind, _ in members), None if layout[0] is tuple else layout[0])
         return kind, builder and context.make_tuple(builder, kind, [value for _, value in members])
     kind, value = next(leaves)
-    array = builder and isinstance(kind, types.Array) and context.make_array(kind)(context, builder, value)
+    array: Any = builder and isinstance(kind, types.Array) and context.make_array(kind)(context, builder, value)
     if isinstance(layout, Shape):
         kind = kinds.type_of(layout)
         if layout.kind == "tuple" and layout.names:  # params, of which nothing need be assumed

@@ -82,7 +82,9 @@ def _(callee: Any, /, *args: Any, **keywords: Any) -> Operation | None:
     wanted = (Record(shape), *map(type_from, ordered))
     result = _overload(_compiled(shape, giver and giver.parts[1]), wanted, shape.detail[1])
     summary = result.metadata[SUMMARY]
-    own = frozenset().union(*(traits.of_shape(x) for name, x in zip(shape.names, shape.parts, strict=True) if name[0] in "*=?"))
+    own = frozenset().union(
+        *(traits.of_shape(x) for name, x in zip(shape.names, shape.parts, strict=True) if name[0] in "*=?")
+    )
     if giver:
         _check_actions(giver, summary, bound)
 
@@ -106,7 +108,9 @@ def _(callee: Any, /, *args: Any, **keywords: Any) -> Operation | None:
     if traits.concealed(own, numba_types.float64) or (traits.NUMPY in own and summary.python_only):
         refuse(f"a default or a bound argument of {shape.thing.co_name}() is a NumPy number; convert it with float()")
     straight = not any(each.kind == Parameter.VAR_POSITIONAL for each in signature.parameters.values())
-    return Operation(result.signature.return_type, generate, own, is_new=True, callee=summary, bound=1 + bound if straight else 0)
+    return Operation(
+        result.signature.return_type, generate, own, is_new=True, callee=summary, bound=1 + bound if straight else 0
+    )
 
 
 def _overload(function: Any, wanted: tuple[Any, ...], room: int) -> Any:

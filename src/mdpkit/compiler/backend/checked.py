@@ -46,7 +46,12 @@ class _CheckedLower(_InliningLower):
         super().lower_inst(inst)
 
     def lower_expr(self, resty: Any, expr: Any) -> Any:
-        result = self._operation(resty, expr) or self._float_power(resty) or self._float_sum(resty, expr) or super().lower_expr(resty, expr)
+        result = (
+            self._operation(resty, expr)
+            or self._float_power(resty)
+            or self._float_sum(resty, expr)
+            or super().lower_expr(resty, expr)
+        )
         self._guard(expr, result)
         return result
 
@@ -65,10 +70,11 @@ class _CheckedLower(_InliningLower):
             return None
         operation, variables = found
         writer, values = Writer(self.context, self.builder, self.loc), []
-        for variable in variables:
+        starred = len(variables) - len(node.kws) - 1 if node.op == "call" and node.vararg else None
+        for i, variable in enumerate(variables):
             own = self.typeof(variable.name)
             value = self.context.cast(self.builder, self.loadvar(variable.name), own, types.unliteral(own))
-            values += writer.members(value, own) if variable is getattr(node, "vararg", None) else [value]
+            values += writer.members(value, own) if i == starred else [value]
         result = operation.generate(writer, *values)
         if not operation.is_new:
             self.incref(operation.result, result)

@@ -177,7 +177,9 @@ class CompiledRunner(Runner):
         try:
             return codec.encoded(self._labels[kind], items)
         except ValueError as error:
-            raise Obstacle(f"The {kind} {error.args[0]!r}, or one that holds it, is unlike the first {kind}s.") from None
+            raise Obstacle(
+                f"The {kind} {error.args[0]!r}, or one that holds it, is unlike the first {kind}s."
+            ) from None
 
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
         if form := self._forms[kind]:
@@ -222,7 +224,9 @@ class CompiledRunner(Runner):
         """Code from the cache may have been written at another place."""
         cause, file, line = error.args
         codes = {x.detail[0]: x.thing for shape in self._capture.shapes for x in shape.within() if x.kind == "function"}
-        before = [(first, key) for key, (own, first) in entry.places.items() if own == file and first <= line and key in codes]
+        before = [
+            (first, key) for key, (own, first) in entry.places.items() if own == file and first <= line and key in codes
+        ]
         if not before:
             return Unfaithful(cause, "", 0)
         first, key = max(before)
@@ -230,7 +234,9 @@ class CompiledRunner(Runner):
 
     def _unexplained(self, error: Exception, *, started: bool) -> None:
         if isinstance(error, AttributeError | ImportError) and "numba" in str(error):
-            raise Obstacle(f"mdpkit cannot compile with Numba {numba.__version__} ({error!r}). {NUMBA_REMEDY}") from error
+            raise Obstacle(
+                f"mdpkit cannot compile with Numba {numba.__version__} ({error!r}). {NUMBA_REMEDY}"
+            ) from error
         suspect, (_, features) = [(self.model.transitions, (None, None)), *self._used.items()][-1]
         kind = Obstacle if started or isinstance(error, Unfaithful) else Uncompilable
         raise kind(explain(error, features.functions[0] if features else suspect, started=started)) from error

@@ -14,13 +14,12 @@ from llvmlite.ir import Constant, DoubleType
 from numba.core import types
 
 from mdpkit.compiler.backend import kinds, traits
-from mdpkit.compiler.backend.operations import INEXACT, Writer, refuse
+from mdpkit.compiler.backend.operations import INEXACT, TOO_WIDE, Writer, refuse
 from mdpkit.compiler.backend.traits import BOOL, FLOAT, INT, MAYBE_BOOL, MIXED, NARROW, NUMPY, Step, Summary, Value
 from mdpkit.compiler.capture import EXACT
 from mdpkit.compiler.primitives import owns_memory
 
 _DOUBLE = DoubleType()
-_TOO_WIDE = "an integer goes beyond 64 bits"
 
 
 class Site:
@@ -90,14 +89,14 @@ def no_overflow(instruction: str, site: Site) -> None:
     if site.gives == INT:
         operands = [site.load(operand, types.int64) for operand in site.operands]
         overflows = site.builder.extract_value(getattr(site.builder, f"{instruction}_with_overflow")(*operands), 1)
-        site.require(site.builder.not_(overflows), _TOO_WIDE)
+        site.require(site.builder.not_(overflows), TOO_WIDE)
 
 
 def negatable(site: Site) -> None:
     """The least integer of a type has no negative in it."""
     first = site.operands[0]
     if first.outer == INT and first.kind.signed:
-        site.require(site.compare(site.load(first, types.int64), "!=", first.kind.minval), _TOO_WIDE)
+        site.require(site.compare(site.load(first, types.int64), "!=", first.kind.minval), TOO_WIDE)
 
 
 def short_shift(site: Site) -> None:
@@ -108,7 +107,7 @@ def short_shift(site: Site) -> None:
 def no_bits_lost(site: Site) -> None:
     bits, places = (site.load(operand, types.int64) for operand in site.operands)
     restored = site.builder.ashr(site.builder.shl(bits, places), places)
-    site.require(site.builder.icmp_signed("==", restored, bits), _TOO_WIDE)
+    site.require(site.builder.icmp_signed("==", restored, bits), TOO_WIDE)
 
 
 def small_power(site: Site) -> None:
@@ -127,13 +126,13 @@ def short_range(site: Site) -> None:
     if len(site.operands) > 1:
         start, stop = (site.load(operand, types.int64) for operand in site.operands[:2])
         overflows = site.builder.extract_value(site.builder.ssub_with_overflow(stop, start), 1)
-        site.require(site.builder.not_(overflows), _TOO_WIDE)
+        site.require(site.builder.not_(overflows), TOO_WIDE)
 
 
 def fits_an_int(site: Site) -> None:
     for operand in site.operands:
         if operand.outer == FLOAT:
-            site.require(site.compare(site.size_of(operand), "<", 2.0**63), _TOO_WIDE)
+            site.require(site.compare(site.size_of(operand), "<", 2.0**63), TOO_WIDE)
 
 
 # Integers that compiled code holds as floats, where Python keeps them exact.
@@ -237,6 +236,11 @@ def narrow_range(site: Site) -> None:
             _require_within(site, number, name)
 
 
+def no_narrow_arithmetic(site: Site) -> None:
+    if site.step.operation.computes and (narrow := sorted(NARROW.keys() & site.step.traits)):
+        site.refuse(f"numbers of {narrow[0]} are added up; use int64, or convert them with int()")
+
+
 def _require_within(site: Site, number: Any, dtype: str) -> None:
     inside = site.compare(number, ">=", NARROW[dtype].min), site.compare(number, "<=", NARROW[dtype].max)
     site.require(site.builder.and_(*inside), f"a number goes beyond {dtype}; use int64, or convert it with int()")
@@ -317,7 +321,7 @@ def kept_in_array(site: Site) -> None:
     array, new = site.operands[0], site.operands[-1]
     dtype = array.kind.dtype
     # Numba turns np.array([... for ...]) into stores into an array whose dtype it infers.
-    inferred = "empty_inferred" in getattr(getattr(array.definition, "func", None), "name", "")
+    inferred = getattr(array.definition, "op", None) == "call" and "empty_inferred" in array.definition.func.name
     if MIXED in array.traits or (inferred and not new.surely_float and new.traits & (traits.HIDDEN - {NUMPY})):
         site.refuse("an array may have another dtype in Python; make its numbers floats")
     if not isinstance(dtype, types.Integer):

@@ -9,12 +9,23 @@ from numba.core import cgutils, types
 from mdpkit.compiler.backend.extensions import binomial
 from mdpkit.compiler.backend.kinds import Lazy, Row, tuple_of
 from mdpkit.compiler.backend.operations import Operation, Writer, defines, find
-from mdpkit.compiler.backend.sequences import FIRST, LAZY_ITEMS, WORD, Items, converted, is_index, item_or_zero, items_of, known, make_row, slots
+from mdpkit.compiler.backend.sequences import (
+    FIRST,
+    LAZY_ITEMS,
+    WORD,
+    Items,
+    converted,
+    is_index,
+    item_or_zero,
+    items_of,
+    known,
+    make_row,
+    slots,
+)
 
 
 def product_of(pools: Any) -> Any:
     """itertools.product(*pools)"""
-
 
 
 def _pool(kind: Any) -> Operation | None:
@@ -36,7 +47,9 @@ def _(pools: Any) -> Operation | None:
         kind = Lazy("product", source, tuple_of(known(pool).dtype for pool in source))
 
         def generate(w: Writer, value: Any) -> Any:
-            return w.tuple(source, (pool.generate(w, x) for pool, x in zip(copies, w.members(value, pools), strict=True)))
+            return w.tuple(
+                source, (pool.generate(w, x) for pool, x in zip(copies, w.members(value, pools), strict=True))
+            )
 
         return Operation(kind, generate, frozenset().union(*(pool.hidden for pool in copies)))
     if not ((outer := converted(pools, "tuple")) and (inner := _pool(outer.result.dtype))):
@@ -53,7 +66,9 @@ def _(pools: Any) -> Operation | None:
             members.append(w.builder.load(member))
         return make_row(w, rows, count, members)
 
-    return Operation(Lazy("product", rows, Row(known(rows.dtype).dtype, rows.room)), copied, outer.hidden | inner.hidden)
+    return Operation(
+        Lazy("product", rows, Row(known(rows.dtype).dtype, rows.room)), copied, outer.hidden | inner.hidden
+    )
 
 
 @defines(itertools.product)
@@ -84,7 +99,7 @@ def _product_items(kind: Lazy) -> Items:
         for own, pool, there in found:
             length = w.variable(WORD(1))
             with w.builder.if_then(there):
-                w.builder.store(known(own).count(w, pool), length)
+                w.builder.store(known(own).length(w, pool), length)
             sized.append((own, pool, there, w.builder.load(length)))
         return sized
 
@@ -96,7 +111,8 @@ def _product_items(kind: Lazy) -> Items:
         return total
 
     def at(w: Writer, value: Any, i: Any) -> Any:
-        members, rest = [], w.variable(i)
+        members: list[Any] = []
+        rest = w.variable(i)
         for own, pool, there, length in reversed(pools(w, value)):
             items = known(own)
             member = w.variable(w.context.get_constant_null(items.dtype))
@@ -130,11 +146,11 @@ def _combination_items(kind: Lazy) -> Items:
 
     def count(w: Writer, value: Any) -> Any:
         items, size = w.members(value, kind.source)
-        return w.context.compile_internal(w.builder, binomial, _TWO_INTS, [pool.count(w, items), size])
+        return w.context.compile_internal(w.builder, _count_combinations, _TWO_INTS, [pool.length(w, items), size])
 
     def at(w: Writer, value: Any, i: Any) -> Any:
         items, size = w.members(value, kind.source)
-        n, members, chosen = pool.count(w, items), [], WORD(-1)
+        n, members, chosen = pool.length(w, items), [], WORD(-1)
         for slot in range(kind.dtype.room):
             left = w.builder.sub(size, WORD(slot))
             found = w.context.compile_internal(w.builder, _next_chosen, _NEXT_CHOSEN, [n, left, chosen, i])
@@ -149,10 +165,17 @@ _TWO_INTS = types.int64(types.int64, types.int64)
 _NEXT_CHOSEN = types.UniTuple(types.int64, 2)(*[types.int64] * 4)
 
 
+def _count_combinations(n: int, size: int) -> Any:
+    return binomial(n, size)
+
+
 def _next_chosen(n: int, left: int, last: int, rank: int) -> tuple[int, int]:
     """The position after `last` in the combination of this rank, and the rank among those that share it."""
     chosen = last + 1
-    while left > 0 and rank >= (sharing := binomial(n - chosen - 1, left - 1)):
+    while left > 0:
+        sharing = binomial(n - chosen - 1, left - 1)
+        if rank < sharing:
+            break
         rank -= sharing
         chosen += 1
     return chosen, rank
@@ -170,9 +193,9 @@ def _reversed_items(kind: Lazy) -> Items:
     items = known(kind.source)
 
     def at(w: Writer, value: Any, i: Any) -> Any:
-        return items.at(w, value, w.builder.sub(w.builder.sub(items.count(w, value), WORD(1)), i))
+        return items.at(w, value, w.builder.sub(w.builder.sub(items.length(w, value), WORD(1)), i))
 
-    return Items(items.dtype, "iterator", items.room, items.count, at)
+    return Items(items.dtype, "iterator", items.room, items.length, at)
 
 
 LAZY_ITEMS.update({"product": _product_items, "combinations": _combination_items, "reversed": _reversed_items})

@@ -20,6 +20,8 @@ TYPING = cpu_target.typing_context
 ADDRESS = types.CPointer(types.int64)
 TEXT = Shape("text")
 
+_named_tuple: Callable[..., Any] = collections.namedtuple
+
 
 class FixedList:
     """Marks a tuple that stands for a list of unlike items."""
@@ -191,10 +193,10 @@ def was_list(kind: Any) -> bool:
 def named_class(detail: Any, fields: tuple[str, ...], traits: frozenset[Any] | None = None) -> Any:
     """Stands for all classes of named tuples that are alike. Those of params know the `traits` of their values."""
     if detail == "list":
-        return type("FixedList", (collections.namedtuple("Items", fields), FixedList), {})
+        return type("FixedList", (_named_tuple("Items", fields), FixedList), {})
     name, defaults = detail
     unique = f"{name}_{digest_of((detail, fields, traits and sorted(traits)))[:12]}"
-    kind: Any = collections.namedtuple(unique, fields, rename=True, defaults=[value for _, value in defaults])
+    kind = _named_tuple(unique, fields, rename=True, defaults=[value for _, value in defaults])
     kind.mdpkit_detail, kind.mdpkit_traits = detail, traits
     return kind
 
@@ -252,12 +254,15 @@ def load(context: Any, builder: Any, shape: Shape, address: Any) -> Any:
         return convert(value, context.get_value_type(target))
 
     if shape.kind == "tuple":
-        return context.make_tuple(builder, kind, [load_part(context, builder, shape, address, i) for i in range(len(kind))])
+        return context.make_tuple(
+            builder, kind, [load_part(context, builder, shape, address, i) for i in range(len(kind))]
+        )
     if not shape.width:
         return context.get_constant_null(kind)
     if isinstance(kind, types.Array):
         array, size = context.make_array(kind)(context, builder), np.dtype(str(kind.dtype)).itemsize
-        lengths, strides = [word(1 + axis) for axis in range(kind.ndim)], []
+        lengths = [word(1 + axis) for axis in range(kind.ndim)]
+        strides: list[Any] = []
         stride = cgutils.intp_t(8 if was_list(kind) else size)
         for length in reversed(lengths):
             strides.insert(0, stride)

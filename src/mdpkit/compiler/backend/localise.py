@@ -27,14 +27,16 @@ class Localise(compiler_machinery.FunctionPass):  # type: ignore[misc]
 
     def run_pass(self, state: Any) -> bool:
         function, gives = state.func_ir, state.func_id.func.gives
-        scope = function.blocks[min(function.blocks)].scope.get_exact(SCOPE)
         for block in function.blocks.values():
             _drop_message(block)
+        entry = function.blocks[min(function.blocks)]
+        scope = entry.scope.make_temp(entry.loc)  # Numba may have dropped the argument's own variable as unused
+        entry.prepend(ir.Assign(ir.Arg(SCOPE, 0, entry.loc), scope, entry.loc))
         function._definitions = ir_utils.build_definitions(function.blocks)
         assignments = [each for block in function.blocks.values() for each in block.find_insts(ir.Assign)]
         options = {name for each in assignments for name in _options_in(function, each.value)}
         for each in assignments:
-            if getattr(each.value, "op", None) == "getitem" and type(key := _constant(function, each.value.index)) is str:
+            if type(key := _constant_index(function, each.value)) is str:
                 each.value = ir.Expr.getattr(each.value.value, f"[{key}]", each.loc)
         for each in assignments:
             node = each.value
@@ -52,8 +54,10 @@ class Localise(compiler_machinery.FunctionPass):  # type: ignore[misc]
         return True
 
 
-def _constant(function: Any, variable: Any) -> Any:
-    node = ir_utils.guard(ir_utils.get_definition, function, variable)
+def _constant_index(function: Any, node: Any) -> Any:
+    if getattr(node, "op", None) != "getitem":
+        return node.index if getattr(node, "op", None) == "static_getitem" else None
+    node = ir_utils.guard(ir_utils.get_definition, function, node.index)
     return node.value if isinstance(node, ir.Const) else None
 
 
@@ -71,7 +75,7 @@ def _options_in(function: Any, node: Any) -> list[str]:
     if getattr(node, "op", None) != "call":
         return []
     callee = ir_utils.guard(ir_utils.get_definition, function, node.func)
-    name = getattr(callee, "attr", None) or getattr(callee, "name", None)
+    name = callee.attr if getattr(callee, "op", None) == "getattr" else isinstance(callee, ir.Global) and callee.name
     return [variable.name for variable in node.list_vars()] if name == "searchsorted" else []
 
 

@@ -33,7 +33,9 @@ def _(owner: Any, name: str) -> Operation | None:
         return Operation(kinds.Function(part.parts[0], owner.shape, name), lambda _, address: address)
     if isinstance(kind := type_of(part), Unusable):
         refuse(f"it uses {name}, and {kind.why}")
-    return Operation(kind, lambda w, address: kinds.load_part(w.context, w.builder, owner.shape, address, i), traits.of_shape(part))
+    return Operation(
+        kind, lambda w, address: kinds.load_part(w.context, w.builder, owner.shape, address, i), traits.of_shape(part)
+    )
 
 
 @defines(ATTRIBUTE)
@@ -94,7 +96,7 @@ def conversion(source: Any, target: Any) -> Conversion | None:
         return None
 
     def to_row(w: Writer, value: Any) -> Any:
-        count, dtype = items.count(w, value), items.dtype if items.room != 0 else target.dtype
+        count, dtype = items.length(w, value), items.dtype if items.room != 0 else target.dtype
         members = [item_or_zero(w, source, value, WORD(i), dtype, w.compare(count, ">", i)) for i in range(target.room)]
         return make_row(w, target, count, [convert(w, member) for member in members])
 
@@ -119,7 +121,7 @@ def _to_tuple(source: Any, target: Any, each: Callable[[Any, Any], Conversion | 
             values = w.members(value, source)
         else:
             items = known(source)
-            w.require(w.compare(items.count(w, value), "==", len(target)), "a tuple's length differs from the start's")
+            w.require(w.compare(items.length(w, value), "==", len(target)), "a tuple's length differs from the start's")
             values = [items.at(w, value, WORD(i)) for i in range(len(target))]
         return w.tuple(target, (convert(w, member) for convert, member in zip(conversions, values, strict=True)))
 

@@ -23,6 +23,7 @@ from mdpkit.compiler.obstacles import REFUSAL, Unfaithful
 from mdpkit.compiler.shapes import Shape
 
 TRUE, FALSE = cgutils.true_bit, cgutils.false_bit
+TOO_WIDE = "an integer goes beyond 64 bits"
 INEXACT = "an integer beyond 2**53 meets a float, or is summed"
 
 
@@ -36,6 +37,8 @@ class Operation(NamedTuple):
     """The operands whose numbers may end up in the result."""
     is_new: bool = False
     """Whether references to the result have been counted already."""
+    computes: bool = False
+    """Whether it does arithmetic, which NumPy's narrow ints would do in their own width."""
     callee: Summary | None = None
     bound: int = 0
     """The callee's arguments before those of the call."""
@@ -51,6 +54,11 @@ class Writer(NamedTuple):
         with cgutils.if_unlikely(self.builder, self.builder.not_(condition)):
             self.context.call_conv.return_user_exc(self.builder, Unfaithful, (cause, file, line))
 
+    def require_exact(self, number: Any) -> None:
+        """Of a float that may stand for an int."""
+        size = self.builder.call(self.builder.module.declare_intrinsic("llvm.fabs", [number.type]), [number])
+        self.require(self.builder.fcmp_unordered("<", size, number.type(EXACT)), INEXACT)
+
     def cast(self, value: Any, source: Any, target: Any) -> Any:
         """Without changing any number."""
         if source == target:
@@ -59,8 +67,7 @@ class Writer(NamedTuple):
             return self.tuple(target, map(self.cast, self.members(value, source), source, target))
         value = self.context.cast(self.builder, value, source, target)
         if isinstance(source, types.Integer) and target == types.float64:
-            sides = [self.builder.fcmp_ordered(op, value, value.type(x)) for op, x in (("<", EXACT), (">", -EXACT))]
-            self.require(self.builder.and_(*sides), INEXACT)
+            self.require_exact(value)
         return value
 
     def tuple(self, kind: Any, members: Any) -> Any:
@@ -200,7 +207,7 @@ def operation_in(node: Any, typemap: Any) -> tuple[Operation, list[Any]] | None:
             operation = find(node.fn, types_of(variables))
         case "unary" | "getiter":
             variables = [node.value]
-            operation = find(getattr(node, "fn", node.op), types_of(variables))
+            operation = find(node.fn if node.op == "unary" else node.op, types_of(variables))
         case "getitem" | "static_getitem":
             variables = [node.value, node.index if node.op == "getitem" else node.index_var]
             is_static = node.op == "static_getitem" and isinstance(typemap[node.value.name], types.BaseTuple)

@@ -8,7 +8,20 @@ from typing import Any
 
 COMPREHENSIONS = ast.ListComp | ast.GeneratorExp
 
-_READ_AT_ONCE = (tuple, list, len, sum, min, max, any, all, sorted, math.prod, itertools.product, itertools.combinations)
+_READ_AT_ONCE = (
+    tuple,
+    list,
+    len,
+    sum,
+    min,
+    max,
+    any,
+    all,
+    sorted,
+    math.prod,
+    itertools.product,
+    itertools.combinations,
+)
 _READ_IN_A_LOOP = (enumerate, zip, reversed)
 
 
@@ -93,7 +106,9 @@ class Ownership:
             return False
         if parent.attr == "pop":  # no other part of the statement may have read the list already
             return sum(getattr(node, "id", "") == use.id for node in ast.walk(statement)) == 1 and not above.keywords
-        return parent.attr in ("append", "extend") and len(above.args) == 1 and isinstance(self._parent[above], ast.Expr)
+        return (
+            parent.attr in ("append", "extend") and len(above.args) == 1 and isinstance(self._parent[above], ast.Expr)
+        )
 
     def _is_only_read(self, node: ast.expr, name: str, *, lazily: bool = False) -> bool:
         match parent := self._parent[node]:
@@ -108,7 +123,9 @@ class Ownership:
                     return self._is_only_read(parent, name, lazily=True)
                 is_result = meaning in (min, max) and len(parent.args) > 1
                 return meaning in _READ_AT_ONCE and not is_result
-            case ast.Subscript() | ast.Attribute() | ast.BinOp() | ast.Starred() | ast.If() | ast.While() | ast.UnaryOp():
+            case (
+                ast.Subscript() | ast.Attribute() | ast.BinOp() | ast.Starred() | ast.If() | ast.While() | ast.UnaryOp()
+            ):
                 return not lazily
             case ast.Compare(_, relations):
                 return not any(isinstance(relation, ast.Is | ast.IsNot) for relation in relations)

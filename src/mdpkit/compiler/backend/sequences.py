@@ -11,9 +11,19 @@ from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_cas
 from numba.cpython import slicing
 
 from mdpkit.compiler.backend import traits
-from mdpkit.compiler.backend.extensions import binomial
-from mdpkit.compiler.backend.kinds import TYPING, Collection, Cursor, FixedList, Lazy, Row, Sequence, common, tuple_of, was_list
-from mdpkit.compiler.backend.operations import Operation, Writer, defines, find
+from mdpkit.compiler.backend.kinds import (
+    TYPING,
+    Collection,
+    Cursor,
+    FixedList,
+    Lazy,
+    Row,
+    Sequence,
+    common,
+    tuple_of,
+    was_list,
+)
+from mdpkit.compiler.backend.operations import Operation, Writer, defines
 from mdpkit.compiler.obstacles import NO_ROOM
 
 WORD = cgutils.intp_t
@@ -36,7 +46,7 @@ class Items(NamedTuple):
     flavour: str
     room: int | None
     """The most that there can be, if that is known."""
-    count: Callable[[Writer, Any], Any]
+    length: Callable[[Writer, Any], Any]
     at: Callable[[Writer, Any, Any], Any]
     hidden: traits.Traits = frozenset()
     """What `dtype` hides of unlike items."""
@@ -54,14 +64,16 @@ def items_of(kind: Any) -> Items | None:
     if isinstance(kind, types.BaseTuple):
         return _tuple_items(kind)
     if isinstance(kind, Row):
-        return Items(kind.dtype, kind.flavour, kind.room, _field(0), lambda w, row, i: _pick(w, kind, slots(w, kind, row), i))
+        return Items(
+            kind.dtype, kind.flavour, kind.room, _field(0), lambda w, row, i: _pick(w, kind, slots(w, kind, row), i)
+        )
     if isinstance(kind, Collection):
         return Items(kind.dtype, kind.flavour, None, _field(1), functools.partial(_collection_item, kind))
     if isinstance(kind, Lazy):
         return LAZY_ITEMS[kind.flavour](kind)
     if kind == types.range_state64_type:
         return Items(types.int64, "range", None, _numba(len, types.int64, kind), _range_item)
-    if isinstance(kind, types.List) and kind.is_precise() or isinstance(kind, types.Array) and kind.ndim == 1:
+    if (isinstance(kind, types.List) and kind.is_precise()) or (isinstance(kind, types.Array) and kind.ndim == 1):
         flavour = "list" if isinstance(kind, types.List) or was_list(kind) else "array"
         at = _numba(operator.getitem, kind.dtype, kind, types.intp)
         return Items(kind.dtype, flavour, None, _numba(len, types.intp, kind), at)
@@ -82,7 +94,8 @@ def _numba(function: Any, result: Any, *operands: Any) -> Callable[..., Any]:
     """Numba's own operation, with its result only borrowed."""
 
     def generate(w: Writer, *values: Any) -> Any:
-        value = w.context.get_function(TYPING.resolve_value_type(function), result(*operands))(w.builder, values)
+        callee = TYPING.resolve_value_type(function)
+        value = w.context.get_function(callee, callee.get_call_type(TYPING, operands, {}))(w.builder, values)
         w.context.nrt.decref(w.builder, result, value)
         return value
 
@@ -103,7 +116,9 @@ def _tuple_items(kind: Any) -> Items | None:
 
 def _collection_item(kind: Collection, w: Writer, value: Any, i: Any) -> Any:
     key, entry = kind.shape.parts[:2]
-    offset = w.builder.add(w.builder.mul(i, WORD(key.width + entry.width)), WORD(key.width if kind.view == "values" else 0))
+    offset = w.builder.add(
+        w.builder.mul(i, WORD(key.width + entry.width)), WORD(key.width if kind.view == "values" else 0)
+    )
     return w.load(kind.item, w.builder.gep(w.builder.extract_value(value, 0), [offset]))
 
 
@@ -155,7 +170,7 @@ def item_or_zero(w: Writer, kind: Any, value: Any, i: Any, dtype: Any, wanted: A
 def as_row(w: Writer, kind: Any, value: Any, target: Row) -> Any:
     """With zeros beyond its length."""
     items = known(kind)
-    count = items.count(w, value)
+    count = items.length(w, value)
     room = min(target.room, target.room if items.room is None else items.room)
     members = [item_or_zero(w, kind, value, WORD(i), target.dtype, w.compare(count, ">", i)) for i in range(room)]
     return make_row(w, target, count, members)
@@ -185,7 +200,7 @@ def _joined(left: Any, right: Any, flavour: str, *, growing: bool) -> Operation 
     row = Row(dtype, max(room, first.needed, second.needed), flavour)
 
     def generate(w: Writer, a: Any, b: Any) -> Any:
-        before, after = first.count(w, a), second.count(w, b)
+        before, after = first.length(w, a), second.length(w, b)
         members = slots(w, row, as_row(w, left, a, row))
         for slot in range(row.room):
             i = w.builder.sub(WORD(slot), before)
@@ -239,7 +254,9 @@ def _(row: Any, index: Any, item: Any) -> Operation | None:
     def generate(w: Writer, value: Any, i: Any, new: Any) -> Any:
         count, new = w.builder.extract_value(value, 0), w.cast(new, item, dtype)
         i, members = _position(w, i, index, count), slots(w, result, w.cast(value, row, result))
-        return make_row(w, result, count, [w.builder.select(w.compare(i, "==", k), new, x) for k, x in enumerate(members)])
+        return make_row(
+            w, result, count, [w.builder.select(w.compare(i, "==", k), new, x) for k, x in enumerate(members)]
+        )
 
     return Operation(result, generate, widened([row.dtype, item], dtype), slice(0, 3, 2))
 
@@ -288,7 +305,7 @@ def _(kind: Any, times: Any) -> Operation | None:
     row = Row(items.dtype, max(items.needed, Room.items), items.flavour)
 
     def generate(w: Writer, value: Any, n: Any) -> Any:
-        n, count = w.cast(n, times, types.int64), items.count(w, value)
+        n, count = w.cast(n, times, types.int64), items.length(w, value)
         w.require(w.compare(n, "<=", MOST_ROOM), NO_ROOM)
         period = w.builder.select(w.compare(count, ">", 0), count, WORD(1))
         members = [items.at(w, value, w.builder.urem(WORD(slot), period)) for slot in range(row.room)]
@@ -306,7 +323,7 @@ def _(kind: Any, index: Any) -> Operation | None:
     if is_index(index) and not (isinstance(kind, types.UniTuple) and isinstance(index, types.Integer)):
 
         def item(w: Writer, value: Any, i: Any) -> Any:
-            return items.at(w, value, _position(w, i, index, items.count(w, value)))
+            return items.at(w, value, _position(w, i, index, items.length(w, value)))
 
         return Operation(items.dtype, item, items.hidden, FIRST)
     if not isinstance(index, types.SliceType) or items.flavour == "range":
@@ -316,7 +333,7 @@ def _(kind: Any, index: Any) -> Operation | None:
     def cut(w: Writer, value: Any, bounds: Any) -> Any:
         bounds = w.context.make_helper(w.builder, index, bounds)
         w.require(w.compare(bounds.step, "!=", 0), "a slice has a step of 0")
-        slicing.fix_slice(w.builder, bounds, items.count(w, value))
+        slicing.fix_slice(w.builder, bounds, items.length(w, value))
         count = slicing.get_slice_length(w.builder, bounds)
         places = [w.builder.add(bounds.start, w.builder.mul(bounds.step, WORD(k))) for k in range(row.room)]
         members = [item_or_zero(w, kind, value, i, row.dtype, w.compare(count, ">", k)) for k, i in enumerate(places)]
@@ -333,13 +350,13 @@ def _sized(kind: Any) -> Items | None:
 @defines(len)
 def _(kind: Any) -> Operation | None:
     items = _sized(kind) if isinstance(kind, Sequence) else None
-    return items and Operation(types.int64, items.count, sources=slice(0))
+    return items and Operation(types.int64, items.length, sources=slice(0))
 
 
 def _emptiness(relation: str, kind: Any) -> Operation | None:
     if (items := _sized(kind)) is None:
         return None
-    return Operation(types.boolean, lambda w, value: w.compare(items.count(w, value), relation, 0), sources=slice(0))
+    return Operation(types.boolean, lambda w, value: w.compare(items.length(w, value), relation, 0), sources=slice(0))
 
 
 defines(bool)(functools.partial(_emptiness, "!="))
@@ -353,7 +370,9 @@ def _(kind: Any) -> Operation | None:
     if not (items := items_of(kind)) or items.flavour != "list" or isinstance(kind, types.BaseTuple):
         return None
     result = types.List(items.dtype)
-    return Operation(result, lambda w, value: w.context.get_function(list, result(kind))(w.builder, [value]), is_new=True)
+    return Operation(
+        result, lambda w, value: w.context.get_function(list, result(kind))(w.builder, [value]), is_new=True
+    )
 
 
 # Loops.
@@ -362,7 +381,7 @@ def _(kind: Any) -> Operation | None:
 def _start(w: Writer, kind: Sequence, value: Any) -> Any:
     items = known(kind)
     cursor = w.context.make_helper(w.builder, Cursor(kind))
-    cursor.source, cursor.count, cursor.at = value, items.count(w, value), w.variable(WORD(0))
+    cursor.source, cursor.count, cursor.at = value, items.length(w, value), w.variable(WORD(0))
     return cursor._getvalue()
 
 
@@ -402,13 +421,17 @@ def _over_rows(function: Any, *operands: Any) -> Operation | None:
     if not any(rows) or any(isinstance(kind, types.Generator | Lazy) for kind in operands):
         return None
     callee = TYPING.resolve_value_type(function)
-    signature = callee.get_call_type(TYPING, [row.result if row else x for row, x in zip(rows, operands, strict=True)], {})
+    signature = callee.get_call_type(
+        TYPING, [row.result if row else x for row, x in zip(rows, operands, strict=True)], {}
+    )
 
     def generate(w: Writer, *values: Any) -> Any:
         converted = [row.generate(w, value) if row else value for row, value in zip(rows, values, strict=True)]
         return w.context.get_function(callee, signature)(w.builder, converted)
 
-    return Operation(signature.return_type, generate, frozenset().union(*(row.hidden for row in rows if row)), is_new=True)
+    return Operation(
+        signature.return_type, generate, frozenset().union(*(row.hidden for row in rows if row)), is_new=True
+    )
 
 
 defines(zip)(functools.partial(_over_rows, zip))

@@ -48,7 +48,8 @@ def compiled(
     header = "".join(f"import {name}\n" for name in imported if name != "*")
     module = ast.parse(f"{header}def outer({', '.join(free)}): pass")
     node = copy.copy(node)
-    node.args = ast.arguments(**vars(node.args) | {"defaults": [], "kw_defaults": [None] * len(node.args.kwonlyargs)})
+    node.args = copy.copy(node.args)
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     body: list[ast.stmt] = [ast.Expr(node) if isinstance(node, ast.Lambda) else node]
     if isinstance(node, ast.FunctionDef):
         node.decorator_list = []

@@ -75,7 +75,9 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: ast.FunctionDef, scope: dict[str, Any]) -> None:
         nodes = list(ast.walk(function))
         local = {x.id for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
-        local |= {x.arg for x in nodes if isinstance(x, ast.arg)} | {x.name for x in nodes[1:] if isinstance(x, ast.FunctionDef)}
+        local |= {x.arg for x in nodes if isinstance(x, ast.arg)} | {
+            x.name for x in nodes[1:] if isinstance(x, ast.FunctionDef)
+        }
         self._scope = {name: value for name, value in scope.items() if name not in local}
         self._lists = Ownership(function, self._meaning)
         self._numbers = itertools.count()
@@ -108,7 +110,7 @@ class _Rewriter(ast.NodeTransformer):
             if (simpler := self._simpler(statement)) is not None:
                 block += self._block(simpler)
                 continue
-            self._before = before = []
+            self._before = before = list[ast.stmt]()
             for name, value in ast.iter_fields(statement):
                 if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
                     setattr(statement, name, self._block(value))
@@ -132,7 +134,7 @@ class _Rewriter(ast.NodeTransformer):
                 node.iter = self._expression("$stacked(ITEMS)", node, ITEMS=ast.Tuple(items, ast.Load()))
                 return [node]
             case ast.Assign([ast.Name(name)], value) if name in owned and not hasattr(node, "done"):
-                self._before = before = []
+                self._before = before = list[ast.stmt]()
                 node.value = self._expression("$stacked(ITEMS)", node, ITEMS=self._stack(value))
                 node.done = True  # type: ignore[attr-defined]
                 return [*before, node]
@@ -144,7 +146,9 @@ class _Rewriter(ast.NodeTransformer):
                 steps = self._changing(text, node, ITEM=value, INDEX=index)
                 steps[2].op = operation  # type: ignore[attr-defined]
                 return steps
-            case ast.AugAssign(ast.Name(name), _, items) | ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "extend"), [items])) if name in owned:
+            case ast.AugAssign(ast.Name(name), _, items) | ast.Expr(
+                ast.Call(ast.Attribute(ast.Name(name), "extend"), [items])
+            ) if name in owned:
                 items = self._expression("$tuple(ITEMS)", node, ITEMS=items)
                 return self._changing(f"{name} = $extended({name}, ITEMS)", node, ITEMS=items)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item])) if name in owned:

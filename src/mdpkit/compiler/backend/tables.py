@@ -9,7 +9,7 @@ from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin
 
 from mdpkit.compiler.backend import traits
-from mdpkit.compiler.backend.kinds import TEXT, Collection, IntMember, Row, Symbol, common, load_part, type_of
+from mdpkit.compiler.backend.kinds import TEXT, Collection, IntMember, Symbol, common, load_part, type_of
 from mdpkit.compiler.backend.operations import ATTRIBUTE, FALSE, TRUE, Operation, Writer, defines
 from mdpkit.compiler.backend.sequences import WORD, items_of, known, widened
 from mdpkit.compiler.capture import MIX
@@ -41,7 +41,9 @@ def equality(left: Any, right: Any) -> Test | None:
     if family is None or other is None:
         return None
     if family != other:
-        spelt = [isinstance(x, Symbol) and (x.shape.kind == "text" or x.shape.detail[2] == "str") for x in (left, right)]
+        spelt = [
+            isinstance(x, Symbol) and (x.shape.kind == "text" or x.shape.detail[2] == "str") for x in (left, right)
+        ]
         by_items = {family, other} & {"tuple", "list"} and "number" in (family, other)  # as NumPy's numbers compare
         return None if all(spelt) or by_items else lambda *_: FALSE
     if family == "number":
@@ -72,13 +74,13 @@ def _equal_items(left: Any, right: Any) -> Test | None:
     if not (first and second):
         return None
     if 0 in (first.room, second.room):
-        return lambda w, a, b: w.compare(first.count(w, a), "==", second.count(w, b))
+        return lambda w, a, b: w.compare(first.length(w, a), "==", second.length(w, b))
     if not (test := equality(first.dtype, second.dtype)):
         return None
 
     def items(w: Writer, a: Any, b: Any) -> Any:
-        count = first.count(w, a)
-        same = w.variable(alike := w.compare(count, "==", second.count(w, b)))
+        count = first.length(w, a)
+        same = w.variable(alike := w.compare(count, "==", second.length(w, b)))
         with w.counting(w.builder.select(alike, count, WORD(0))) as i:
             equal = _as_item(w, test, first.at(w, a, i), second.at(w, b, i))
             w.builder.store(w.builder.and_(w.builder.load(same), equal), same)
@@ -98,7 +100,9 @@ def _comparison(negated: bool, left: Any, right: Any) -> Operation | None:
     if _family(left) == _family(right) == "number" or not (test := equality(left, right)):
         return None
     sources = slice(None) if "number" in (_family(left), _family(right)) else _NOTHING
-    return Operation(types.boolean, lambda w, a, b: w.builder.xor(test(w, a, b), TRUE if negated else FALSE), sources=sources)
+    return Operation(
+        types.boolean, lambda w, a, b: w.builder.xor(test(w, a, b), TRUE if negated else FALSE), sources=sources
+    )
 
 
 defines(operator.eq)(functools.partial(_comparison, False))
@@ -129,7 +133,7 @@ def _hash(w: Writer, kind: Any, value: Any, before: Any) -> Any:
         return before
     if items := items_of(kind):
         total = w.variable(before)
-        with w.counting(items.count(w, value)) as i:
+        with w.counting(items.length(w, value)) as i:
             w.builder.store(_hash(w, items.dtype, items.at(w, value, i), w.builder.load(total)), total)
         return w.builder.load(total)
     word = WORD(0) if kind == types.none else value
@@ -155,7 +159,7 @@ def _search(kind: Any, wanted: Any) -> Test | None:
         return None
 
     def generate(w: Writer, value: Any, item: Any) -> Any:
-        builder, count = w.builder, items.count(w, value)
+        builder, count = w.builder, items.length(w, value)
         if hashed:
             width = WORD(sum(part.width for part in kind.shape.parts[:2]))
             table = builder.gep(builder.extract_value(value, 0), [builder.mul(count, width)])
@@ -205,7 +209,7 @@ def _(kind: Any, item: Any) -> Operation | None:
 
     def generate(w: Writer, value: Any, wanted: Any) -> Any:
         total = w.variable(WORD(0))
-        with w.counting(items.count(w, value)) as i:
+        with w.counting(items.length(w, value)) as i:
             equal = w.builder.zext(_as_item(w, test, items.at(w, value, i), wanted), WORD)
             w.builder.store(w.builder.add(w.builder.load(total), equal), total)
         return w.builder.load(total)
@@ -246,7 +250,9 @@ def _(table: Any, key: Any, default: Any = types.none) -> Operation | None:
 
     def generate(w: Writer, value: Any, wanted: Any, otherwise: Any = None) -> Any:
         none = default == types.none
-        found = w.variable(w.context.make_optional_none(w.builder, values.dtype) if none else w.cast(otherwise, default, result))
+        found = w.variable(
+            w.context.make_optional_none(w.builder, values.dtype) if none else w.cast(otherwise, default, result)
+        )
         position = search(w, value, wanted)
         with w.builder.if_then(w.compare(position, ">=", 0)):
             w.builder.store(w.cast(values.at(w, value, position), values.dtype, result), found)

@@ -58,9 +58,17 @@ def verify_dynamics(runner: Runner, states: list[Any]) -> list[Any]:
         counts = _attempt_compiled(runner, _replay, column, stride, turn % stride, *found)
         if counts is _FAILED:  # a guard has fired, as it will if the job needs this answer
             continue
-        if options is _FAILED or counts[0] != count or (expected is not _FAILED and not np.array_equal(expected[0], found[0])):
+        if (
+            options is _FAILED
+            or counts[0] != count
+            or (expected is not _FAILED and not np.array_equal(expected[0], found[0]))
+        ):
             raise _difference(model.actions, state)
-        if expected is _FAILED or counts[1] != n or not (np.array_equal(expected[1], found[1]) and _close(expected[2], found[2])):
+        if (
+            expected is _FAILED
+            or counts[1] != n
+            or not (np.array_equal(expected[1], found[1]) and _close(expected[2], found[2]))
+        ):
             raise _difference(model.transitions, state)
         work += count + n
         if work > _MOST_WORK:
@@ -75,7 +83,14 @@ def _expected(runner: Runner, state: Any, options: Any, tried: slice) -> tuple[A
 
 
 def _replay(
-    at: Ints, dynamics: Dynamics, states: Array, stride: int, first: int, actions: Array, successors: Array, numbers: Floats
+    at: Ints,
+    dynamics: Dynamics,
+    states: Array,
+    stride: int,
+    first: int,
+    actions: Array,
+    successors: Array,
+    numbers: Floats,
 ) -> tuple[int, int]:
     """Write all of a state's actions, and the outcomes of every `stride`-th one. Returns the two counts."""
     at[0] = count = n = 0

@@ -143,8 +143,7 @@ def _enclosed(runner: Runner, visits: Sample, outcomes: int) -> tuple[MDP, Label
     def blame(position: int) -> None:
         check_state(model, runner.label("state", runner.admitted(index, position + 1), position))
 
-    sign = signed(1.0, model.sense)
-    inside, count, _ = runner.call(explore, blame, runner.dynamics, index, 0, len(seeds), room, sign, outcomes)
+    inside, count, _ = runner.call(explore, blame, runner.dynamics, index, 0, len(seeds), room, outcomes)
     labels, positions = runner.encode("state", runner.admitted(index, min(count, room)), exact=True)
     found = _Found(labels, positions)
     size = Size.of(model, found, range(inside))

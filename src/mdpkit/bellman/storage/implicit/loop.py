@@ -7,8 +7,8 @@ import numpy as np
 
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.compiler.implicit import Implicit
-from mdpkit.compiler.primitives import conform, count_of, locate, read, shared, shared_with_users, state_at, write
 from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.primitives import conform, count_of, locate, read, shared, shared_with_users, state_at, write
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 from mdpkit.runtime.rounding import add_product
 
