@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mdpkit.compiler.diagnose import some_labels
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Matrix
 from mdpkit.model.functions import Model
@@ -89,6 +90,8 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
         raise ModelError(f"{name} has no states. Give at least one.")
     if array.dtype == bool and len(array) > 2:
         raise ModelError(f"{name} is a mask. Give the states themselves, as in mdp.states[mask].")
+    if isinstance(model, Model) and array.dtype.kind == "f" and not all(map(Form.of, some_labels(model)[0])):
+        form = None  # only the start is whole
     if form and array.dtype.kind in "iuf":
         if array.size != len(array) * form.width or (array.dtype.kind == "f" and (array % 1 != 0).any()):
             raise ModelError(
