@@ -37,11 +37,12 @@ from .io.checking.report import Report as Report
 from .io.environments import from_gymnasium as from_gymnasium
 from .io.loading import load as load
 from .io.saving import save as save
+from .learning.curve import Point as Point
+from .learning.fitted.result import FeatureLearning as FeatureLearning
 from .learning.learn import learn as learn
+from .learning.optimal_stopping import StoppingRule as StoppingRule
+from .learning.optimal_stopping import optimal_stopping as optimal_stopping
 from .learning.result import Learning as Learning
-from .learning.result import Point as Point
-from .learning.stopping import StoppingRule as StoppingRule
-from .learning.stopping import optimal_stopping as optimal_stopping
 from .methods.driver import Step as Step
 from .model.arrays import from_arrays as from_arrays
 from .model.arrays import from_pairs as from_pairs
@@ -53,6 +54,7 @@ from .planning.plan import Plan as Plan
 from .planning.saved import SavedPlan as SavedPlan
 from .plots.figure import plot as plot
 from .policy.base import Policy as Policy
+from .policy.exploration import ByStep as ByStep
 from .results.horizon import HorizonSolution as HorizonSolution
 from .results.result import Interrupted as Interrupted
 from .results.result import Result as Result

@@ -43,6 +43,7 @@ def test_any_settings_reach_the_optimal_q(options):
     assert_allclose(mk.learn(SMALL, steps=3_000_000, seed=1, **options).q(), OPTIMAL.q(), atol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore::mdpkit.ConvergenceWarning")
 def test_the_rules_by_hand():
     """Two loops that pay 1 and 2, at discount 1/2 and step size 1/2."""
     mdp = mk.from_pairs([0, 0], [0, 1], [[1], [1]], rewards=[1, 2], discount=0.5)
@@ -56,6 +57,7 @@ def test_the_rules_by_hand():
     assert mk.learn(mdp, steps=1).unseen == [(0, 1)]
 
 
+@pytest.mark.filterwarnings("ignore::mdpkit.ConvergenceWarning")
 def test_a_run_is_seeded_and_can_be_continued():
     options = {"seed": 3, "batch": 7, "delay": 3, "order": "random", "exploration": 0.5}
     whole = mk.learn(SMALL, steps=5000, **options)
@@ -112,6 +114,91 @@ def test_from_a_log():
     assert run.unseen == [("b", "peek"), ("c", "go"), ("c", "peek")]
     assert run.to_frame()["action"].to_list() == ["go", "go", None]
     assert run.loss_bound is None
+
+
+def test_an_unconverged_run_warns():
+    with pytest.warns(mk.ConvergenceWarning, match="not converged after 1,000 samples") as caught:
+        run = mk.learn(mk.gallery.queue(size=50), steps=1000, seed=0)
+    assert (run.converged, caught[0].filename) == (False, __file__)
+
+
+def test_kept_samples_give_the_solution_of_their_model():
+    """Two queues in series, at a discount that replaying the samples would take for ever to settle."""
+    rows = []
+
+    def sample(state, action, rng):
+        (x, y), event = state, rng.random()
+        if event < 0.25:
+            following = min(x + 1, 7), y
+        elif event < 0.4 + 0.2 * (action & 1):
+            following = (x - 1, y + 1) if x and y < 7 else state
+        else:
+            following = (x, max(y - 1, 0)) if event > 0.85 - 0.2 * (action >> 1) else state
+        rows.append((state, action, following, x + 2.0 * y + 10 * action.bit_count()))
+        return rows[-1][2:]
+
+    sampler = mk.Sampler(lambda state: range(4), sample, start=(0, 0), discount=0.999, sense="min")
+    run = mk.learn(sampler, "watkins", steps=30_000, seed=0, step_size=1e-3)
+    log = dict(zip(("state", "action", "next_state", "cost"), map(list, zip(*rows, strict=True)), strict=True))
+    implied = mk.from_log(log, discount=0.999, start=(0, 0), cautious=False)
+    assert len(rows) == run.steps == 30_000
+    assert mk.evaluate(implied, run).start_value == pytest.approx(mk.solve(implied).start_value)
+
+
+def test_the_cliff_can_be_evaluated_and_its_curve_ends_at_the_optimum():
+    env = gymnasium.make("CliffWalking-v1")
+    run, mdp = mk.learn(env, discount=0.99, steps=10_000, seed=0), mk.from_gymnasium(env, discount=0.99)
+    worth = -(1 - 0.99**13) / 0.01
+    assert run.action(40) is None  # over the edge, where nobody stands
+    assert mk.evaluate(mdp, run).start_value == pytest.approx(worth)
+    assert mk.simulate(mdp, run, runs=2).mean == pytest.approx(worth)
+    earned, episodes = mk.plot(run, exact=mk.solve(mdp)).axes
+    assert [line.get_ydata()[-1] for line in earned.lines] == pytest.approx([worth, worth])
+    assert episodes.collections[0].get_offsets()[:, 1].max() == run.episodes["total"].max() == -13
+
+
+def test_evaluating_a_table_warns_of_a_gap_that_it_can_reach():
+    log = {"state": [0, 0], "action": [0, 0], "next_state": [0, 0], "reward": [1, 1]}
+    mdp = mk.from_pairs([0, 1], [0, 0], [[0.5, 0.5], [0, 1]], rewards=[1, 0], discount=0.5, start=0)
+    with pytest.warns(mk.UnseenWarning, match="such as 1"):
+        assert mk.evaluate(mdp, mk.learn(log, discount=0.5)).start_value == pytest.approx(4 / 3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_taxi(seed):
+    env = gymnasium.make(next(name for name in gymnasium.registry if name.startswith("Taxi")))
+    run = mk.learn(env, discount=0.99, steps=50_000, seed=seed)
+    assert mk.evaluate(mk.from_gymnasium(env, discount=0.99), run).start_value == pytest.approx(6.33, abs=0.02)
+
+
+def test_the_behaviour_takes_every_step():
+    taken = []
+
+    def sample(state, action, rng):
+        taken.append(action)
+        return 1 - state, float(action)
+
+    sampler = mk.Sampler(lambda state: range(3), sample, start=0, discount=0.5)
+    behaviour = mk.ByStep({0: lambda state: 0, 40: {0: 1, 1: 1}, 80: "greedy"})
+    run = mk.learn(sampler, steps=400, behaviour=behaviour, features="table")
+    assert (taken[:80], set(taken[100:])) == ([0] * 40 + [1] * 40, {1})
+    assert run.unseen == [(0, 2), (1, 2)]
+    assert mk.learn(SMALL, steps=3000, seed=0, behaviour="uniform").action((1, 1)) == OPTIMAL.action((1, 1))
+
+
+@pytest.mark.filterwarnings("ignore::mdpkit.ConvergenceWarning")
+def test_nu_follows_a_schedule():
+    gains = mk.gallery.random(states=5, actions=3, successors=2, discount=0.9)
+
+    def q(exploration):
+        return mk.learn(gains, steps=400, seed=0, renew=50, exploration=exploration).q().tolist()
+
+    assert q(mk.ByStep({0: "uniform", 400: "greedy"})) == q("uniform") != q("greedy")
+    assert q(mk.ByStep({0: 1, 200: 0})) == q(mk.ByStep(lambda step: float(step < 200))) != q("uniform")
+    asked = []
+    solution = mk.solve(SMALL, "enhanced", exploration=mk.ByStep(lambda k: asked.append(k) or 1 / (1 + k)))
+    assert_allclose(solution.value, OPTIMAL.value, atol=1e-6)
+    assert asked[-1] > 1
 
 
 @pytest.mark.parametrize("fit", ["least-squares", "td"])
@@ -173,7 +260,12 @@ def test_optimal_stopping_matches_the_exact_solution(fit):
         (SMALL, {"step_size": 2}, "at most 1"),
         (SMALL, {"features": np.eye(9), "method": "watkins"}, "only the enhanced rule"),
         (Endless(True), {}, "discount="),
-        (gymnasium.make("CartPole-v1"), {"discount": 0.9}, "Discretise"),
+        (gymnasium.make("CartPole-v1"), {"discount": 0.9, "features": "table"}, "discrete observations"),
+        (gymnasium.make("CartPole-v1"), {"discount": 0.9, "method": "watkins"}, "needs features"),
+        (Endless(True), {"discount": 0.9, "behaviour": lambda state: 7}, "not feasible"),
+        (Endless(True), {"discount": 0.9, "behaviour": 1.5}, "behaviour must be"),
+        (SMALL, {"features": "cubic"}, "features must be"),
+        (SMALL, {"start": (1, 1)}, "apply to a log"),
         ({"s": [0], "a": [0], "to": [0], "p": [1], "r": [0]}, {"discount": 0.9}, "Load it as a model"),
         ({"s": [0], "a": [0], "to": [0], "r": [0], "done": ["?"]}, {"discount": 0.9}, "Row 0: terminated is"),
         (mk.Sampler(lambda s: [0], lambda s, a, rng: 0, start=0, discount=0.9), {}, "State 0, action 0, in sample"),

@@ -152,13 +152,14 @@ def test_a_fit_against_the_exact_value(wedge, tmp_path):
     assert error == pytest.approx(fit.value_of((2, 1, 0)) - mk.solve(wedge).value_of((2, 1, 0)))
 
 
+@pytest.mark.filterwarnings("ignore::mdpkit.ConvergenceWarning")
 def test_learning_curves(machine, tmp_path):
     log = {"state": ["New"], "action": ["run"], "next_state": ["New"], "cost": [1]}
     runs = {"model": mk.learn(machine, steps=2000, seed=0), "log": mk.learn(log, discount=0.95, steps=2000, seed=0)}
     value, bound = mk.plot(runs, tmp_path / "curves.png", exact=(exact := mk.solve(machine))).axes
     assert entries(value) == ["model", "log", "exact"]
-    assert value.lines[1].get_xydata().tolist() == [[point.steps, point.mean_value] for point in runs["log"].curve]
-    assert [line.get_ydata()[0] for line in value.lines[2:]] == [exact.value.mean(), exact.value_of("New")]
+    assert value.lines[1].get_xydata().tolist() == [[point.steps, point.earned] for point in runs["log"].curve]
+    assert [line.get_ydata()[0] for line in value.lines[2:4]] == [exact.value.mean(), exact.value_of("New")]
     assert bound.lines[0].get_ydata()[-1] == runs["model"].error_bound
     assert len(mk.plot(runs["log"]).axes) == 1
 

@@ -1,6 +1,7 @@
 """Every result offers the same few things, whatever made it."""
 
 import pickle
+import warnings
 
 import numpy as np
 import polars as pl
@@ -38,7 +39,8 @@ MAKERS = {
 
 @pytest.fixture(scope="module", params=MAKERS)
 def result(request):
-    return MAKERS[request.param]()
+    with warnings.catch_warnings(action="ignore", category=mk.ConvergenceWarning):  # the learners are kept short
+        return MAKERS[request.param]()
 
 
 def test_the_common_names(result):

@@ -168,20 +168,27 @@ def learn(
     picture: Picture,
     method: Annotated[str, Option(help="enhanced or watkins.")] = "enhanced",
     steps: Annotated[int | None, Option(help="Samples. [default: by the model's size and discount]")] = None,
-    features: Annotated[list[str] | None, Option(metavar="SOURCE", help="As for approximate.")] = None,
+    features: Annotated[
+        list[str] | None, Option(metavar="SOURCE", help="As for approximate; or auto, or table.")
+    ] = None,
+    behaviour: Annotated[float | None, Option(help="The share of random actions while sampling.")] = None,
     fit: Annotated[str, Option(help="With features: least-squares or td.")] = "least-squares",
     exploration: Annotated[float | None, Option(help="The share of random actions in the rule.")] = None,
     seed: Seed = None,
 ) -> None:
-    """Learn a policy by Q-learning, from a model, an environment or a log."""
+    """Learn a policy from samples of a model, an environment or a log."""
     from mdpkit.cli import outputs, report, sources
 
-    outputs.prepare(source, output.out, picture, *(features or []), table_only=True)
+    outputs.prepare(source, output.out, picture, *(features or []))
     if fit != "least-squares" and not features:
         raise ValueError("--fit applies to --features. Give them, or leave it out.")
     origin = sources.samples_from(source)
+    if isinstance(origin, mk.MDP) and not features:  # only a run with features can go into an .npz file
+        outputs.check_table(output.out)
     options: dict[str, Any] = {"fit": fit, "exploration": exploration, "discount": source.discount}
-    options |= {"features": features and sources.features_from(features)}
+    named = features in (["auto"], ["table"])
+    options |= {"features": features and (features[0] if named else sources.features_from(features))}
+    options |= {"behaviour": behaviour, "start": sources.log_start(origin, source)}
     result = mk.learn(origin, method, steps, seed, terminal=sources.log_terminals(origin, source), **options)
     with outputs.delivering(result, output, picture):
         report.learning(result, source.name, output)

@@ -47,6 +47,11 @@ def prepare(source: Source, out: Path | None, picture: Picture, *inputs: str, ta
         raise ValueError("The --plot-... options need --plot FILE. Give it, or leave them out.")
 
 
+def check_table(out: Path | None) -> None:
+    if out:
+        check_destination(out, table_only=True)
+
+
 def check_size(model: Any, out: Path | None) -> None:
     """Of a table with a row per state, where the states are known before the solve."""
     if out and out.suffix.lower() == ".xlsx":

@@ -20,11 +20,13 @@ from mdpkit.model.display import ROWS_SHOWN, printable, with_margin
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import aim, payoff_name, signed
+from mdpkit.results.sampling import described
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Array
 
 # Only the look of the output rests on these.
 _WIDTH = 100
+_LONGEST_LABEL = 14  # characters of a real number
 _FINEST = 1e-6  # the last decimal shown
 _SMALLEST_FIXED = 1e-2  # values outside this range are shown with an exponent
 _LARGEST_FIXED = 1e12
@@ -67,6 +69,11 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     )
     print(f"Aim     {aim(mdp.sense)}{measure}")
     within = f"{'average' if averaged else 'values'} within {_up(result.error_bound)} of"
+    if result.sampling is not None:
+        _print_worth(result)
+        print()
+        _print_table(*result.head(), ".5g", output.out)
+        return
     if isinstance(result, Solution):
         ending = (
             f"{'converged' if result.converged else 'STOPPED EARLY'} after {counted(result.iterations, 'iteration')}"
@@ -81,6 +88,11 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
         print(f"Start   value {result.start_value:{number}}")
     print("\nAt time 0:" if timed else "")
     _print_table(*result.head(), number, output.out)
+
+
+def _print_worth(result: "Evaluation | mk.Learning") -> None:
+    print(f"Policy  {result.sampling_summary()}")
+    print("        The interval allows for sampling, and for having chosen the policy on the same log.")
 
 
 def conversion(found: Any, out: Path) -> None:
@@ -152,19 +164,38 @@ def plan(result: "mk.Plan", source: str, output: Output) -> None:
     print(f"Model     {source}, with seed {result.seed}\n{result}")
 
 
-def learning(result: "mk.Learning", source: str, output: Output) -> None:
+def _feature_learning(result: "mk.FeatureLearning", source: str, output: Output) -> None:
+    if output.as_json:
+        record = _fields(result, "method steps seed converged estimate interval source error_bound loss_bound")
+        print_json(record | {name: getattr(result, name).tolist() for name in ("states", "policy", "value")})
+        return
+    print(f"Source  {source}")
+    print(f"Method  features: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s")
+    print(f"Policy  worth {described(result.estimate, result.interval)}, {result.source}")
+    print("\nSome of the states visited:")
+    _print_table(*result.head(), ".5g", output.out)
+
+
+def learning(result: "mk.Learning | mk.FeatureLearning", source: str, output: Output) -> None:
+    if isinstance(result, mk.FeatureLearning):
+        _feature_learning(result, source, output)
+        return
     frame = result.to_frame()
     unseen = result.unseen
     if output.as_json:
-        record = _fields(result, "method steps seed error_bound loss_bound unseen") | {"value": result.value.tolist()}
+        record = _fields(result, "method steps seed converged estimate interval error_bound loss_bound unseen")
+        record |= {"value": result.value.tolist()}
         labels = result.states.tolist()
         print_json(record | {"states": labels, "policy": [result.action(plain(label)) for label in labels]})
         return
+    method = "kept samples" if result.error_bound is None else result.method
     print(f"Source  {source}: {counted(len(frame), 'state')}")
     print(
-        f"Method  {result.method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s"
+        f"Method  {method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s"
     )
-    if result.error_bound is None or result.loss_bound is None:
+    if result.sampling is not None:
+        _print_worth(result)
+    elif result.error_bound is None or result.loss_bound is None:
         print("Bounds  none, since the model is not known")
     else:
         print(
@@ -173,7 +204,7 @@ def learning(result: "mk.Learning", source: str, output: Output) -> None:
     if unseen:
         print(f"Unseen  {counted(len(unseen), 'pair')}, such as {printable(', '.join(map(repr, unseen[:3])))}")
     print()
-    first = frame.head(ROWS_SHOWN).drop("lower", "upper", strict=False)
+    first = frame.head(ROWS_SHOWN).drop("lower", "upper", *([] if result.sampling is None else ["value"]), strict=False)
     _print_table({c.name: label_array(c.to_list()) for c in first}, len(frame), ".6g", output.out, nothing="(none)")
 
 
@@ -217,6 +248,7 @@ def _record(result: Evaluation) -> dict[str, Any]:
     record = _fields(mdp, "n_states n_pairs n_transitions discount sense") | _fields(result, "criterion error_bound")
     if result.criterion == "average":
         record |= _fields(result, "gain gain_bounds") | {"bias": result.bias.tolist()}
+    record |= {} if result.sampling is None else _fields(result, "estimate interval")
     record |= {"horizon": result.horizon} if result.horizon is not None else {}
     record |= {"start_value": None if mdp.start is None else result.start_value, "states": mdp.states.tolist()}
     if isinstance(result, Solution):
@@ -245,17 +277,21 @@ def print_json(record: dict[str, Any]) -> None:
 def _print_table(
     columns: dict[str, Array], count: int, number: str, out: Path | None, nothing: str = "(terminal)"
 ) -> None:
-    """Of the first rows. The last column holds the figures."""
+    """Of the first rows. The last column holds the figures, and any other real numbers are shortened."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     if "probability" in columns and columns["probability"].dtype.kind == "f":
         columns = columns | {"probability": np.char.mod("%.6g", columns["probability"])}
-    *names, last = (Text(printable(name)) for name in columns)
-    headers = *(Column(name, overflow="fold") for name in names), Column(last, overflow="fold", justify="right")
+    figures = {"estimate", "low", list(columns)[-1]}
+    headers = (
+        Column(Text(printable(name)), overflow="fold", justify="right" if name in figures else "left")
+        for name in columns
+    )
     table = Table(*headers, box=None, pad_edge=False)
     for *labels, value in zip(*(column.tolist() for column in columns.values()), strict=True):
+        labels = [f"{x:.6g}" if isinstance(x, float) and len(repr(x)) > _LONGEST_LABEL else x for x in labels]
         table.add_row(*(Text(nothing if x is None else printable(x)) for x in labels), f"{value:z{number}}")
     Console().print(table)
     if count > ROWS_SHOWN:

@@ -79,8 +79,8 @@ def samples_from(source: Source) -> Any:
         _allow(source, "gives only samples", "settings")
         return _environment(source)
     if not _is_code(source.name) and source.min_count is None and is_log(Path(source.name), *_table_options(source)):
-        _allow(source, "gives only samples", "terminal", "columns", "sheet")
-        return _log(source)
+        _allow(source, "gives only samples", "terminal", "start", "columns", "sheet")
+        return _with_real_states(_log(source))
     origin = model_from(source, Aim(), any_kind=True)
     if not isinstance(origin, mk.Model | mk.MDP):
         _allow(source, "gives only samples", "settings")
@@ -90,6 +90,23 @@ def samples_from(source: Source) -> Any:
 def log_terminals(origin: Any, source: Source) -> Any:
     """The states of --terminal, if the samples are a log."""
     return _as_logged(_terms(source)["terminal"], origin) if source.terminal and isinstance(origin, dict) else None
+
+
+def log_start(origin: Any, source: Source) -> Any:
+    """The state of --start, if the samples are a log."""
+    return next(iter(_as_logged({source.start: 1}, origin))) if source.start and isinstance(origin, dict) else None
+
+
+def _with_real_states(log: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """States that are all written like 0.5 or (0.5, -1.2) become numbers, so that features can read them."""
+    texts = {*log["state"], *log["next_state"]}
+    if not (all(isinstance(text, str) for text in texts) and any("." in text for text in texts)):
+        return log
+    states = {text: _state(text) for text in texts}
+    parts = (part for state in states.values() for part in (state if isinstance(state, tuple) else [state]))
+    if len(set(states.values())) < len(texts) or not all(isinstance(part, int | float) for part in parts):
+        return log
+    return log | {role: [states[text] for text in log[role]] for role in ("state", "next_state")}
 
 
 def settings_of(texts: list[str] | None, option: str = "--set") -> dict[str, Any]:
@@ -117,7 +134,7 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
     if source.min_count is not None:
         _allow(source, "is a log", "terminal", "start", "columns", "sheet", "min_count", "unknown")
         log = _log(source)
-        start = source.start and next(iter(_as_logged({source.start: 1}, log)))
+        start = log_start(log, source)
         dynamics = {"terminal": log_terminals(log, source), "min_count": source.min_count, "unknown": source.unknown}
         return mk.from_log(log, discount=discount or 0.0, start=start, **dynamics)
     try:
@@ -189,7 +206,7 @@ def _log(source: Source) -> dict[str, list[Any]]:
 
 
 def _as_logged(states: dict[str, float], log: dict[str, list[Any]]) -> dict[Any, float]:
-    numbered = isinstance(log["state"][0], int)
+    numbered = not isinstance(log["state"][0], str)
     return {literal(state) if numbered else state: figure for state, figure in states.items()}
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from mdpkit.bellman.operator import Operator
 from mdpkit.bellman.storage.choice import Storage
@@ -15,6 +16,7 @@ from mdpkit.methods.driver import run
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.policy import METHOD as POLICY_ITERATION
 from mdpkit.model.arguments import check_count, check_model
+from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
@@ -24,7 +26,11 @@ from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
 from mdpkit.policy.schedule import PolicyByTime
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import inherited_criterion
+from mdpkit.results.sampling import Sampled, sampling_figures
 from mdpkit.results.solution import Evaluation
+
+if TYPE_CHECKING:
+    from mdpkit.tables.posterior import Posterior
 
 
 def evaluate(
@@ -58,8 +64,22 @@ def evaluate(
     check_count("threads", threads)
     mdp, acting = stored_with(model, policy, threads)
     if isinstance(chosen, Horizon):
-        return _over_horizon(mdp, acting, chosen, Storage(threads))
-    assert isinstance(chosen, Endless)
+        result = _over_horizon(mdp, acting, chosen, Storage(threads))
+    else:
+        assert isinstance(chosen, Endless)
+        result = _endless(mdp, acting, chosen, threads)
+    if posterior := posterior_of(mdp):
+        choose = policy.chosen_by if isinstance(policy, Sampled) else None
+        result.find_sampling = partial(sampling_figures, posterior, mdp, evaluate, result, choose)
+    return result
+
+
+def posterior_of(mdp: Enumerated) -> "Posterior | None":
+    """If it was estimated from a log."""
+    return getattr(mdp, "posterior", None)
+
+
+def _endless(mdp: MDP, acting: Policy, chosen: Endless, threads: int | None) -> Evaluation:
     rows = policy_rows(mdp, acting)
     certifier = chosen.certifier(under_policy(mdp, rows), None, POLICY_ITERATION, Storage(threads), None)
     state = run(POLICY_ITERATION.backups, certifier, certifier.start(None), Goal(0.0, None, None))
@@ -67,7 +87,7 @@ def evaluate(
         raise KeyboardInterrupt
     result = Evaluation(mdp, chosen, certifier.enclosure(state.certificate), partial(TablePolicy.of_rows, mdp, rows))
     if state.ending != "converged" and result.error_bound > DEFAULT_TOL * max(state.certificate.size, 1):
-        warnings.warn(f"Rounding leaves an error of up to {result.error_bound:.3g}.", ConvergenceWarning, stacklevel=2)
+        warnings.warn(f"Rounding leaves an error of up to {result.error_bound:.3g}.", ConvergenceWarning, stacklevel=3)
     return result
 
 

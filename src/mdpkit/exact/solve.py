@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import warnings
+from functools import partial
 
 from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.rules import rule_of
@@ -14,6 +15,7 @@ from mdpkit.criteria.problem import CriterionName, Problem, criterion_of
 from mdpkit.errors import ConvergenceWarning, ToleranceError
 from mdpkit.exact.checkpoint import Checkpoint
 from mdpkit.exact.induction import solve_over_horizon
+from mdpkit.exact.logged import allow_for_sampling
 from mdpkit.methods.driver import Run, run
 from mdpkit.methods.enhanced import Sweeps
 from mdpkit.methods.goal import Goal
@@ -55,7 +57,8 @@ def solve(
     """The optimal value of every state, between proven bounds, and an optimal policy.
 
     If a limit ends the solve, it warns and returns bounds that still hold, with `converged=False`. Ctrl-C raises
-    `Interrupted`, which holds such a solution.
+    `Interrupted`, which holds such a solution. For a model of `from_log`, the policy is chosen cautiously, and
+    `estimate` and `interval` tell what it is really worth.
 
     Args:
         model: A stored model, or a `Model` whose states can be listed.
@@ -117,7 +120,9 @@ def solve(
             ConvergenceWarning,
             stacklevel=2,
         )
-    return solution
+    again = partial(solve, threads=threads, criterion=criterion, horizon=horizon, terminal_values=terminal_values)
+    may_change = solution.converged and horizon is None and problem.rule is None
+    return allow_for_sampling(solution, again, may_change=may_change)
 
 
 def _iterate(

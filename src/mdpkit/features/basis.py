@@ -101,6 +101,14 @@ class Basis:
         chunks = np.array_split(positions, 1 + len(positions) * len(self) // _CHUNK)
         return sparse.vstack([sparse.csr_array(self._dense(states, chunk)) for chunk in chunks], format="csr")
 
+    def at_points(self, points: Floats) -> Floats:
+        """The built-in features, for states that come as the rows of an array."""
+        check_fits(len(points), len(self))
+        out = np.zeros((len(points), len(self)))
+        rows = np.require(points.reshape(len(points), -1), float, ["C", "W"])
+        add_builtin_to_rows(self._table, rows, out, np.empty(len(self)))
+        return out
+
     def _dense(self, states: Labels, positions: Ints) -> Floats:
         out = np.zeros((len(positions), len(self)))
         if self._width and len(positions):

@@ -37,8 +37,9 @@ def save(obj: Savable, path: str | os.PathLike[str]) -> None:
 
     Args:
         obj: A stored model or a result.
-        path: An .npz file holds a model, a solution, an evaluation, a fit or a plan, and `load` gives it back. A .csv,
-            .tsv, .xlsx, .parquet or .arrow file holds the `to_frame()` of a model or of any result.
+        path: An .npz file holds a model, a solution, an evaluation, a fit, a plan or a `FeatureLearning`, and
+            `load` gives it back. A .csv, .tsv, .xlsx, .parquet or .arrow file holds the `to_frame()` of a model or of
+            any result.
 
     Example:
         >>> mk.save(mk.solve(mk.load("examples/machine.csv", discount=0.95)), "best.npz")

@@ -1,9 +1,9 @@
-"""Transitions seen so far, as a stored model from whose rows they can be replayed."""
+"""Transitions seen so far, as a stored model that can be solved or replayed."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,21 @@ from mdpkit.runtime.jit import Ints
 
 END = -1
 """In place of a next state, where a transition ends the process."""
+
+
+def bad_payoff(state: Any, action: Any) -> ModelError:
+    return ModelError(f"State {state!r}, action {action!r}: the payoff is not finite. Give a finite one.")
+
+
+class Implied(NamedTuple):
+    """The model that some samples imply. It may have one more state at the end, where terminated transitions go."""
+
+    model: MDP
+    states: Labels
+    pairs: Ints
+    """The source's number for each of the model's pairs."""
+    positions: Ints
+    """The model's for each of the source's states."""
 
 
 class Experience:
@@ -49,16 +64,13 @@ class Experience:
         self.totals += [0.0] * new
         return number
 
-    def record(self, pair: int, following: int, payoff: float, times: int = 1) -> None:
-        """`payoff` is the total over all the times."""
+    def record(self, pair: int, following: int, payoff: float) -> None:
         if not math.isfinite(payoff):
             state, action = self.pairs[pair]
-            raise ModelError(
-                f"State {self.states[state]!r}, action {action!r}: the payoff is {payoff}. Give a finite one."
-            )
+            raise bad_payoff(self.states[state], action)
         outcomes = self.outcomes[pair]
-        outcomes[following] = outcomes.get(following, 0) + times
-        self.counts[pair] += times
+        outcomes[following] = outcomes.get(following, 0) + 1
+        self.counts[pair] += 1
         self.totals[pair] += payoff
 
     def unseen(self) -> list[tuple[Any, Any]]:
@@ -72,12 +84,8 @@ class Experience:
             self.states[s] for s in reached if self.pairs_of[s] and not any(self.counts[k] for k in self.pairs_of[s])
         ]
 
-    def replay(self) -> tuple[MDP, Labels, Ints]:
-        """A stored model of what was seen, its states' labels, and the experience's number for each of its pairs.
-
-        The model's states are numbered, with one more at the end where terminated transitions go. A state that has
-        actions, none of them tried, is given the worst value that the payoffs seen allow.
-        """
+    def implied(self) -> Implied:
+        """A state that has actions, none of them tried, is given the worst value that the payoffs seen allow."""
         states, position = encode_objects("state", self.states, exact=True)
         seen = np.flatnonzero(self.counts)
         if not len(seen):
@@ -99,4 +107,7 @@ class Experience:
         untried = {int(position[s]) for s, pairs in enumerate(self.pairs_of) if pairs and s not in self.ended}
         draft = Draft(Labels("state", len(position)), actions, state, action, rows, payoff, self.sense)
         terminal = {s: worst if s in untried else 0.0 for s in idle}
-        return assemble(draft, discount=self.discount, terminal=terminal, normalize=True), states, seen
+        start = np.zeros(len(position))
+        start[position[[self.numbers[state] for state in self.starts]]] = list(self.starts.values())
+        model = assemble(draft, discount=self.discount, terminal=terminal, start=start, normalize=True)
+        return Implied(model, states, seen, position)

@@ -17,7 +17,7 @@ from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, pick
 from mdpkit.model.terms import signed
-from mdpkit.policy.exploration import Exploration
+from mdpkit.policy.exploration import Explorations
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Floats, Ints, kernel, signed_int
 from mdpkit.simulation.episodes import draw_uniform
@@ -29,6 +29,7 @@ _LARGEST_BATCH = 2_000_000  # samples in a round
 _HORIZONS = 10  # that the least-squares sweeps of one call look ahead, together
 _SWEEPS_PER_RENEWAL = 3  # of least squares, between two renewals of J
 _STEPS_PER_RENEWAL = 2000  # of TD(0)
+_MATERIAL = 0.05  # of the score: so much gain in the last quarter of the rounds is unconverged
 
 
 class LinearLearner:
@@ -40,7 +41,7 @@ class LinearLearner:
 
     def use(self, mdp: MDP, states: Labels, carried: Ints | None) -> None:
         """`states` name the model's first states, which include all that have actions. Nothing is `carried` over."""
-        self._mdp, self._nu = mdp, Exploration.of(mdp, self._exploration)
+        self._mdp, self._nu = mdp, Explorations(mdp, self._exploration)
         self._acting = np.flatnonzero(~mdp.terminal)
         if not len(self._acting):
             raise ModelError("No state has an action, so there is nothing to learn.")
@@ -65,6 +66,7 @@ class LinearLearner:
         mdp = self._mdp
         rounds = min(steps, max(_ROUNDS, math.ceil(steps / _LARGEST_BATCH)))
         forced = np.arange(self._X.shape[0]) >= mdp.n_pairs
+        scores = []
         for round_ in range(rounds):
             n = (steps + round_) // rounds
             samples = self._follow(n)
@@ -80,6 +82,8 @@ class LinearLearner:
                     for _ in range(_SWEEPS_PER_RENEWAL):
                         self._r = problem.least_squares(self._r, stop)
             self._keep_if_best()
+            scores.append(self._best_score)
+        self.improving = scores[-1] - scores[len(scores) * 3 // 4 - 1] > _MATERIAL * abs(scores[-1])
 
     @property
     def coefficients(self) -> Floats:
@@ -99,7 +103,7 @@ class LinearLearner:
 
     def _follow(self, n: int) -> Samples:
         mdp = self._mdp
-        nu = self._nu.by_pair(mdp, mdp.best_pairs(self._q(self._r)))
+        nu = self._nu.at(self.done).by_pair(mdp, mdp.best_pairs(self._q(self._r)))
         samples = Samples(np.empty(n, np.int64), np.empty(n, np.int64), np.empty(0))
         _follow(self._seed, self.done, mdp.first_pair, nu, mdp.rows, mdp.discount, self._acting, samples)
         self.done += n

@@ -1,143 +1,202 @@
-"""Where samples come from when no model is known: a function, a Gymnasium environment, or a log."""
+"""Where a table's samples come from when no model is known: a function, episodes, or a log."""
 
-import dataclasses
-from collections import Counter
+import abc
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mdpkit.errors import ModelError, blaming
-from mdpkit.exact.solve import solve
-from mdpkit.learning.experience import END, Experience
-from mdpkit.model.labels import Labels, label_array, plain
-from mdpkit.model.sampler import Sampler
-from mdpkit.model.terms import Sense, Terminal, terminal_states
-from mdpkit.runtime.jit import frozen
+from mdpkit.learning.behaviour import GREEDY, behave
+from mdpkit.learning.curve import Episode
+from mdpkit.learning.experience import END, Experience, Implied
+from mdpkit.learning.worlds import Environment, SampledWorld, World, sampled, state_of
+from mdpkit.model.lattice import subset
+from mdpkit.model.terms import Start, Terminal, signed
+from mdpkit.runtime.jit import Floats
 
-_EPSILON = 0.1  # of an environment's steps take a random action; only the speed of learning rests on these two
-_CURIOUS = 0.5  # of its episodes seek out rarely tried pairs
+# Only the speed of learning rests on these.
+_EPSILON = 0.1  # of a greedy episode's steps take a random action
+_CURIOUS = 0.5  # of the episodes seek out rarely tried pairs
+_CURIOUS_STEPS = 200  # for which they do, at least
+_PATIENCE = 0.95  # the discount of the search for those
+_UNTRIED = 1 / (1 - _PATIENCE)  # the most novelty that a pair can have
+_NOVELTY_SWEEPS = 60
 
 
-class Source:
-    experience: Experience
+class Source(abc.ABC):
+    episodes: list[Episode]
 
+    @abc.abstractmethod
+    def implied(self) -> Implied:
+        """The model that the samples imply."""
+
+    @abc.abstractmethod
+    def unseen(self) -> list[tuple[Any, Any]]: ...
+
+    @abc.abstractmethod
+    def dead_ends(self) -> list[Any]:
+        """States that were reached and have actions, none of them tried."""
+
+
+class LiveSource(Source):
+    def __init__(self, world: World, rng: np.random.Generator) -> None:
+        self.world, self._rng = world, rng
+        self.experience = Experience(world.discount, world.sense)
+        self.episodes = []
+        self.steps = 0
+
+    @abc.abstractmethod
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
-        """Add to the experience, if it can. `greedy` has the best pair so far in each state, by their numbers."""
+        """Add to the experience. `greedy` has the best pair so far in each state, by their numbers."""
 
+    def implied(self) -> Implied:
+        return self.experience.implied()
 
-class FunctionSource(Source):
-    """Takes the known pairs in turn."""
+    def unseen(self) -> list[tuple[Any, Any]]:
+        return self.experience.unseen()
 
-    def __init__(self, sampler: Sampler, rng: np.random.Generator) -> None:
-        self._sampler, self._rng, self._next = sampler, rng, 0
-        self.experience = Experience(float(sampler.discount), sampler.sense)
-        self._number(sampler.start)
-        self.experience.starts[plain(sampler.start)] = 1
-
-    def gather(self, steps: int, greedy: dict[int, int]) -> None:
-        seen, state, action = self.experience, None, None
-        try:
-            for _ in range(steps if seen.pairs else 0):
-                pair = self._next if self._next < len(seen.pairs) else 0
-                state, action = seen.states[seen.pairs[pair][0]], seen.pairs[pair][1]
-                following, payoff = self._sampler.sample(state, action, self._rng)
-                seen.record(pair, self._number(following), payoff)
-                self._next = pair + 1
-        except Exception:
-            with blaming(f"State {state!r}, action {action!r}, in sample(), which must return (next state, payoff)"):
-                raise
+    def dead_ends(self) -> list[Any]:
+        return self.experience.dead_ends()
 
     def _number(self, state: Any) -> int:
-        if (number := self.experience.numbers.get(state)) is not None:
-            return number
-        with blaming(f"State {state!r}, in actions()"):
-            return self.experience.add_state(plain(state), self._sampler.actions(state))
+        number = self.experience.numbers.get(state)
+        return self.experience.add_state(state, self.world.actions(state)) if number is None else number
 
 
-class EnvironmentSource(Source):
-    """Runs episodes. A truncated one is reset, but its last transition goes on to its next state like any other."""
+class FunctionSource(LiveSource):
+    """Takes the known pairs in turn."""
 
-    def __init__(self, env: Any, discount: float, rng: np.random.Generator) -> None:
-        spaces = [env.action_space, *getattr(env.observation_space, "spaces", [env.observation_space])]
-        discrete = all(type(space).__name__ in ("Discrete", "MultiDiscrete") for space in spaces)
-        if not discrete or not hasattr(env.action_space, "n"):
-            raise ModelError(
-                f"learn needs Discrete actions and discrete observations, not {env.action_space} and "
-                f"{env.observation_space}. Discretise them with a wrapper."
-            )
-        self._env, self._rng, self.experience = env, rng, Experience(discount, "max")
-        self._actions = range(int(spaces[0].start), int(spaces[0].start + spaces[0].n))
-        space = env.observation_space
-        if hasattr(space, "n"):  # so that states keep their numbers
-            for state in range(int(space.start), int(space.start + space.n)):
-                self.experience.add_state(state, self._actions)
-        self._state = self._reset(seed=int(rng.integers(2**31)))
-        self._live, self._curious = {self._state}, True
+    def __init__(self, world: SampledWorld, rng: np.random.Generator) -> None:
+        super().__init__(world, rng)
+        self._sampler, self._next = world.sampler, 0
+        start = state_of(world.sampler.start)
+        self._number(start)
+        self.experience.starts[start] = 1
 
     def gather(self, steps: int, greedy: dict[int, int]) -> None:
-        seen, curious = self.experience, self._curious_policy()
-        counts, state = seen.counts, self._state
-        for uniform in self._rng.random(steps).tolist():
-            pairs, planned = seen.pairs_of[state], (curious if self._curious else greedy).get(state)
-            rarest = min(pairs, key=counts.__getitem__)
-            if uniform < _EPSILON:
-                pair = pairs[int(uniform / _EPSILON * len(pairs))]
-            else:
-                pair = rarest if planned is None or not counts[rarest] else planned
-            observation, reward, terminated, truncated, _ = self._env.step(seen.pairs[pair][1])
-            state = self._arrive(observation)
-            seen.record(pair, END if terminated else state, float(reward))
-            (seen.ended if terminated else self._live).add(state)
-            if terminated or truncated:
-                state = self._reset()
-                self._curious = self._rng.random() < _CURIOUS
-                self._live.add(state)
-        self._state, seen.ended = state, seen.ended - self._live
-
-    def _reset(self, **options: int) -> int:
-        state = self._arrive(self._env.reset(**options)[0])
-        self.experience.starts[self.experience.states[state]] += 1
-        return state
-
-    def _arrive(self, observation: Any) -> int:
-        state = observation if type(observation) is int else plain(observation)
-        number = self.experience.numbers.get(state)
-        return self.experience.add_state(state, self._actions) if number is None else number
-
-    def _curious_policy(self) -> dict[int, int]:
-        """The best pairs for a reward that falls with the times that a pair was tried."""
         seen = self.experience
-        if not any(seen.counts):
-            return {}
-        mdp, _, pairs = seen.replay()
-        bonus = np.array(seen.counts)[pairs] ** -0.5
-        no_terminal_worth = dataclasses.replace(mdp, terminal_reward=frozen(mdp.terminal_reward * 0))
-        plan = solve(no_terminal_worth.replace(rewards=bonus, by="pair"))
-        return {seen.pairs[pair][0]: pair for pair in pairs[mdp.best_pairs(plan.q())].tolist()}
+        for _ in range(steps if seen.pairs else 0):
+            pair = self._next if self._next < len(seen.pairs) else 0
+            state, action = seen.pairs[pair]
+            following, payoff = sampled(self._sampler, seen.states[state], action, self._rng)
+            seen.record(pair, self._number(state_of(following)), payoff)
+            self._next = pair + 1
+        self.steps += steps
+
+
+class EpisodeSource(LiveSource):
+    """A truncated episode is reset, but its last transition goes on to its next state like any other."""
+
+    _state: int
+    _length: int
+    _total: float
+
+    def __init__(self, world: World, behaviour: Any, rng: np.random.Generator) -> None:
+        super().__init__(world, rng)
+        self._behaviour = behaviour
+        self._novelty: list[float] = []
+        """By pair: the discounted sum of 1/(1 + times tried) that it leads to."""
+        self._longest = np.inf if isinstance(world, Environment) else world.longest_episode
+        space = world.env.observation_space if isinstance(world, Environment) else None
+        if space is not None and type(space).__name__ == "Discrete":  # so that states keep their numbers
+            for state in range(int(space.start), int(space.start + space.n)):
+                self._number(state)
+        self._live: set[int] = set()
+        self._begin(int(rng.integers(2**31)))
+
+    def gather(self, steps: int, greedy: dict[int, int]) -> None:
+        seen, world = self.experience, self.world
+        novelty = self._novelty
+        for uniform in self._rng.random(steps).tolist():
+            if not seen.pairs_of[self._state]:
+                self._begin()
+                continue
+            novelty += [_UNTRIED] * (len(seen.pairs) - len(novelty))
+            pair = self._choose(uniform, greedy.get(self._state))
+            state, payoff, terminated, truncated = world.step(seen.pairs[pair][1])
+            self._state = self._number(state)
+            seen.record(pair, END if terminated else self._state, payoff)
+            (seen.ended if terminated else self._live).add(self._state)
+            pairs = seen.pairs_of[self._state]
+            ahead = 0.0 if terminated or not pairs else max(novelty[pairs.start : pairs.stop], default=_UNTRIED)
+            novelty[pair] = 1 / (1 + seen.counts[pair]) + _PATIENCE * ahead
+            self.steps += 1
+            self._length += 1
+            self._total += payoff
+            if terminated or truncated or not pairs or self._length >= self._longest:
+                self.episodes.append(Episode(self.steps, self._length, self._total, greedy=False))
+                self._begin()
+        seen.ended -= self._live
+
+    def implied(self) -> Implied:
+        implied = super().implied()
+        self._novelty[:] = self._planned_novelty(implied).tolist()
+        return implied
+
+    def _choose(self, uniform: float, best: int | None) -> int:
+        seen = self.experience
+        pairs = seen.pairs_of[self._state]
+        rarest = min(pairs, key=seen.counts.__getitem__)
+        if self._behaviour is not None:
+            actions = tuple(seen.pairs[pair][1] for pair in pairs)
+            action = behave(self._behaviour, self.steps, self.world, actions, self._rng)
+            return pairs[actions.index(action)] if action is not GREEDY else rarest if best is None else best
+        if not seen.counts[rarest]:
+            return rarest
+        # The end of an episode is never novel, so curiosity must lapse where there is no time limit.
+        if best is None or (self._curious and self._length < max(_CURIOUS_STEPS, len(seen.states))):
+            return max(pairs, key=self._novelty.__getitem__)
+        return pairs[int(uniform / _EPSILON * len(pairs))] if uniform < _EPSILON else best
+
+    def _begin(self, seed: int | None = None) -> None:
+        state = self.world.reset(seed)
+        self._state = self._number(state)
+        self._live.add(self._state)
+        self.experience.starts[state] += 1
+        self._length, self._total = 0, 0.0
+        self._curious = self._rng.random() < _CURIOUS
+
+    def _planned_novelty(self, implied: Implied) -> Floats:
+        seen, model = self.experience, implied.model
+        novelty = np.full(len(seen.pairs), _UNTRIED)
+        bonus = 1 / (1 + np.array(seen.counts)[implied.pairs])
+        ahead = np.zeros(model.n_states)
+        acting = [state for state, pairs in enumerate(seen.pairs_of) if pairs]
+        first, places = [seen.pairs_of[state].start for state in acting], implied.positions[acting]
+        P, first_pairs = model.P, np.array(first)
+        for _ in range(_NOVELTY_SWEEPS):
+            novelty[implied.pairs] = bonus + _PATIENCE * (P @ ahead)
+            ahead[places] = np.maximum.reduceat(novelty, first_pairs)
+        return novelty
 
 
 class LogSource(Source):
     """Any action that the log has anywhere counts as feasible in every state."""
 
-    def __init__(self, columns: dict[str, list[Any]], discount: float, terminal: Terminal | None) -> None:
-        sense: Sense = "max" if "reward" in columns else "min"
-        self.experience = seen = Experience(discount, sense)
-        ends = columns.get("terminated", [False] * len(columns["state"]))
-        actions = {action: i for i, action in enumerate(dict.fromkeys(columns["action"]))}
-        states = Labels("state", label_array(dict.fromkeys([*columns["state"], *columns["next_state"]])))
-        positions, worth = terminal_states(terminal, states)
-        if worth.any():
-            raise ModelError("A log's terminal states have no worth. Add it to the payoffs that lead there.")
-        last = set(states.listed(positions))
-        for state in states.listed(np.arange(len(states))):
-            seen.add_state(state, () if state in last else actions)
-        payoffs = columns["reward" if sense == "max" else "cost"]
-        rows = zip(columns["state"], columns["action"], columns["next_state"], payoffs, ends, strict=True)
-        live = set(columns["state"])
-        for (state, action, following, payoff, ended), n in Counter(rows).items():
-            if state in last:
-                continue
-            pair = seen.pairs_of[seen.numbers[state]][actions[action]]
-            seen.record(pair, END if ended else seen.numbers[following], payoff * n, n)
-            live.add(state if ended else following)
-        seen.ended = {number for state, number in seen.numbers.items() if state not in live}
+    def __init__(self, log: Mapping[str, list[Any]], discount: float, terminal: Terminal | None, start: Start | None):
+        from mdpkit.tables.estimate import from_log
+
+        sense: Any = "max" if "reward" in log else "min"
+        least = signed(np.array(log["reward" if sense == "max" else "cost"]), sense).min(initial=0)
+        worst = signed(float(least) / (1 - discount), sense)
+        self.model = from_log(log, discount=discount, terminal=terminal, start=start, unknown=worst)
+        self.rows = len(log["state"])
+        self.episodes = []
+        self._states = self.model.state_labels
+        if len(self._states) > len(logged := {*log["state"], *log["next_state"]}):  # one was added for the end
+            self._states = subset(self._states, np.arange(len(logged)))
+
+    def implied(self) -> Implied:
+        return Implied(self.model, self._states, np.arange(self.model.n_pairs), np.arange(len(self._states)))
+
+    def unseen(self) -> list[tuple[Any, Any]]:
+        model = self.model
+        seen = np.zeros((model.n_states, len(model.action_labels)), bool)
+        seen[model.terminal] = True
+        seen[[model.state_labels.position(state) for state in model.unknown_states]] = False
+        seen[model.state_codes(), model.action_code] = True
+        states, actions = np.nonzero(~seen)
+        return list(zip(model.state_labels.listed(states), model.action_labels.listed(actions), strict=True))
+
+    def dead_ends(self) -> list[Any]:
+        return self.model.unknown_states

@@ -4,23 +4,13 @@ Going on from x is worth Q(x) = g + α·E[max(stop(x'), Q(x'))], and Q ≈ φ'r.
 projecting that mapping on the features leaves it a contraction, whatever the features are.
 """
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from mdpkit.errors import ModelError, blaming
-from mdpkit.features.basis import Basis, Matrix
-from mdpkit.features.builders import FeaturesLike, matched
-from mdpkit.features.whitening import whitening
-from mdpkit.model.display import Public
-from mdpkit.model.labels import Labels, label_array
-from mdpkit.model.rows import as_floats
-from mdpkit.model.terms import checked_discount
+from mdpkit.features.basis import Matrix
 from mdpkit.runtime.jit import Floats, Ints, inlined, kernel, unsigned
 
 FitName = Literal["least-squares", "td"]
@@ -28,8 +18,6 @@ FitName = Literal["least-squares", "td"]
 # Only speed, and how near the fit comes, rest on these.
 _RIDGE = 1e-10  # relative; it keeps the least squares regular
 _TD_STEP, _TD_FALL = 0.1, 0.001  # the first step size, and the share of it that is left at the end
-_TD_UPDATES, _TD_PASSES = 20_000_000, 20  # the least of each
-_SETTLED, _MOST_HORIZONS = 1e-6, 50  # the relative error to reach, in at most so many times 1/(1 - α) sweeps
 
 
 class Samples(NamedTuple):
@@ -113,94 +101,3 @@ def td_step(progress: float) -> float:
 def check_fit(fit: str) -> None:
     if fit not in ("least-squares", "td"):
         raise ValueError(f'fit must be "least-squares" or "td"; got {fit!r}.')
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class StoppingRule(Public):
-    """What `optimal_stopping` returns. `coefficients` are the features' weights in the worth of going on."""
-
-    _public = ("coefficients", "continuation", "stops", "value_of")
-
-    coefficients: Floats
-    _basis: Basis
-    _stop: Callable[[Any], float]
-
-    def continuation(self, state: Any) -> float:
-        """The fitted worth of going on for a step, and stopping well afterwards.
-
-        Args:
-            state: A number or a tuple of numbers, like those of the paths.
-        """
-        features = self._basis.at(Labels("state", label_array([state])), np.zeros(1, np.int64))
-        return float((features @ self.coefficients)[0])
-
-    def value_of(self, state: Any) -> float:
-        """The better of stopping and the fitted worth of going on.
-
-        Args:
-            state: A number or a tuple of numbers, like those of the paths.
-        """
-        return max(float(self._stop(state)), self.continuation(state))
-
-    def stops(self, state: Any) -> bool:
-        """Whether stopping is worth at least as much as going on.
-
-        Args:
-            state: A number or a tuple of numbers, like those of the paths.
-        """
-        return bool(self._stop(state) >= self.continuation(state))
-
-
-def optimal_stopping(
-    paths: ArrayLike,
-    stop: Callable[[Any], float],
-    features: FeaturesLike,
-    discount: float,
-    *,
-    running: Callable[[Any], float] | None = None,
-    fit: FitName = "least-squares",
-) -> StoppingRule:
-    """When to stop a process for a reward, fitted from simulated paths and with no horizon. No bound is claimed.
-
-    Args:
-        paths: Real states, with shape (paths, steps) or (paths, steps, d).
-        stop: The reward for stopping, as a function of the state.
-        features: As for `lralp`. The worth of going on is fitted as their weighted sum.
-        discount: For each step, below 1.
-        running: The reward for going on for a step, as a function of the state; 0 by default.
-        fit: "least-squares", or "td" for temporal differences.
-
-    Example:
-        >>> offers = np.random.default_rng(0).uniform(size=(20, 50))
-        >>> rule = mk.optimal_stopping(offers, lambda offer: offer, mk.features.polynomial(0), discount=0.9)
-        >>> rule.stops(0.5), rule.stops(0.8)
-        (False, True)
-    """
-    discount, paths = checked_discount(discount), as_floats(paths, "paths")
-    check_fit(fit)
-    if paths.ndim not in (2, 3) or paths.shape[1] < 2 or not paths.size or not np.isfinite(paths).all():
-        raise ModelError(f"paths has shape {paths.shape}. Give finite numbers as (paths, steps) or (paths, steps, d).")
-    states = Labels("state", label_array(paths.reshape(-1, *paths.shape[2:])))
-    nodes = np.arange(len(states)).reshape(paths.shape[:2])
-    with blaming("In stop() or running()"):
-        listed = states.listed(nodes.ravel())
-        worth, reward = (np.array(list(map(f, listed)), float) for f in (stop, running or (lambda _: 0.0)))
-    if not np.isfinite(worth + reward).all():
-        raise ModelError(f"stop() or running() is not finite at {listed[np.argmin(np.isfinite(worth + reward))]!r}.")
-    basis = Basis(matched(features, states), states)
-    X = basis.at(states, nodes.ravel())
-    rotation = whitening(X)
-    source = nodes[:, :-1].ravel()
-    samples = Samples(source, source + 1, reward[source])
-    problem = StoppingProblem(X @ rotation, samples, forced=False, discount=discount)
-    r = np.zeros(rotation.shape[1])
-    if fit == "td":
-        passes = max(_TD_PASSES, _TD_UPDATES // len(source))
-        for done in range(passes):
-            r = problem.temporal_differences(r, worth, slice(None), td_step(done / passes))
-        return StoppingRule(rotation @ r, basis, stop)
-    for _ in range(int(_MOST_HORIZONS / (1 - discount))):
-        r, before = problem.least_squares(r, worth), r
-        if np.abs(r - before).max() <= _SETTLED * (1 - discount) * np.abs(r).max():
-            return StoppingRule(rotation @ r, basis, stop)
-    raise ModelError("The fit does not settle. Use longer paths, which stay among the states that they have seen.")

@@ -9,7 +9,7 @@ import numpy as np
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, pick
-from mdpkit.policy.exploration import Exploration
+from mdpkit.policy.exploration import Exploration, Explorations
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, inlined, kernel, unsigned
 from mdpkit.simulation.episodes import draw_uniform
 
@@ -46,9 +46,9 @@ class TabularLearner:
     enhanced one, with v drawn from ν.
     """
 
-    def __init__(self, settings: Settings, step_size: Any, exploration: Any, discount: float) -> None:
+    def __init__(self, settings: Settings, step_size: Any, exploration: Any) -> None:
         self._settings, self._exploration = settings, exploration
-        self._step_size = _schedule(step_size, discount)
+        self._given_step_size = step_size
         self.done = 0
         self.tables: Tables
 
@@ -68,7 +68,8 @@ class TabularLearner:
             waiting_pair=np.zeros(room, np.uint64),
             waiting_target=np.zeros(room),
         )
-        self._nu = Exploration.of(mdp, self._exploration)
+        self._step_size = _schedule(self._given_step_size, mdp.discount)
+        self._nu = Explorations(mdp, self._exploration)
         first_pair = as_unsigned(mdp.first_pair)
         self._model = first_pair, mdp.state_codes().astype(np.uint32), mdp.rows, mdp.reward, mdp.discount
         _renew_all(first_pair, self._settings.renew, self.tables)
@@ -77,12 +78,12 @@ class TabularLearner:
     def advance(self, updates: int) -> None:
         end, counts = self.done + updates, self.tables.updates
         while self.done < end and len(counts):
-            n = min(end - self.done, max(_CHUNK, 4 * len(counts)))
+            n = min(end - self.done, max(_CHUNK, 4 * len(counts)), self._nu.steady_for(self.done))
             # Step sizes are tabulated for the counts of updates that a pair is likely to reach in this chunk.
             least = int(counts.min())
             most = int(counts.max()) + 4 * (n + len(self.tables.waiting_pair)) // len(counts) + 100
             sizes = self._step_size(np.arange(least + 1, most + 1))
-            arguments = self._settings, self._nu, least, sizes, self.tables
+            arguments = self._settings, self._nu.at(self.done), least, sizes, self.tables
             self._applied = _learn(self.done, self.done + n, self._applied, self._model, *arguments)
             self.done += n
 

@@ -12,6 +12,7 @@ from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.operator import Backup, Operator, Vector
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
+from mdpkit.policy.exploration import at_step
 
 Sweeps: TypeAlias = float | Sequence[float] | Callable[[int], float]
 """m: a whole number or `math.inf`; a list of them, whose last goes on for ever; or a function of the iteration."""
@@ -27,11 +28,14 @@ def enhanced_policy_iteration(
     The first of the m sweeps sees J itself, and the last, with the maximum that follows it, is a backup.
     """
     stopping, alpha = operator.stopping(), operator.discount
-    nu, schedule = stopping.exploration(exploration), _schedule(sweeps)
+    given = at_step(exploration, 0)
+    nu, schedule = stopping.exploration(given), _schedule(sweeps)
     may_lower = not goal.warm
     backup = operator.backup(v)
     yield backup
-    for m in schedule:
+    for iteration, m in enumerate(schedule):
+        if (now := at_step(exploration, iteration)) is not given:
+            given, nu = now, stopping.exploration(now)
         J = backup.value
         if may_lower and m != 1:  # from above, stopping is always best, and the sweeps would do nothing
             J = operator.shifted(J, alpha / (1 - alpha) * backup.change.low)

@@ -35,6 +35,8 @@ def write_result(result: Evaluation, path: Path) -> None:
         fields[name] = getattr(result, name)
     if result.enclosure.future is not None:
         fields["future"] = signed(result.enclosure.future, mdp.sense)
+    if result.sampling is not None:
+        fields["sampling"] = result.sampling
     if result.criterion == "average":
         fields["gain_bounds"] = result.gain_bounds
     if isinstance(criterion, Horizon):
@@ -48,6 +50,8 @@ def write_result(result: Evaluation, path: Path) -> None:
         return
     fields |= pack_policy(result.bare())
     fields |= {"method": result.method, "converged": result.converged, "history": np.array(result.history, float)}
+    if result.sampling is not None:
+        fields["loss_bound"] = result.loss_bound
     if result.occupancy is not None:
         fields["occupancy"] = result.occupancy
     write_archive(path, "solution", fields)
@@ -84,6 +88,15 @@ def unpack_policy(archive: Archive, mdp: Outline, horizon: int | None = None) ->
 
 
 def read_result(archive: Archive) -> Evaluation:
+    result = _read_result(archive)
+    if "sampling" in archive:
+        result.sampling = archive.array("sampling", "f", 3, result.mdp.n_states + 1)
+        if isinstance(result, Solution):
+            result.loss_bound = archive["loss_bound"]
+    return result
+
+
+def _read_result(archive: Archive) -> Evaluation:
     mdp = unpack_outline(archive)
     enclosure, horizon = _enclosure(archive, mdp), archive["horizon"]
     criterion = CRITERIA[archive["criterion"]] if horizon is None else _horizon(archive, mdp)

@@ -51,6 +51,12 @@ def _margin(influence: Floats) -> float:
     return Interval.around(0.0, influence, 0.95).high
 
 
+def per_episode(returns: Floats) -> Trial:
+    """The mean of independent episodes."""
+    score = float(returns.mean()) if len(returns) else math.nan
+    return Trial(score, returns - score, 1.0, 1.0, len(returns) > 1, score)
+
+
 def per_step(sums: Floats) -> Trial:
     """The long-run average."""
     return _ratio(sums, sums[:, STEPS], sums[:, CORRECTION])

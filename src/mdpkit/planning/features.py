@@ -4,6 +4,7 @@ A hinge is max(z, 0) for an affine function z of the state's parts, and comes wi
 piecewise quadratic, as the values of queues and stocks nearly are, and they grow no faster than that beyond the sample.
 """
 
+import contextlib
 import numbers
 import zlib
 from collections.abc import Iterator
@@ -49,9 +50,13 @@ class Recipe(NamedTuple):
         return [Block(HINGES, names, [], self.hinges.ravel().tolist())] if names else []
 
     def _of_embedded(self, state: Any) -> Floats:
-        x = np.r_[1.0, embed(state, len(self.hinges) - 1)]
-        y = np.maximum(x @ self.hinges, 0)
-        return np.concatenate([x[: None if self.degree else 1], y, y * y])
+        row: Floats = self.at(embed(state, len(self.hinges) - 1)[None])[0]
+        return row
+
+    def at(self, points: Floats) -> Floats:
+        """The constant, the coordinates unless the degree is 0, and the hinges: a row for each point."""
+        y = np.maximum(self.hinges[0] + points @ self.hinges[1:], 0)
+        return np.concatenate([np.ones((len(y), 1)), points[:, : None if self.degree else 0], y, y * y], axis=1)
 
     def describe(self) -> str:
         own = [f"degree {self.degree}"] if self.degree else []
@@ -63,12 +68,20 @@ def coordinates(states: Labels) -> tuple[Floats, bool]:
     """A row of numbers for each state, and whether that took `embed`."""
     if isinstance(states, LatticeLabels):
         return states.coordinates(np.arange(len(states))).astype(float), False
-    listed = [state if isinstance(state, tuple) else (state,) for state in states.listed(np.arange(len(states)))]
-    flat = len(set(map(len, listed))) == 1 and all(isinstance(x, numbers.Real) for state in listed for x in state)
-    if flat and listed[0]:
-        return np.array(listed, float), False
-    width = max(1, *(len(list(_numbers(state))) for state in listed))
-    return np.array([embed(state, width) for state in listed]), True
+    return points_of(states.listed(np.arange(len(states))))
+
+
+def points_of(states: list[Any], width: int | None = None) -> tuple[Floats, bool]:
+    """The same for a list. The width is by default that of the widest state."""
+    with contextlib.suppress(ValueError):  # the states differ in form
+        points = np.array(states)
+        if points.dtype.kind in "biuf" and points.ndim <= 2 and points.size and width in (None, points[0].size):
+            return points.astype(float, copy=False).reshape(len(states), -1), False
+    listed = [state if isinstance(state, tuple) else (state,) for state in states]
+    widest = max(1, *(len(list(_numbers(state))) for state in listed))
+    points = np.array([embed(state, width or widest) for state in listed])
+    flat = all(len(state) == points.shape[1] and all(isinstance(x, numbers.Real) for x in state) for state in listed)
+    return points, not flat
 
 
 def embed(state: Any, width: int) -> Floats:

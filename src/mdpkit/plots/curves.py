@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 from mdpkit.approximation.fit import Round
 from mdpkit.errors import ModelError
+from mdpkit.learning.fitted.result import FeatureLearning
 from mdpkit.learning.result import Learning
+from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name, signed
 from mdpkit.planning.plan import Plan
 from mdpkit.plots import panels
@@ -37,25 +39,67 @@ def convergence(figure: Figure, solutions: Mapping[str, Solution], x: str | None
     figure.suptitle("Convergence")
 
 
-def learning(figure: Figure, runs: Mapping[str, Learning], x: str | None, exact: Evaluation | None) -> None:
+def learning(
+    figure: Figure, runs: Mapping[str, Learning | FeatureLearning], x: str | None, exact: Evaluation | None
+) -> None:
+    """What the policy earns; and below that the episodes' returns and the bound on the error, where there are any."""
     column, axis = _clock(x, "steps")
-    curves = {name or run.method: np.array(run.curve, float).reshape(-1, 4) for name, run in runs.items()}
+    curves = {name or run.method: np.array(run.curve, float).reshape(-1, 5) for name, run in runs.items()}
     bounded = any(run.error_bound is not None for run in runs.values())
-    figure.set_size_inches(7, 6 if bounded else 4.2)
-    grid = figure.subplots(2 if bounded else 1, sharex=True, squeeze=False).ravel()
-    for curve in curves.values():
-        grid[0].plot(curve[:, column], curve[:, 2], marker=".")
-    if exact is not None:
-        for run in runs.values():  # each is a mean over the states that the run has met
-            mean = exact.values_for(run.mdp.state_labels, "exact=").mean()
-            grid[0].axhline(mean, color="0.3", linestyle="--", linewidth=1)
-    grid[0].set(ylabel="mean value over the states", xscale="log")
-    grid[0].grid(alpha=0.3)
+    played = any(len(run.episodes) for run in runs.values())
+    count = 1 + played + bounded
+    figure.set_size_inches(7, 2.4 + 1.8 * count)
+    grid = figure.subplots(count, sharex=True, squeeze=False).ravel()
+    known = [curve[np.isfinite(curve[:, 4])] for curve in curves.values()]
+    for curve in known:
+        grid[0].plot(curve[:, column], curve[:, 4], marker=".")
+    marks = [] if exact is None else [_earned_exactly(exact, run) for run in runs.values()]
+    for mark in marks:
+        grid[0].axhline(mark, color="0.3", linestyle="--", linewidth=1)
     _legend(grid[0], list(curves) if exact is None else [*curves, "exact"])
+    for number, (run, curve) in enumerate(zip(runs.values(), curves.values(), strict=True)):
+        if run.estimate is not None and run.interval is not None and np.isfinite(run.interval).all():
+            grid[0].plot([curve[-1, column]] * 2, run.interval, color=f"C{number}", marker="_")
+        if len(episodes := run.episodes):
+            clock = np.interp(episodes["steps"], np.r_[0, curve[:, 0]], np.r_[0, curve[:, column]])
+            greedy = episodes["greedy"].to_numpy()
+            strength = np.where(greedy | ~greedy.any(), 0.8, 0.2)
+            grid[1].scatter(clock, episodes["total"], s=6, color=f"C{number}", alpha=strength, linewidths=0)
+            grid[1].set_ylabel("episode's total" if strength.min() > 0.5 else "episode's total\n(pale: exploring)")
+            grid[1].grid(alpha=0.3)
+    started = all(isinstance(run, FeatureLearning) or run.mdp.start is not None for run in runs.values())
+    grid[0].set(ylabel=f"the policy's value\n{'from the start' if started else 'on average over the states'}")
+    grid[0].set(xscale="linear" if played else "log")
+    grid[0].grid(alpha=0.3)
     if bounded:
-        _bounds(grid[1], {name: curve[:, [column, 3]] for name, curve in curves.items()})
+        _bounds(grid[-1], {name: curve[:, [column, 3]] for name, curve in curves.items()})
     grid[-1].set_xlabel(axis)
     figure.suptitle("Learning curve")
+
+
+def _earned_exactly(exact: Evaluation, run: Learning | FeatureLearning) -> float:
+    if exact.mdp.start is not None and (isinstance(run, FeatureLearning) or run.mdp.start is not None):
+        return exact.start_value
+    if isinstance(run, FeatureLearning):
+        return float(exact.value.mean())
+    return float(np.average(exact.values_for(run.mdp.state_labels, "exact="), weights=run.mdp.start))
+
+
+def actions(figure: Figure, run: FeatureLearning, x: str | None, y: str | None) -> None:
+    """The states visited, over two of their parts or over one and the value, in the colour of their actions."""
+    columns = run.visited.columns(np.arange(len(run.visited))) | {"value": run.value}
+    x = x or next(name for name in columns if name != y)
+    y = y or next(name for name in columns if name != x)
+    if unknown := {x, y} - set(columns):
+        raise ModelError(f"There is no field {min(unknown)!r}. Choose from {', '.join(columns)}.")
+    labels, codes = Labels.encode("action", run.policy)
+    figure.set_size_inches(7, 5)
+    axes = figure.subplots()
+    marks = [axes.scatter(columns[x][codes == code], columns[y][codes == code], s=9) for code in range(len(labels))]
+    names = [text(labels[code], _LONGEST_NAME) for code in range(len(labels))]
+    panels.legend(axes, marks, names, title="action", loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set(xlabel=text(x, _LONGEST_NAME), ylabel=text(y, _LONGEST_NAME))
+    figure.suptitle("The policy in the states visited")
 
 
 def rounds(figure: Figure, entries: list[Round], x: str | None) -> None:

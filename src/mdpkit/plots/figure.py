@@ -10,6 +10,7 @@ from mdpkit.approximation.fit import Fit, StoredFit
 from mdpkit.approximation.saved import SavedFit
 from mdpkit.errors import ModelError
 from mdpkit.estimation.result import Estimation
+from mdpkit.learning.fitted.result import FeatureLearning
 from mdpkit.learning.result import Learning
 from mdpkit.native.archive import check_writable, replacing
 from mdpkit.planning.plan import Plan
@@ -28,6 +29,7 @@ _OPTIONS = {
     "rounds": {"x"},
     "search": {"x"},
     "choices": {"x", "at"},
+    "actions": {"x", "y"},
     "learning": {"x", "exact"},
 }
 
@@ -48,8 +50,8 @@ def plot(
         result: A solution, an evaluation, a plan, a fit, a learning run or an estimation; or several in a list or a
             dict, to compare curves.
         path: A .png, .svg, .pdf or .jpg file to write as well.
-        kind: "policy", "value", "convergence", "search", "approximation", "rounds", "learning" or "choices". The
-            default suits the result.
+        kind: "policy", "value", "convergence", "search", "approximation", "rounds", "learning", "actions" or
+            "choices". The default suits the result.
         x: The field of the state on the horizontal axis. For a curve, "time" puts seconds there.
         y: The field of the state on the vertical axis.
         at: {field: value} for the fields that are not shown.
@@ -89,6 +91,8 @@ def plot(
         curves.convergence(figure, named, x)
     elif kind == "learning":
         curves.learning(figure, named, x, exact)
+    elif kind == "actions":
+        curves.actions(figure, first, x, y)
     elif kind == "rounds":
         curves.rounds(figure, first.rounds, x)
     elif kind == "search":
@@ -140,6 +144,8 @@ def _kinds(result: Any) -> list[str]:
         return ["rounds", *kinds] if result.rounds else kinds
     if isinstance(result, Plan):
         return ["search"]
+    if isinstance(result, FeatureLearning):
+        return ["learning", "actions"]
     if isinstance(result, Learning):
         return ["learning"]
     if isinstance(result, Estimation):

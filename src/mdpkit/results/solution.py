@@ -20,19 +20,21 @@ from mdpkit.model.terms import signed
 from mdpkit.policy.base import Policy
 from mdpkit.policy.schedule import PolicyByTime
 from mdpkit.results.result import ListedResult
+from mdpkit.results.sampling import Sampled
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class Evaluation(ListedResult, Tabular):
+class Evaluation(ListedResult, Sampled, Tabular):
     """A policy's value in each state, with proven bounds. Arrays follow `states`.
 
     Attributes:
         criterion: "discounted", "total", "average" or "horizon".
         horizon: The number of decisions, under that criterion; else None.
-        error_bound: No entry of `value` is further than this from the truth.
+        error_bound: No entry of `value` is further than this from the truth. If the model was estimated from a log,
+            that is the truth in the estimate; `interval` allows for the error of sampling.
     """
 
     _public: ClassVar[tuple[str, ...]] = (
@@ -119,6 +121,8 @@ class Evaluation(ListedResult, Tabular):
         shown = min(self.mdp.n_states, ROWS_SHOWN)
         columns = self._columns(np.arange(shown))
         hidden = {"lower", "upper", "value"} if self._averaged else {"lower", "upper"}
+        if self.sampling is not None:  # the counted model's value would pass for the truth
+            hidden.add("value")
         rows = len(columns["value"]) + self.mdp.n_states - shown
         return {name: column for name, column in columns.items() if name not in hidden}, rows
 
@@ -136,6 +140,7 @@ class Evaluation(ListedResult, Tabular):
 
     def _figures(self) -> dict[str, Floats]:
         figures = {"value": self.value, "lower": self.lower, "upper": self.upper}
+        figures |= self.sampling_columns()
         return figures | {"bias": self.bias} if self._averaged else figures
 
     def _bound(self, *, high: bool) -> Floats:
@@ -149,7 +154,12 @@ class Evaluation(ListedResult, Tabular):
         shifted: Floats = signed(values, self.sense)
         return shifted
 
+    def _pickled(self) -> dict[str, Any]:
+        return super()._pickled() | self.pickled_sampling()
+
     def _summary(self) -> str:
+        if worth := self.sampling_summary():
+            return f"from a log; the policy is {worth}"
         gain = f"gain {self.gain:.8g}, " if self._averaged else ""
         return f"{gain}error at most {self.error_bound:.2g}"
 
@@ -201,6 +211,8 @@ class Solution(Evaluation):
         return super()._pickled() | {"notes": None}
 
     def __repr__(self) -> str:
+        if self.sampling is not None and self.converged:
+            return f"<Solution: {self.mdp.n_states:,} states, {self._summary()}>"
         if self.horizon is None:
             ending = f"{'converged' if self.converged else 'stopped early'} after {self.iterations:,} iterations"
         else:

@@ -1,25 +1,32 @@
 """A model estimated from logged transitions, by counting them."""
 
 import dataclasses
+import math
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
 from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.model.arguments import check_count
-from mdpkit.model.labels import frame_of
+from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows
 from mdpkit.model.terms import LARGEST_PAYOFF, Start, Terminal, checked_discount, payoff_name, signed, terminal_states
 from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.tables.encoding import as_series
 from mdpkit.tables.endings import with_endings
 from mdpkit.tables.forks import fork_safe
+from mdpkit.tables.posterior import Evidence, Posterior
 from mdpkit.tables.table import Frame, Table, check_logged_payoffs, columns_by_role, encode_table, truths
 
 _PAIR = ("state", "action")
+_COUNTS = (*_PAIR, "count", "kept")
+_MOST_IMAGINED = 50_000_000  # transitions of a uniform prior; it only guards the memory
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -32,6 +39,48 @@ class Estimate(MDP):
     """The state, action and count of each pair in the log, and whether the model `kept` it."""
     unknown_states: list[Any]
     """Those that the log left with no action, and that are not known to be terminal."""
+    cautious: bool
+    evidence: Evidence
+    counted: tuple[Rows, Floats]
+    """The transitions and the rewards that the evidence is about."""
+
+    @cached_property
+    def posterior(self) -> Posterior | None:
+        """None for a model derived from this one that has other transitions."""
+        return Posterior(self, self._own_evidence()) if self.rows is self.counted[0] else None
+
+    def _own_evidence(self) -> Evidence:
+        certain = np.zeros(len(self.evidence.pair))  # for payoffs that the user has put in place of the log's
+        return (
+            self.evidence._replace(excess=certain, variance=certain)
+            if self.reward is not self.counted[1]
+            else self.evidence
+        )
+
+    def packed_log(self) -> dict[str, Any]:
+        """What a file keeps beside the model."""
+        if self.rows is not self.counted[0]:
+            return {}
+        states, actions = self.state_labels, self.action_labels
+        fields = self._own_evidence()._asdict() | {"cautious": self.cautious}
+        fields["state"] = states.positions(label_array(self.counts["state"].to_list()))
+        fields["action"] = actions.positions(label_array(self.counts["action"].to_list()))
+        fields |= {name: self.counts[name].to_numpy() for name in ("count", "kept")}
+        fields["unknown"] = states.positions(label_array(self.unknown_states))
+        return {f"log_{name}": value for name, value in fields.items()}
+
+    @classmethod
+    def with_packed_log(cls, mdp: MDP, fields: Any) -> "Estimate":
+        evidence = Evidence(*(fields[f"log_{name}"] for name in Evidence._fields))
+        np.ravel_multi_index(evidence[:2], (mdp.n_pairs, mdp.n_states))  # a bad index is an error, not a crash
+        counts = _counts(mdp.state_labels, mdp.action_labels, *(fields[f"log_{name}"] for name in _COUNTS))
+        return cls.of(mdp, evidence, counts, fields["log_unknown"], cautious=fields["log_cautious"])
+
+    @classmethod
+    def of(cls, mdp: MDP, evidence: Evidence, counts: pl.DataFrame, unknown: Ints, *, cautious: bool) -> "Estimate":
+        fields = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
+        fields |= {"evidence": evidence, "counted": (mdp.rows, mdp.reward), "cautious": bool(cautious)}
+        return cls(**fields, counts=counts, unknown_states=mdp.state_labels.listed(unknown))
 
 
 @fork_safe
@@ -44,11 +93,16 @@ def from_log(
     min_count: int = 1,
     unknown: float | None = None,
     columns: Mapping[str, Any] | None = None,
+    prior: MDP | Literal["uniform"] | None = None,
+    prior_weight: float = 1.0,
+    cautious: bool = True,
 ) -> Estimate:
     """A model estimated from transitions that happened. Probabilities are observed shares, and payoffs are means.
 
-    Nothing is earned after a terminated row. A state that the log leaves with no action is unknown: it stays where it
-    is, at the worst payoff of the log, so that it never looks attractive, and an `UnseenWarning` says so.
+    `solve` chooses cautiously where the counts are small, and gives an `estimate` of what its policy is really worth,
+    with an `interval`. Nothing is earned after a terminated row. A state that the log leaves with no action is unknown:
+    it stays where it is, at the worst payoff of the log, so that it never looks attractive, and an `UnseenWarning` says
+    so.
 
     Args:
         table: A frame or a dict of columns: state, action, next_state, reward or cost, and perhaps terminated.
@@ -58,6 +112,10 @@ def from_log(
         min_count: A pair of a state and an action that is logged fewer times than this is left out.
         unknown: If given, the unknown states are instead terminal, and have this worth.
         columns: Other names for the columns, as {role: name}. The role "ignore" lists columns to pass over.
+        prior: What you believed before the log: a stored model, whose pairs are added to the log's; or "uniform", by
+            which each logged pair leads to every state alike.
+        prior_weight: How many rows of each pair the prior counts for.
+        cautious: If False, `solve` takes the best policy of the estimate at face value.
 
     Example:
         >>> log = {"state": [0, 0], "action": ["go", "go"], "next_state": [0, 0], "reward": [1, 3]}
@@ -69,13 +127,28 @@ def from_log(
     check_count("min_count", min_count)
     if unknown is not None and not (isinstance(unknown, numbers.Real) and abs(unknown) <= LARGEST_PAYOFF):
         raise ModelError(f"unknown= is the worth of a state left with no action. Give a number; got {unknown!r}.")
-    log, terminated = _encoded(table, columns)
-    seen = _tally(log, terminated).with_columns(kept=pl.col("count") >= (min_count or 1))
+    if not (isinstance(prior_weight, numbers.Real) and 0 < prior_weight < math.inf):
+        raise ModelError(f"prior_weight is a number of rows, above 0; got {prior_weight!r}.")
+    if not (prior is None or isinstance(prior, MDP) or (isinstance(prior, str) and prior == "uniform")):
+        raise ModelError(f'prior= takes a stored model or "uniform"; got {prior!r}. Store a Model with tabulate.')
+    believed = prior if isinstance(prior, MDP) else None
+    log, terminated, logged = _encoded(table, columns, believed, prior_weight)
+    seen = _tally(log, terminated, logged)
+    if isinstance(prior, str):
+        seen = _with_uniform_prior(seen, len(log.states), prior_weight)
+    weight = pl.col("times").sum().over(_PAIR)
+    seen = seen.with_columns(
+        probability=pl.col("times") / weight, kept=(pl.col("count") >= (min_count or 1)) | pl.col("believed")
+    )
     if not seen["kept"].any():
         most = seen.select(pl.col("count").max()).item()
         raise ModelError(f"No pair is logged {min_count:,} times; the most is {most:,}. Lower min_count=.")
 
     named, values = terminal_states(terminal, log.states)
+    if believed is not None:
+        ends = log.states.positions(believed.state_labels.flat(np.flatnonzero(believed.terminal)))
+        worth_there = signed(believed.terminal_reward[believed.terminal], believed.sense)
+        named, values = np.r_[ends[ends >= 0], named], np.r_[worth_there[ends >= 0], values]
     live = np.zeros(len(log.states), bool)
     live[log.state] = live[log.next_state[~terminated]] = True
     worth = dict.fromkeys(np.flatnonzero(~live).tolist(), 0.0) | dict(zip(named.tolist(), values.tolist(), strict=True))
@@ -92,20 +165,30 @@ def from_log(
     ending = arrays.pop("terminated")
     estimated = dataclasses.replace(log, locate=lambda _: "The log", **arrays)
     mdp = with_endings(estimated, ending, worth, discount=discount, start=start, normalize=False)
-    fields = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
-    return Estimate(**fields, counts=_counts(log, seen), unknown_states=log.states.listed(lost))
+    pairs = seen.unique(_PAIR, maintain_order=True)
+    counts = _counts(log.states, log.actions, *(pairs[name].to_numpy() for name in _COUNTS))
+    return Estimate.of(mdp, _evidence(mdp, seen.filter("kept")), counts, lost, cautious=cautious)
 
 
-def _encoded(table: Any, names: Any) -> tuple[Table, Array]:
-    """The log, and which of its rows are terminated."""
+def _encoded(table: Any, names: Any, prior: MDP | None, weight: float) -> tuple[Table, Array, Array]:
+    """The log and then the prior, with a weight in place of each probability; which rows are terminated, and logged."""
     if isinstance(table, Mapping):
         table = {name: _as_series(column) for name, column in table.items()}
     columns = columns_by_role(table, log=True, columns=names)
     n = len(columns["state"])
-    log = encode_table(columns | {"probability": pl.Series(np.ones(n))}, "Row {}".format)
+    columns["probability"] = pl.Series(np.ones(n))
+    log = encode_table(columns, "Row {}".format)
     check_logged_payoffs(log.payoff, payoff_name(log.sense), log.locate)
-    flags = columns.get("terminated", pl.Series(np.zeros(n, bool)))
-    return log, flags.to_numpy() if flags.dtype == pl.Boolean else np.array(truths(flags.to_list(), log.locate))
+    flags = columns.pop("terminated", pl.Series(np.zeros(n, bool)))
+    terminated = flags.to_numpy() if flags.dtype == pl.Boolean else np.array(truths(flags.to_list(), log.locate))
+    if prior is not None:
+        if prior.sense != log.sense:
+            raise ModelError(f"The log has {payoff_name(log.sense)}s, and the prior does not. Give both in one sign.")
+        rows = prior.to_frame().with_columns(pl.col("probability") * weight)
+        columns[payoff_name(log.sense)] = pl.Series(log.payoff)
+        both = {role: as_series([*columns[role].to_list(), *rows[role].to_list()], role) for role in rows.columns}
+        log = encode_table(both, "Row {}".format)
+    return log, np.r_[terminated, np.zeros(len(log.state) - n, bool)], np.arange(len(log.state)) < n
 
 
 def _as_series(column: Any) -> Any:
@@ -114,17 +197,47 @@ def _as_series(column: Any) -> Any:
     return pl.Series(column) if uniform else column
 
 
-def _tally(log: Table, terminated: Array) -> pl.DataFrame:
-    """A row for each distinct transition: its mean payoff, its pair's count, and its share of that."""
+def _tally(log: Table, terminated: Array, logged: Array) -> pl.DataFrame:
+    """A row for each distinct transition: its weight, its payoff's mean and variance, and its pair's logged count."""
     keys = {"state": log.state, "action": log.action, "next_state": log.next_state, "terminated": terminated}
+    weight, payoff = pl.col("weight"), pl.col("payoff")
     return (
-        pl.DataFrame(keys | {"payoff": log.payoff})
+        pl.DataFrame(keys | {"payoff": log.payoff, "weight": log.probability, "logged": logged})
         .group_by(list(keys))
-        .agg(pl.col("payoff").mean(), times=pl.len().cast(pl.Int64))
+        .agg(
+            payoff=(weight * payoff).sum() / weight.sum(),
+            variance=payoff.var(ddof=0),
+            times=weight.sum(),
+            count=pl.col("logged").sum().cast(pl.Int64),
+            believed=~pl.col("logged").all(),
+        )
         .sort(list(keys))
-        .with_columns(pl.col(*_PAIR, "next_state").cast(pl.Int64), count=pl.col("times").sum().over(_PAIR))
-        .with_columns(probability=pl.col("times") / pl.col("count"))
+        .with_columns(
+            pl.col(*_PAIR, "next_state").cast(pl.Int64),
+            pl.col("count").sum().over(_PAIR),
+            pl.col("believed").any().over(_PAIR),
+        )
     )
+
+
+def _with_uniform_prior(seen: pl.DataFrame, n_states: int, weight: float) -> pl.DataFrame:
+    """The imagined rows have their pair's mean payoff."""
+    payoff = (pl.col("times") * pl.col("payoff")).sum() / pl.col("times").sum()
+    pairs = seen.group_by(_PAIR, maintain_order=True).agg(pl.col("count", "believed").first(), payoff=payoff)
+    if len(pairs) * n_states > _MOST_IMAGINED:
+        raise ModelError(f"A uniform prior makes {len(pairs) * n_states:,} transitions. Give a model as the prior.")
+    rows = pairs.join(pl.DataFrame({"next_state": np.arange(n_states)}), how="cross", maintain_order="left_right")
+    rows = rows.with_columns(terminated=False, variance=0.0, times=weight / n_states)
+    return pl.concat([seen, rows], how="diagonal_relaxed")
+
+
+def _evidence(mdp: MDP, seen: pl.DataFrame) -> Evidence:
+    names = *_PAIR, "next_state", "terminated", "times", "payoff", "variance"
+    state, action, following, terminated, times, payoff, variance = (seen[name].to_numpy() for name in names)
+    n_actions = len(mdp.action_labels)
+    pair = (mdp.state_codes() * n_actions + mdp.action_code).searchsorted(state * n_actions + action)
+    successor = np.where(terminated & ~mdp.terminal[following], mdp.n_states - 1, following)
+    return Evidence(pair, successor, times, signed(payoff, mdp.sense) - mdp.reward[pair], variance)
 
 
 def _traps(log: Table, states: Ints, terminal_worth: Floats, discount: float) -> pl.DataFrame:
@@ -142,7 +255,6 @@ def _traps(log: Table, states: Ints, terminal_worth: Floats, discount: float) ->
     return pl.DataFrame({"state": states, "next_state": states} | loops)
 
 
-def _counts(log: Table, seen: pl.DataFrame) -> pl.DataFrame:
-    pairs = seen.unique(_PAIR, maintain_order=True)
-    state, action, count, kept = (pairs[name].to_numpy() for name in (*_PAIR, "count", "kept"))
-    return frame_of({"state": log.states.flat(state), "action": log.actions.flat(action), "count": count, "kept": kept})
+def _counts(states: Labels, actions: Labels, *columns: Array) -> pl.DataFrame:
+    state, action, count, kept = columns
+    return frame_of({"state": states.flat(state), "action": actions.flat(action), "count": count, "kept": kept})
