@@ -190,9 +190,7 @@ def learning(result: "mk.Learning | mk.FeatureLearning", source: str, output: Ou
         return
     method = "kept samples" if result.error_bound is None else result.method
     print(f"Source  {source}: {counted(len(frame), 'state')}")
-    print(
-        f"Method  {method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s"
-    )
+    print(f"Method  {method}: {result.steps:,} steps with seed {result.seed} in {result.curve[-1].seconds:.1f} s")
     if result.sampling is not None:
         _print_worth(result)
     elif result.error_bound is None or result.loss_bound is None:
