@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from mdpkit.bellman.operator import Operator
 from mdpkit.bellman.storage.choice import Storage
@@ -16,7 +15,6 @@ from mdpkit.methods.driver import run
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.policy import METHOD as POLICY_ITERATION
 from mdpkit.model.arguments import check_count, check_model
-from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
@@ -26,11 +24,8 @@ from mdpkit.policy.reading import PolicyLike, policy_rows, stored_with
 from mdpkit.policy.schedule import PolicyByTime
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import inherited_criterion
-from mdpkit.results.sampling import Sampled, sampling_figures
+from mdpkit.results.sampling import Sampled, is_logged, sampling_figures
 from mdpkit.results.solution import Evaluation
-
-if TYPE_CHECKING:
-    from mdpkit.tables.posterior import Posterior
 
 
 def evaluate(
@@ -68,15 +63,10 @@ def evaluate(
     else:
         assert isinstance(chosen, Endless)
         result = _endless(mdp, acting, chosen, threads)
-    if posterior := posterior_of(mdp):
+    if is_logged(mdp):
         choose = policy.chosen_by if isinstance(policy, Sampled) else None
-        result.find_sampling = partial(sampling_figures, posterior, mdp, evaluate, result, choose)
+        result.find_sampling = partial(sampling_figures, mdp, evaluate, result, choose)
     return result
-
-
-def posterior_of(mdp: Enumerated) -> "Posterior | None":
-    """If it was estimated from a log."""
-    return getattr(mdp, "posterior", None)
 
 
 def _endless(mdp: MDP, acting: Policy, chosen: Endless, threads: int | None) -> Evaluation:

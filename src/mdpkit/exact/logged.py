@@ -7,26 +7,25 @@ from functools import partial
 import numpy as np
 
 from mdpkit.errors import ModelError
-from mdpkit.exact.evaluate import evaluate, posterior_of
+from mdpkit.exact.evaluate import evaluate
 from mdpkit.model.mdp import MDP
-from mdpkit.results.sampling import future_of, sampling_figures
+from mdpkit.results.sampling import future_of, is_logged, sampling_figures
 from mdpkit.results.solution import Solution
 
 
 def allow_for_sampling(solution: Solution, solve: Callable[[MDP], Solution], *, may_change: bool) -> Solution:
     """The solution with an interval and, if it `may_change`, a cautious policy. `solve` poses the same problem."""
     mdp = solution.mdp
-    posterior = posterior_of(mdp)
-    if posterior is None:
+    if not is_logged(mdp):
         return solution
-    if may_change and getattr(mdp, "cautious", False):
+    if may_change and mdp.cautious:
         with contextlib.suppress(ModelError):  # without a discount, the cautious model may have no solution
-            rough = solve(posterior.cautious(np.zeros(mdp.n_states)))
-            careful = solve(posterior.cautious(future_of(rough)))
+            rough = solve(mdp.posterior.cautious(np.zeros(mdp.n_states)))
+            careful = solve(mdp.posterior.cautious(future_of(rough)))
             if not np.array_equal(careful.table.code, solution.table.code):
                 solution = _with_policy(solution, careful)
     solution.chosen_by = solve
-    solution.find_sampling = partial(sampling_figures, posterior, mdp, evaluate, solution, solve)
+    solution.find_sampling = partial(sampling_figures, mdp, evaluate, solution, solve)
     return solution
 
 

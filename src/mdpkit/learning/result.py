@@ -40,10 +40,8 @@ _SETTLING = 40  # updates of each pair, times 1/(1 - α)²
 _LEAST_UPDATES, _LEAST_PER_PAIR = 1_000_000, 10
 _MOST_UPDATES, _MOST_LINEAR_UPDATES = 200_000_000, 20_000_000
 _FIRST_POINT = 1e-4  # of the curve, as a share of the steps
-_SMALL, _UPDATES_PER_TRANSITION = (
-    20_000,
-    50,
-)  # transitions of a model that is evaluated at each point; or the work it needs
+_SMALL = 20_000  # transitions of a model on which the policy is evaluated at each point of the curve
+_UPDATES_PER_TRANSITION = 50  # between two points, that make up for evaluating it on a larger one
 
 # Whether a run warns that it has not converged rests on these.
 _MATERIAL_LOSS, _MATERIAL_ERROR = 0.02, 0.1  # relative to the values
@@ -132,7 +130,8 @@ class Learning(ListedResult, Sampled):
         if learner is None or (last and self._source and isinstance(learner, TabularLearner)):
             solution = solve(model)
             self._read_off(signed(solution.q(), self.sense), solution.table.rows_in(model).successor.astype(np.int64))
-            self.find_sampling, self.chosen_by = lambda: solution.sampling, solution.chosen_by
+            self.find_sampling = lambda: solution.sampling
+            self.chosen_by = solution.chosen_by
             return self._from_start(solution.value)
         self._read_off(learner.q.copy(), model.best_pairs(learner.q))
         if last or model.n_transitions < max(_SMALL, updates / _UPDATES_PER_TRANSITION):
@@ -143,9 +142,9 @@ class Learning(ListedResult, Sampled):
     def _conclude(self, live: LiveSource | None, earlier: tuple[Ints, int] | None) -> None:
         """`earlier` has the greedy pairs, and the number of states, from before the last part of the samples."""
         dead_ends = self._source.dead_ends() if self._source else []
-        still_growing = live and (dead_ends or earlier is None or len(live.experience.states) > earlier[1])
-        if still_growing and live and isinstance(live.world, SampledWorld):
-            self._feasible = live.world.sampler.actions
+        if live and isinstance(live.world, SampledWorld):
+            still_growing = dead_ends or earlier is None or len(live.experience.states) > earlier[1]
+            self._feasible = live.world.sampler.actions if still_growing else None
         if dead_ends:
             warn(
                 f"No action was tried in {len(dead_ends):,} of the states reached, such as {dead_ends[0]!r}, so the "

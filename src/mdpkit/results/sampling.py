@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -12,11 +12,10 @@ from mdpkit.model.display import Public
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
-from mdpkit.policy.table import pairs_of
 from mdpkit.runtime.jit import Floats
 
 if TYPE_CHECKING:
-    from mdpkit.tables.posterior import Posterior
+    from mdpkit.tables.estimate import Estimate
 
 # How often an interval covers rests on these.
 _TAIL = 0.025
@@ -37,6 +36,11 @@ def described(estimate: float, interval: tuple[float, float]) -> str:
     return f"{centre} (95% interval {least} to {most})"
 
 
+def is_logged(mdp: Enumerated) -> TypeGuard["Estimate"]:
+    """Without importing `Estimate`, and Polars with it."""
+    return getattr(mdp, "is_logged", False)
+
+
 def future_of(result: Any) -> Floats:
     """What each state is worth to the step before it, in the solvers' sign."""
     values = result.bias if result.criterion == "average" else result.value
@@ -51,17 +55,19 @@ def _low_end(draws: Floats) -> Floats:
 
 
 def sampling_figures(
-    posterior: "Posterior",
-    mdp: Enumerated,
+    mdp: "Estimate",
     evaluate: Callable[[MDP, Any], Any],
     policy: Any,
     choose: Callable[[MDP], Any] | None,
-) -> Floats:
+) -> Floats | None:
     """Rows of estimate, low and high, with a column for each state and then one for the start.
 
     The policy's values in models drawn from the posterior give the interval. If it was chosen on the same log, as
     `choose` does, it is widened to reach what such a choice earns on rows that had no part in it.
     """
+    if policy.horizon == 0:  # nothing rests on the log
+        return None
+    posterior = mdp.posterior
     rng = np.random.default_rng(0)
     start = np.full(mdp.n_states, 1 / mdp.n_states) if mdp.start is None else mdp.start
 
@@ -75,9 +81,8 @@ def sampling_figures(
     count = int(np.clip(_WORK / posterior.size, _FEWEST_DRAWS, _MOST_DRAWS))
     counted = posterior.counted()
     claimed = worth(counted, policy)
-    pairs = pairs_of(
-        counted, np.flatnonzero(~mdp.terminal), policy.table.actions, policy.table.likeliest[~mdp.terminal]
-    )
+    choices = policy.table.rows_in(counted)
+    pairs = choices.successor[choices.first[:-1][~mdp.terminal]].astype(np.int64)
     mishap = posterior.mishap(pairs, future_of(policy))
     drawn, unlucky = (
         np.array([worth(posterior.drawn(rng, extra), policy) for _ in range(count)]) for extra in (None, mishap)

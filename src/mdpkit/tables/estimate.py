@@ -44,10 +44,14 @@ class Estimate(MDP):
     counted: tuple[Rows, Floats]
     """The transitions and the rewards that the evidence is about."""
 
+    @property
+    def is_logged(self) -> bool:
+        """False for a model derived from this one that has other transitions."""
+        return self.rows is self.counted[0]
+
     @cached_property
-    def posterior(self) -> Posterior | None:
-        """None for a model derived from this one that has other transitions."""
-        return Posterior(self, self._own_evidence()) if self.rows is self.counted[0] else None
+    def posterior(self) -> Posterior:
+        return Posterior(self, self._own_evidence())
 
     def _own_evidence(self) -> Evidence:
         certain = np.zeros(len(self.evidence.pair))  # for payoffs that the user has put in place of the log's
@@ -59,7 +63,7 @@ class Estimate(MDP):
 
     def packed_log(self) -> dict[str, Any]:
         """What a file keeps beside the model."""
-        if self.rows is not self.counted[0]:
+        if not self.is_logged:
             return {}
         states, actions = self.state_labels, self.action_labels
         fields = self._own_evidence()._asdict() | {"cautious": self.cautious}
