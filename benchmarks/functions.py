@@ -1,11 +1,14 @@
 """Models written as functions: tabulating, compiling, solving matrix-free, and simulating."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
 
 import mdpkit as mk
-from benchmarks import models
+from benchmarks import everyday, models
 from benchmarks.timing import best_time, run_parts
 
 
@@ -31,15 +34,60 @@ def tabulating() -> None:
             print(f"| {name}{setting} | {n:,} | {by_numpy:.3f} | {grid:.3f} | {found:.3f} | {per} |")
 
 
+FIRST_CALL = """
+from benchmarks import everyday
+model, solve = {model}, mk.solve
+solve(mk.tabulate(mk.gallery.forest(3)))  # the stored solver's own imports and kernels
+began = time.perf_counter()
+solution = solve(model)
+first = time.perf_counter()
+solve(model)
+print(first - began, time.perf_counter() - first)
+"""
+
+
 def compiling() -> None:
-    for model in ("network(17)", "perishable(4)", "savings()", "maze(300)"):
-        for grid in ("", ".replace(grid=None)"):
-            code = (
-                f"m = mk.gallery.{model}{grid}; t = time.perf_counter(); mk.tabulate(m); print(time.perf_counter() - t)"
-            )
-            print(f"first tabulate of {model}{grid} in a process: {float(in_new_process(code)[2]):.1f} s")
-    seconds, _, result = in_new_process("print(mk.solve(mk.gallery.perishable(4)))")
-    print(f"perishable(4) from a new process: {seconds:.1f} s, {result}")
+    """Set PYTHONPATH to another version's source to time that."""
+    print("| Model | Empty cache (s) | Second process (s) | Solved again in it (s) |")
+    gallery = [f"mk.gallery.{name}" for name in ("network(17)", "perishable(4)", "savings()", "lost_sales(4)")]
+    for model in (*gallery, "everyday.lost_sales()", "everyday.tuned_lost_sales()", "everyday.maintenance(5)"):
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["MDPKIT_CACHE_DIR"] = folder
+            times = [in_new_process(FIRST_CALL.format(model=model))[2].split() for _ in range(2)]
+        print(f"| {model} | {float(times[0][0]):.2f} | {float(times[1][0]):.2f} | {float(times[1][1]):.2f} |")
+    del os.environ["MDPKIT_CACHE_DIR"]
+
+
+def style() -> None:
+    for name, task in (("tabulate", mk.tabulate), ("solve", mk.solve)):
+        usual, tuned = (
+            best_time(lambda m=m, task=task: task(m)) for m in (everyday.lost_sales(), everyday.tuned_lost_sales())
+        )
+        print(f"lost sales, lead 4, {name}: everyday {usual:.3f} s, tuned {tuned:.3f} s, ratio {usual / tuned:.2f}")
+
+
+def bare_search(model: mk.Model) -> int:
+    found, waiting = {model.start}, [model.start]
+    for state in waiting:
+        for action in model.actions(state, *model.extra):
+            for probability, following, _ in model.transitions(state, action, *model.extra):
+                if probability > 0 and following not in found:
+                    found.add(following)
+                    waiting.append(following)
+    return len(found)
+
+
+def plain() -> None:
+    cases = {
+        "lost sales": everyday.lost_sales(3),
+        "network": mk.gallery.network(9),
+        "forest": mk.gallery.forest(50_000),
+    }
+    for name, compilable in cases.items():
+        model = everyday.uncompilable(compilable.replace(grid=None))
+        with warnings.catch_warnings(action="ignore", category=mk.SlowModelWarning):
+            ours, bare = best_time(lambda m=model: mk.tabulate(m)), best_time(lambda m=model: bare_search(m))
+        print(f"{name} in plain Python: tabulate {ours:.3f} s, bare search {bare:.3f} s, ratio {ours / bare:.2f}")
 
 
 # Saving more than the cash at hand is penalised, not left out, so that all 1.6e9 pairs are computed.
@@ -90,4 +138,4 @@ def simulating() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tabulating, compiling, matrix_free, simulating)
+    run_parts(__doc__, tabulating, compiling, style, plain, matrix_free, simulating)

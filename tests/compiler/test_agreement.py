@@ -1,9 +1,14 @@
 """Compiled functions give Python's answer or none. These tests bypass the sampled check, to try the list alone."""
 
+import dataclasses
+import enum
+import functools
+import itertools
 import linecache
 import math
 import random
 import textwrap
+import types
 import warnings
 from typing import NamedTuple
 
@@ -30,7 +35,54 @@ class Cycle(NamedTuple):
         return self.y
 
 
+class Colour(enum.Enum):
+    RED = 0.5
+    BLUE = 2
+
+
+class Size(enum.IntEnum):
+    SMALL = 1
+    LARGE = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    width: int
+    depth: float = 0.5
+
+
+class Meter:
+    rate = 3
+
+    def __init__(self):
+        self.steps = [2, 5]
+
+    @property
+    def first(self):
+        return self.steps[0]
+
+    def read(self, n, plus=1):
+        return self.scaled(n) + self.first + plus
+
+    def scaled(self, n):
+        return self.rate * n
+
+
 CONSTANTS = {
+    "itertools": itertools,
+    "dataclasses": dataclasses,
+    "Colour": Colour,
+    "Size": Size,
+    "Box": Box,
+    "METER": Meter(),
+    "SCALED": functools.partial(lambda m, n, by: m - n * by, 7, by=2),
+    "SPACE": types.SimpleNamespace(n=3, inner={"fee": 2, "rate": 0.25}),
+    "CHANCES": {0: 0.25, 1: 0.5, 3: 1, -7: 2**40, 2.5: 0.125},
+    "ROUTES": {"up": [1], "down": [2, 3], "stay": []},
+    "CELLS": {(0, 1): 4, (1, 0): 5, (2, 3): 6},
+    "WALLS": {(0, 1), (1, 1)},
+    "NAMES": ("up", "down", "stay"),
+    "SHADES": [Colour.RED, Colour.BLUE],
     "Cycle": Cycle,
     "CYCLE": Cycle(1, 2),
     "math": math,
@@ -54,6 +106,9 @@ def count(m, n): return (m > 0) + (n > 0)
 def positive(i): return FLOATS[i] > 0
 def upto(n):
     for i in range(n): yield i
+def twice_upto(n):
+    yield from upto(n)
+    yield from (i * i for i in range(n))
 """
 INTS = [0, 1, -1, 2, 3, -7, 64, 2**31, 2**53 + 1, -(2**53) - 1, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, 0.5, -1.5, 3.0, 0.1, 2.0**53, 1e300, -1e-300, math.inf, math.nan]
@@ -149,6 +204,44 @@ def test_generated_functions_agree_with_python(seed):
     assert share_answered(bodies, inputs) > 0.5
 
 
+# The everyday constructs, around expressions of the forms above.
+CONSTRUCTS = [
+    "SPACE.inner['fee'] * {i} + SPACE.n + SPACE.inner['rate']",
+    "CHANCES.get({n}, -1) + ({n} in CHANCES) + CHANCES[b % 2]",
+    "sum(k * p for k, p in CHANCES.items() if k < {n}) + sum(CHANCES.values())",
+    "CELLS.get((a, b), 0) + ((a, {i}) in WALLS) + len(ROUTES[NAMES[{i} % 3]]) + sum(ROUTES['down'])",
+    "(NAMES[{i} % 3] == 'down') + (NAMES[b % 3] in ('up', 'stay')) + {{'up': 4, 'down': a, 'stay': 0}}[NAMES[b % 3]]",
+    "(SHADES[{i} % 2] is Colour.RED) + SHADES[b % 2].value + Size.LARGE * 2 + ({i} == Size.SMALL)",
+    "Point(a, x)._replace(y={n}).y + dataclasses.replace(Box(a), width={i}).width + (Box(a) == Box(b))",
+    "v# = list((a, b, 3)); v#[b % 3] = {n}; v#.append({i}); w# = v#.pop(0); tuple(v#)[a % 3] - w#",
+    "v# = [a, b]; w# = v#; w#[0] = {i}; tuple(v#)[0]",
+    "v# = []; for j# in range(b % 4): v#.append(j# + {i}); len(tuple(v#)) + (tuple(v#) == (a, a)) + v#.count(a)",
+    "v# = [1, 2, 3]; for j#, w# in enumerate(v#): v#[-1] += w#; tuple(v#)[2] + ({c})",
+    "sum((a, 2, 5, 7)[{i} % 9 - 4 : b % 5]) + len(((1, 2) * (b % 3))[:: a % 2 * 2 - 1])",
+    "min(j * {n} for j in (1, -2)) + max((j for j in range(b % 3)), default=5)",
+    "max(range(3), key=lambda j: abs(j - {i} % 3)) + any(j > {n} for j in (0, 1.5)) + all(1 / j > 9 for j in (1, 0))",
+    "sum(j for j in twice_upto({i} % 4)) + math.prod(j + 1 for j in range(b % 4))",
+    "sum(i * (m - 2 * n) for i, (m, n) in enumerate(itertools.product(range({i} % 3), [4, 9])))",
+    "sum(i * sum(q[1:]) for i, q in enumerate(itertools.product((0, 1), repeat={i} % 4)))",
+    "sum(i * sum(q) for i, q in enumerate(itertools.combinations([1, 2, 4, 8], {i} % 6)))",
+    "SCALED({i}) + METER.read({n}) - METER.read(b, plus=0.5)",
+    "u#, *v#, w# = (a, b, 4, {i}); u# % 5 - w# % 7 + len(v#) + sum(i * j for i, j in enumerate(reversed((1, 5, 2))))",
+    "round(({i} % 999) * 0.005, 2) * 1e6 + round(x, b % 4)",
+]
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_generated_uses_of_everyday_constructs_agree_with_python(part):
+    rng = random.Random(part)
+    bodies = []
+    while len(bodies) < len(forms := CONSTRUCTS[part::3]):
+        body = forms[len(bodies)].format_map(Expressions(rng, 1)).replace("#", str(len(bodies)))
+        bodies += [] if "BYTES" in body or "WORDS" in body else [body]  # narrow ints are refused in many of them
+    small = [(rng.randrange(-9, 400), rng.randrange(9), rng.choice([0.5, 2.5, 0.145, -1.0])) for _ in range(150)]
+    extreme = [(rng.choice(INTS), rng.choice(INTS), rng.choice(FLOATS)) for _ in range(100)]
+    assert share_answered(bodies, SMALL + small + extreme) > 0.65
+
+
 GUARDED = [
     "BYTES[a % 3] * 2 * 2",
     "BYTES[0] - b",
@@ -240,7 +333,6 @@ def test_everyday_code_compiles_and_never_falls_back():
         "FLOATS[INTS[:2] > 0][0]",
         "v = np.full(2, max(a, 0.5)); v[0] = 0.5; v[0]",
         "g = upto(3); sum([i for i in g]) + sum([i for i in g])",
-        "round(x, 1)",
         "math.lgamma(x)",
         "math.gamma(x)",
         "math.hypot(x, a)",
@@ -248,7 +340,9 @@ def test_everyday_code_compiles_and_never_falls_back():
         "np.sum(TABLE, 1)[0]",
         "Cycle(a, b)[0]",
         "np.random.random()",
-        "{0: 1.5}[a]",
+        "d = {0: 1.5}; d[a]",
+        "p = itertools.product(range(2), repeat=2); len([q for q in p]) + len([q for q in p])",
+        "Colour.RED is 0",
         "print(a); 0",
     ],
 )
@@ -265,6 +359,9 @@ def test_what_may_differ_is_refused(body):
         "c = SHORT; c += (1,); len(c)",
         "MATRIX[0, 1]",
         "CYCLE[a]",
+        "sum(tuple(BYTES))",
+        "1 if NAMES[a] else 0",
+        "Box(a)[0]",
     ],
 )
 def test_constants_that_would_change_or_lose_their_type_do_not_compile(body):

@@ -26,10 +26,9 @@ from numba.extending import is_jitted
 from mdpkit.compiler import primitives
 from mdpkit.compiler.shapes import (
     Shape,
+    class_shape,
     enum_shape,
-    is_named_tuple,
     member_words,
-    named_detail,
     opaque,
     reading_of,
     tuple_shape,
@@ -134,8 +133,8 @@ class Capture:
                 "enum", values, fields={name: [x] for name, x in dict[str, Any](first.__members__).items()}
             )
         if all(value is first for value in values):
-            if is_named_tuple(first):
-                return Shape("constant", (), first._fields, named_detail(first)), _no_words(values)
+            if named := class_shape(first):
+                return named, _no_words(values)
             if name := _name_of_constant(first):
                 return Shape("constant", detail=name, thing=first), _no_words(values)
         if callable(first) and (packed := self._callables(values)):

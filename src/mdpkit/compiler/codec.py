@@ -1,5 +1,6 @@
 """States and actions as rows of 64-bit words, which compiled loops can store, compare and hash."""
 
+import dataclasses
 import enum
 import itertools
 import struct
@@ -9,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.capture import EXACT
-from mdpkit.compiler.shapes import Shape, enum_shape, member_words, opaque, text_of, tuple_shape, word_of
+from mdpkit.compiler.shapes import (
+    Shape,
+    enum_shape,
+    is_plain_dataclass,
+    member_words,
+    opaque,
+    text_of,
+    tuple_shape,
+    word_of,
+)
 from mdpkit.runtime.jit import Ints
 
 _WHOLE = {int, bool, *(kind for kind in np.sctypeDict.values() if issubclass(kind, np.integer | np.bool_))}
@@ -27,6 +37,9 @@ def label_shape(labels: Sequence[Any], room: int) -> Shape:
     kind = type(labels[0])
     if kinds == {kind} and issubclass(kind, enum.Enum):
         return enum_shape(kind)
+    if kinds == {kind} and is_plain_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind)]
+        return tuple_shape(kind, [label_shape([getattr(x, name) for x in labels], room) for name in names])
     if not all(issubclass(each, tuple) for each in kinds):
         return opaque(" and ".join(sorted(each.__name__ for each in kinds)))
     if len(set(map(len, labels))) == 1:
@@ -52,6 +65,11 @@ def _words(shape: Shape, label: Any) -> Iterator[int]:
         yield word_of(str(label))
     elif shape.kind == "enum" and kind is shape.thing:
         yield member_words(shape)[shape.names.index(label.name)]
+    elif shape.kind == "tuple" and dataclasses.is_dataclass(shape.thing):
+        if kind is not shape.thing:
+            raise ValueError(label)
+        for part, name in zip(shape.parts, shape.names, strict=True):
+            yield from _words(part, getattr(label, name))
     elif shape.kind == "tuple" and isinstance(label, tuple) and len(label) == len(shape.parts):
         for part, item in zip(shape.parts, label, strict=True):
             yield from _words(part, item)
@@ -72,7 +90,7 @@ def decoded(shape: Shape, rows: Ints) -> list[Any]:
         ends = itertools.accumulate(part.width for part in shape.parts)
         parts = [decoded(part, rows[:, end - part.width : end]) for part, end in zip(shape.parts, ends, strict=True)]
         tuples = list(zip(*parts, strict=True)) if parts else [()] * len(rows)
-        return tuples if shape.thing is None else list(map(shape.thing._make, tuples))
+        return tuples if shape.thing is None else list(itertools.starmap(shape.thing, tuples))
     words = rows[:, 0]
     if shape.kind == "float":
         bits = words.astype(np.uint64)

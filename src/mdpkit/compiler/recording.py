@@ -43,7 +43,7 @@ class _Numbering(dict[Any, int]):
     def __missing__(self, label: Any) -> int:
         if self.closed:
             raise KeyError(label)
-        label = conform(label, None)
+        label = label if type(label) is int else conform(label, None)
         self[label] = number = len(self.labels)
         self.labels.append(label)
         return number

@@ -88,18 +88,39 @@ def text_of(word: int) -> str:
     return _TEXTS[word]
 
 
-def tuple_shape(kind: type, parts: list[Shape]) -> Shape:
+def tuple_shape(kind: Any, parts: list[Shape]) -> Shape:
     if kind is tuple:
         return Shape("tuple", tuple(parts))
-    if not is_named_tuple(kind):
+    if (named := class_shape(kind)) is None:
         return opaque(f"{kind.__name__} redefines an operator or a field of a tuple")
-    return Shape("tuple", tuple(parts), kind._fields, named_detail(kind), kind)  # type: ignore[attr-defined]
+    return Shape("tuple", tuple(parts), named.names, named.detail, kind)
 
 
-def named_detail(kind: Any) -> tuple[Any, ...]:
-    """A named tuple's name, and its defaults if they are all numbers."""
-    defaults = tuple(kind._field_defaults.items())
-    return kind.__name__, defaults if all(type(value) in (int, float, bool) for _, value in defaults) else ()
+def class_shape(kind: Any) -> Shape | None:
+    """Of a class whose instances compiled code holds as named tuples. It keeps the defaults if they are all numbers."""
+    if is_tuple := is_named_tuple(kind):
+        names, defaults = kind._fields, tuple(kind._field_defaults.items())
+    elif is_plain_dataclass(kind):
+        fields = dataclasses.fields(kind)
+        names = tuple(field.name for field in fields)
+        optional = [each for each in fields if not each.default is each.default_factory is dataclasses.MISSING]
+        defaults = tuple((field.name, field.default) for field in optional)
+    else:
+        return None
+    numbers = all(type(value) in (int, float, bool) for _, value in defaults)
+    return Shape("constant", (), names, (kind.__name__, defaults if numbers else (), is_tuple))
+
+
+def is_plain_dataclass(kind: Any) -> bool:
+    """Whether it is a frozen dataclass that only holds its fields, and is compared by them all."""
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind) and kind.__bases__ == (object,)):
+        return False
+    settings, fields = vars(kind)["__dataclass_params__"], dataclasses.fields(kind)
+    written = [name for name, x in vars(kind).items() if isinstance(x, types.FunctionType) and name[:2] == "__"]
+    own = {name for name in written if inspect.unwrap(vars(kind)[name]).__code__.co_filename != "<string>"}
+    simple = all(field.init and field.compare and not field.kw_only and field.name[0] != "_" for field in fields)
+    harmless = {"__repr__", "__str__", "__getstate__", "__setstate__", "__replace__", "__annotate_func__"}
+    return bool(settings.frozen and settings.eq and settings.init and fields and simple and own <= harmless)
 
 
 def is_named_tuple(kind: Any) -> bool:

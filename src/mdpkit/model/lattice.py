@@ -260,6 +260,10 @@ def encode_objects(
     kind: str, items: Sequence[Any], fields: Sequence[str] | None = None, *, exact: bool
 ) -> tuple[Labels, Ints]:
     """As `encode_points` if all the items have one form, and otherwise in order of appearance."""
+    form = Form.of(items[0], fields) if len(items) else None
+    if form is not None and _all_fit(form, items):
+        parts = itertools.chain.from_iterable(items) if isinstance(form.example, tuple) else items
+        return encode_points(kind, form, np.fromiter(parts, np.int64).reshape(-1, form.width), exact=exact)
     seen, codes = Labels.encode(kind, np.fromiter(items, object, len(items)))
     distinct = seen.listed(np.arange(len(seen)))
     form = Form.of(distinct[0], fields) if distinct else None
@@ -270,7 +274,7 @@ def encode_objects(
     return labels, positions[codes]
 
 
-def _all_fit(form: Form, labels: list[Any]) -> bool:
+def _all_fit(form: Form, labels: Sequence[Any]) -> bool:
     """Quick for Python's ints and tuples."""
     parts = labels
     if isinstance(form.example, tuple):

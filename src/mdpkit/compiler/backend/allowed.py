@@ -207,7 +207,7 @@ CONSTRUCTS: dict[Any, Rule] = {
     **_each(["iternext", "pair_first", "pair_second"], Rule(ANY, item)),
     **_named(operator, "is_ is_not", Rule(ANY, fresh, (guards.beside_none,))),
     "helper": Rule(None, operated, (guards.as_assumed,)),
-    "operation": Rule(None, operated, (guards.whole_generator, guards.no_narrow_arithmetic)),
+    "operation": Rule(None, operated, (guards.whole_generator, guards.alike_in_numpy)),
     "exception": Rule(ANY, fresh),
 }
 

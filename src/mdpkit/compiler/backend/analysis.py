@@ -17,6 +17,17 @@ SUMMARY = "mdpkit_summary"
 
 _CONTROL_FLOW = ir.Jump | ir.Branch | ir.Del | ir.Return | ir.StaticRaise | ir.DynamicRaise | ir.PopBlock
 _SOURCES = ir.Const | ir.Global | ir.FreeVar | ir.Arg
+_FOR_DATACLASSES = {
+    "field",
+    "assign",
+    "return",
+    "operation",
+    "helper",
+    "build_tuple",
+    "build_list",
+    operator.is_,
+    operator.is_not,
+}
 _WORDS = {
     "build_list": "a list",
     "build_map": "a dict",
@@ -74,6 +85,8 @@ class Analysis:
     def _allow(self, statement: Any, step: Step) -> Traits:
         """The hidden traits of the step's result."""
         rule = rule_for(step)
+        if step.operands and kinds.dataclass_of(step.operands[0].kind) and step.key not in _FOR_DATACLASSES:
+            rule = None  # it is held as a tuple, but it is none
         if rule is None or len(step.operands) > rule.most:
             operands = " and ".join(operand.outer for operand in step.operands)
             refuse(f"{_name(step.key)} is not compiled" + (f" for {operands}" if operands else ""), statement.loc)
@@ -93,7 +106,7 @@ class Analysis:
             return self._step("assign", [node], result)
         if isinstance(node, ir.Yield):
             return self._step("return", [node.value], self._result.yield_type)
-        if found := operation_in(node, self._types):
+        if not isinstance(result, types.BoundFunction) and (found := operation_in(node, self._types)):
             return self._own(node, *found, result)
         match node.op:
             case "cast":
@@ -138,6 +151,8 @@ class Analysis:
         if isinstance(function, types.Dispatcher):
             refuse("a function that is defined inside another is handed on; define it outside", call.loc)
         if isinstance(function, types.NamedTupleClass):
+            if len(self._signatures[call].return_type) != len(function.instance_class._fields):
+                refuse("a named tuple is not given all its fields", call.loc)
             return self._step("build_tuple", arguments, result)
         if isinstance(function, types.ExceptionClass):
             return self._step("exception", arguments, result)

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from mdpkit.compiler.backend import arguments, calls, kinds, reductions, tables, traits  # noqa: F401 (they register)
 from mdpkit.compiler.backend.arguments import Like, Own
 from mdpkit.compiler.backend.checked import compile_inlined
+from mdpkit.compiler.backend.linking import only_linking
 from mdpkit.compiler.shapes import Shape
 
 
@@ -30,7 +31,8 @@ def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str) -
     exec(f"def {name}({parameters}): return inner(*assembled(({parameters},)))", scope)
     entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True)
     signature = tuple(map(numba.typeof, leaves))
-    entry.compile(signature)
+    with only_linking():
+        entry.compile(signature)
     return entry.overloads[signature]
 
 

@@ -66,13 +66,14 @@ class _CheckedLower(_InliningLower):
 
     def _operation(self, kind: Any, node: Any) -> Any:
         """One of mdpkit's own, or None."""
-        if not (found := operation_in(node, self.fndesc.typemap)):
+        if isinstance(kind, types.BoundFunction) or not (found := operation_in(node, self.fndesc.typemap)):
             return None
         operation, variables = found
         writer, values = Writer(self.context, self.builder, self.loc), []
         starred = len(variables) - len(node.kws) - 1 if node.op == "call" and node.vararg else None
         for i, variable in enumerate(variables):
             own = self.typeof(variable.name)
+            own = own.this if isinstance(own, types.BoundFunction) else own
             value = self.context.cast(self.builder, self.loadvar(variable.name), own, types.unliteral(own))
             values += writer.members(value, own) if i == starred else [value]
         result = operation.generate(writer, *values)

@@ -66,7 +66,9 @@ class CompiledRunner(Runner):
     def _form(self, kind: str, fields: Any = None) -> Form | None:
         """For labels that are made of ints."""
         shape = self._labels[kind]
-        if not all(part.kind == "int" for part in (shape.parts if shape.kind == "tuple" else [shape])):
+        if dataclasses.is_dataclass(shape.thing) or not all(
+            part.kind == "int" for part in (shape.parts if shape.kind == "tuple" else [shape])
+        ):
             return None
         return Form.of(codec.decoded(shape, np.zeros((1, shape.width), np.int64))[0], fields)
 

@@ -7,6 +7,7 @@ compiled code would part from Python. Either way the job goes back to plain Pyth
 import functools
 import math
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from mdpkit.compiler.backend.traits import BOOL, FLOAT, INT, MAYBE_BOOL, MIXED, 
 from mdpkit.compiler.capture import EXACT
 from mdpkit.compiler.primitives import owns_memory
 
+_CALL = re.compile(r"(^\$|__v)\d+call")  # Numba's name for the result of a call, also in an inlined function
 _DOUBLE = DoubleType()
 
 
@@ -236,9 +238,14 @@ def narrow_range(site: Site) -> None:
             _require_within(site, number, name)
 
 
-def no_narrow_arithmetic(site: Site) -> None:
-    if site.step.operation.computes and (narrow := sorted(NARROW.keys() & site.step.traits)):
+def alike_in_numpy(site: Site) -> None:
+    """For one of mdpkit's own operations."""
+    operation = site.step.operation
+    if operation.computes and (narrow := sorted(NARROW.keys() & site.step.traits)):
         site.refuse(f"numbers of {narrow[0]} are added up; use int64, or convert them with int()")
+    if operation.as_numpy and NUMPY in site.step.traits:
+        other = operation.as_numpy(Writer(site.lower.context, site.builder), *map(site.load, site.operands))
+        site.require(site.builder.fcmp_ordered("==", other, site.result), "NumPy rounds this otherwise; use float()")
 
 
 def _require_within(site: Site, number: Any, dtype: str) -> None:
@@ -365,7 +372,7 @@ def beside_none(site: Site) -> None:
 
 def whole_generator(site: Site) -> None:
     for source in site.operands:
-        if isinstance(source.kind, types.Generator | kinds.Lazy) and not source.variable.is_temp:
+        if isinstance(source.kind, types.Generator | kinds.Lazy) and not _CALL.search(source.variable.name):
             site.refuse("an iterator is kept in a variable; loop over the call itself, or make a list of it")
         if isinstance(source.kind, types.Generator) and owns_memory(source.kind) and site.lower.leaves_a_loop_early():
             site.refuse("leaving a generator early would leak the arrays that it holds")

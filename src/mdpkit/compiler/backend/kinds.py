@@ -194,11 +194,17 @@ def named_class(detail: Any, fields: tuple[str, ...], traits: frozenset[Any] | N
     """Stands for all classes of named tuples that are alike. Those of params know the `traits` of their values."""
     if detail == "list":
         return type("FixedList", (_named_tuple("Items", fields), FixedList), {})
-    name, defaults = detail
+    name, defaults, _ = detail
     unique = f"{name}_{digest_of((detail, fields, traits and sorted(traits)))[:12]}"
     kind = _named_tuple(unique, fields, rename=True, defaults=[value for _, value in defaults])
     kind.mdpkit_detail, kind.mdpkit_traits = detail, traits
     return kind
+
+
+def dataclass_of(kind: Any) -> Any:
+    """What tells a dataclass from others, if the type stands for one."""
+    detail = getattr(getattr(kind, "instance_class", None), "mdpkit_detail", None)
+    return detail if detail and not detail[2] else None
 
 
 def tuple_of(members: Any, kind: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """Attributes of objects, enums and named tuples; and labels brought into their model's shape."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +58,7 @@ def _(member: Any, name: str) -> Operation | None:
     return Operation(result, generate, widened(own, result))
 
 
-@defines("._replace()")
+@defines("._replace()", dataclasses.replace)
 def _(named: Any, /, **changes: Any) -> Operation | None:
     if not (hasattr(getattr(named, "instance_class", None), "mdpkit_detail") and set(changes) <= set(named.fields)):
         return None
@@ -88,6 +89,8 @@ def conversion(source: Any, target: Any) -> Conversion | None:
         is_real = source == target or isinstance(source, types.Integer | types.Boolean)
         return (lambda w, value: _real(w, w.cast(value, source, target))) if is_real else None
     items = items_of(source)
+    if kinds.dataclass_of(source) != kinds.dataclass_of(target):
+        return None
     if not (items.flavour == "tuple" if items else isinstance(source, types.BaseTuple)):
         return None
     if isinstance(target, types.BaseTuple):

@@ -39,6 +39,8 @@ class Operation(NamedTuple):
     """Whether references to the result have been counted already."""
     computes: bool = False
     """Whether it does arithmetic, which NumPy's narrow ints would do in their own width."""
+    as_numpy: Callable[..., Any] | None = None
+    """Like `generate`, where NumPy's floats give another result than Python's."""
     callee: Summary | None = None
     bound: int = 0
     """The callee's arguments before those of the call."""
@@ -191,6 +193,13 @@ for _owners in (types.BaseTuple, types.Array, kinds.Sequence, kinds.Record, kind
     _tell_numba_of_attributes(_owners)
 
 
+def _searching_method(method: Any) -> str | None:
+    """Numba has these for its tuples and lists, but would compare their items in its own way."""
+    key = method.typing_key
+    name = key[1] if isinstance(key, tuple) else str(key).rpartition(".")[2]
+    return name if name in ("index", "count") else None
+
+
 def operation_in(node: Any, typemap: Any) -> tuple[Operation, list[Any]] | None:
     """The operation that an expression stands for, if it is one of these, and the variables that it takes."""
 
@@ -220,6 +229,9 @@ def operation_in(node: Any, typemap: Any) -> tuple[Operation, list[Any]] | None:
             named = zip(keywords, types_of(keywords.values()), strict=True)
             if isinstance(callee, kinds.Invocable):
                 operation = _call(callee, args, named)
+                variables.insert(0, node.func)
+            elif isinstance(callee, types.BoundFunction) and (name := _searching_method(callee)):
+                operation = find(f".{name}()", [callee.this, *args], named)
                 variables.insert(0, node.func)
             elif isinstance(callee, types.Function):
                 operation = find(callee.typing_key, args, named)

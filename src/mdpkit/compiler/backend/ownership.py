@@ -104,8 +104,10 @@ class Ownership:
             return is_whole_target and simple
         if not (isinstance(parent, ast.Attribute) and isinstance(above, ast.Call) and above.func is parent):
             return False
-        if parent.attr == "pop":  # no other part of the statement may have read the list already
-            return sum(getattr(node, "id", "") == use.id for node in ast.walk(statement)) == 1 and not above.keywords
+        if parent.attr == "pop":  # it is moved before its statement, so it must be sure to run, and be the only use
+            is_sure = not any(isinstance(node, ast.IfExp | ast.BoolOp | ast.Compare) for node in self._ancestors(use))
+            is_alone = sum(getattr(node, "id", "") == use.id for node in ast.walk(statement)) == 1
+            return is_sure and is_alone and isinstance(statement, ast.Assign | ast.AugAssign | ast.Expr)
         return (
             parent.attr in ("append", "extend") and len(above.args) == 1 and isinstance(self._parent[above], ast.Expr)
         )

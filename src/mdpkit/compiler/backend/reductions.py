@@ -1,14 +1,17 @@
-"""`sum`, `min`, `max`, `any` and `all` of numbers."""
+"""`sum`, `min`, `max`, `any` and `all` of numbers, and `round` to some digits."""
 
 import functools
 from typing import Any
 
+from llvmlite import ir
 from numba.core import cgutils, types
 
 from mdpkit.compiler.backend import traits
 from mdpkit.compiler.backend.kinds import Sequence, common, tuple_of
 from mdpkit.compiler.backend.operations import TOO_WIDE, Operation, Writer, defines
 from mdpkit.compiler.backend.sequences import WORD, known, widened
+
+_MOST_DIGITS = 15  # whose power of ten is exact, with room to spare
 
 
 def _is_number(kind: Any) -> bool:
@@ -78,6 +81,44 @@ def _truth(of_all: bool, kind: Any) -> Operation | None:
         return w.builder.load(so_far)
 
     return Operation(types.boolean, generate, sources=slice(0))
+
+
+@defines(round)
+def _(number: Any, digits: Any) -> Operation | None:
+    """Python rounds the exact value. That differs from rounding the product only where this lands on a half."""
+    if not (number == types.float64 and digits == types.int64):
+        return None
+
+    def generate(exactly: bool, w: Writer, x: Any, n: Any) -> Any:
+        builder, real = w.builder, x.type
+
+        def call(name: str, *operands: Any) -> Any:
+            signature = ir.FunctionType(real, [real] * len(operands))
+            return builder.call(builder.module.declare_intrinsic(f"llvm.{name}", [real], signature), operands)
+
+        w.require(
+            builder.icmp_unsigned("<=", n, WORD(_MOST_DIGITS)), "round() is given too many digits, or fewer than 0"
+        )
+        scale = real(1.0)
+        for power in range(1, _MOST_DIGITS + 1):
+            scale = builder.select(w.compare(n, "==", power), real(float(10**power)), scale)
+        product = builder.fmul(x, scale)
+        w.require(
+            builder.fcmp_ordered("<", call("fabs", product), real(2.0**51)), "round() is given too large a number"
+        )
+        whole = call("rint", product)
+        if exactly:
+            rest, error = builder.fsub(product, whole), call("fma", x, scale, builder.fneg(product))
+            for half, side in ((0.5, ">"), (-0.5, "<")):
+                beyond = builder.and_(
+                    builder.fcmp_ordered("==", rest, real(half)), builder.fcmp_ordered(side, error, real(0.0))
+                )
+                whole = builder.select(beyond, builder.fadd(whole, real(2 * half)), whole)
+        return builder.fdiv(whole, scale)
+
+    return Operation(
+        number, functools.partial(generate, True), sources=slice(1), as_numpy=functools.partial(generate, False)
+    )
 
 
 defines(min)(functools.partial(_extreme, "<"))

@@ -20,6 +20,7 @@ from mdpkit.compiler.backend.kinds import (
     Row,
     Sequence,
     common,
+    dataclass_of,
     tuple_of,
     was_list,
 )
@@ -103,7 +104,7 @@ def _numba(function: Any, result: Any, *operands: Any) -> Callable[..., Any]:
 
 
 def _tuple_items(kind: Any) -> Items | None:
-    if (dtype := common(kind)) is None:
+    if dataclass_of(kind) or (dtype := common(kind)) is None:
         return None
 
     def at(w: Writer, value: Any, i: Any) -> Any:
@@ -229,6 +230,10 @@ def stacked(items: Any) -> Any:
     """list(items)"""
 
 
+def filled(row: Any) -> Any:
+    """The list itself. It has no type until that of its items is known, so that nothing is typed on a guess."""
+
+
 def extended(row: Any, items: Any) -> Any:
     """The list after `extend`."""
 
@@ -242,6 +247,7 @@ def without(row: Any, i: Any) -> Any:
 
 
 defines(stacked)(lambda items: converted(items, "list"))
+defines(filled)(lambda row: Operation(row, lambda _, value: value) if row.room else None)
 defines(extended)(lambda row, items: _joined(row, items, "list", growing=True))
 
 

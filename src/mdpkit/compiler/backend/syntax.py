@@ -15,8 +15,15 @@ from mdpkit.compiler.backend.source import as_def, compiled, definition_of, expr
 HELPERS: dict[str, Any] = {
     f"_mdpkit_{helper.__name__}": helper
     for helper in (
-        *(sequences.stacked, sequences.extended, sequences.with_item, sequences.without, iterators.product_of),
-        *(tuple, len, ValueError),
+        *(
+            sequences.stacked,
+            sequences.filled,
+            sequences.extended,
+            sequences.with_item,
+            sequences.without,
+            iterators.product_of,
+        ),
+        *(tuple, list, len, ValueError),
     )
 }
 
@@ -26,7 +33,7 @@ _FOLDS = {
     math.prod: ("$total = 1", "$total = $total * ITEM", "return $total"),
     any: ("pass", "if ITEM: return True", "return False"),
     all: ("pass", "if not ITEM: return False", "return True"),
-    list: ("$row = $stacked(())", "$row = $extended($row, (ITEM,))", "return $row"),
+    list: ("$row = $stacked(())", "$row = $extended($row, (ITEM,))", "return $filled($row)"),
 }
 _EXTREME = """
 $item = ITEM
@@ -79,7 +86,10 @@ class _Rewriter(ast.NodeTransformer):
             x.name for x in nodes[1:] if isinstance(x, ast.FunctionDef)
         }
         self._scope = {name: value for name, value in scope.items() if name not in local}
+        self._unread = local - {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)}
         self._lists = Ownership(function, self._meaning)
+        empty = [x for x in nodes if isinstance(x, ast.Assign) and isinstance(x.value, ast.List) and not x.value.elts]
+        self._begin_empty = self._lists.names & {getattr(x.targets[0], "id", "") for x in empty}
         self._numbers = itertools.count()
         self._before: list[ast.stmt] = []
 
@@ -133,6 +143,8 @@ class _Rewriter(ast.NodeTransformer):
             case ast.For(_, ast.List(items) | ast.Tuple(items)) if items and not _starred(items):
                 node.iter = self._expression("$stacked(ITEMS)", node, ITEMS=ast.Tuple(items, ast.Load()))
                 return [node]
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value) if _starred(targets):
+                return self._unpacked(targets, value)
             case ast.Assign([ast.Name(name)], value) if name in owned and not hasattr(node, "done"):
                 self._before = before = list[ast.stmt]()
                 node.value = self._expression("$stacked(ITEMS)", node, ITEMS=self._stack(value))
@@ -155,6 +167,22 @@ class _Rewriter(ast.NodeTransformer):
                 return self._changing(f"{name} = $extended({name}, (ITEM,))", node, ITEM=item)
         return None
 
+    def _unpacked(self, targets: list[ast.expr], value: ast.expr) -> list[ast.stmt]:
+        """first, *rest = value"""
+        star, number = [isinstance(each, ast.Starred) for each in targets].index(True), next(self._numbers)
+        after = len(targets) - star - 1
+        text = f"$all = $tuple(ITEMS)\nif $len($all) < {len(targets) - 1}: raise _mdpkit_ValueError"
+        steps = statements(self._named(text, number), value, ITEMS=value)
+        for i, target in enumerate(targets):
+            if isinstance(target, ast.Starred):
+                if getattr(target.value, "id", None) in self._unread:
+                    continue
+                text, target = f"TARGET = $list($all[{star}:{-after or ''}])", target.value
+            else:
+                text = f"TARGET = $all[{i if i < star else i - len(targets)}]"
+            steps += statements(self._named(text, number), value, TARGET=target)
+        return steps
+
     def _changing(self, text: str, place: ast.AST, **holes: ast.expr) -> list[ast.stmt]:
         steps = statements(self._named(text), place, **holes)
         for step in steps:
@@ -165,7 +193,7 @@ class _Rewriter(ast.NodeTransformer):
         def yielded(item: ast.expr) -> list[ast.stmt]:
             return statements("yield ITEM", item, ITEM=item)
 
-        match items:
+        match items := _as_choice(items):
             case ast.IfExp(test, first, second):
                 return statements("if TEST:\n yield from A\nelse:\n yield from B", items, TEST=test, A=first, B=second)
             case ast.List(members) | ast.Tuple(members) if not _starred(members):
@@ -235,6 +263,13 @@ class _Rewriter(ast.NodeTransformer):
                     node.left, node.right = node.right, node.left
         return node
 
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_read = node.id in self._begin_empty and isinstance(node.ctx, ast.Load)
+        return self._expression("$filled(ROW)", node, ROW=node) if is_read else node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return self.generic_visit(_as_choice(node))
+
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         return self._define(as_def(node, self._named("$lambda"))) if not node.args.defaults else node
 
@@ -242,18 +277,26 @@ class _Rewriter(ast.NodeTransformer):
         inner = [x for x in ast.walk(node) if x is not node and isinstance(x, COMPREHENSIONS | ast.Lambda | ast.Call)]
         if not any(not isinstance(x, ast.Call) or self._meaning(x.func) in (tuple, min, max, math.prod) for x in inner):
             return self.generic_visit(node)  # Numba has a quick way with np.array([... for ...])
-        return self._fold(node, ("$list = []", "$list.append(ITEM)", "return $list"))
+        return self._fold(node, ("$items = []", "$items.append(ITEM)", "return $items"))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         meaning, keywords = self._meaning(node.func), {each.arg: each.value for each in node.keywords}
         match node:
             case ast.Call(ast.Attribute(ast.Name(name), "pop"), index) if name in self._lists.names:
-                text = f"({name}[$at := INDEX], ({name} := $without({name}, $at)))[0]"
-                return self._expression(text, node, INDEX=self.visit(index[0]) if index else ast.Constant(-1))
+                number, at = next(self._numbers), self.visit(index[0]) if index else ast.Constant(-1)
+                text = f"$at = INDEX\n$item = {name}[$at]\n{name} = $without({name}, $at)"
+                self._before += statements(self._named(text, number), node, INDEX=at)
+                return expression(self._named("$item", number), node)
+            case ast.Call(_, [ast.Name(), *others]) if meaning in (sequences.extended, sequences.filled):
+                node.args[1:] = map(self.visit, others)
+                return node
             case ast.Call(_, [ast.Starred(pools)], []) if meaning is itertools.product:
                 return self._expression("$product_of(POOLS)", node, POOLS=self.visit(self._stack(pools)))
-            case ast.Call(_, [ast.Starred(), *_]):
+            case ast.Call(_, given) if _starred(given):
                 pass
+            case ast.Call(_, given) if defaults := getattr(meaning, "_field_defaults", None):  # Numba would omit them
+                missing = [name for name in meaning._fields[len(given) :] if name in defaults and name not in keywords]
+                node.keywords += [ast.keyword(name, ast.Constant(defaults[name])) for name in missing]
             case ast.Call(_, [items], []) if meaning is tuple:
                 node.args = [self._stack(items)]
             case ast.Call(_, pools) if meaning in (itertools.product, itertools.combinations):
@@ -274,6 +317,21 @@ class _Rewriter(ast.NodeTransformer):
         within = _EXTREME.format(relation).replace("SCORE", "KEY($item)" if "key" in keywords else "$item")
         after = "return $best[0] if $len($best) else DEFAULT" if "default" in keywords else "return $best[0]"
         return self._fold(items, ("$best = $record = $stacked(())", within, after), **holes)
+
+
+def _as_choice(node: ast.expr) -> ast.expr:
+    """{key: value, ...}[name] as a chain of conditions, if nothing in it can raise."""
+    if not (isinstance(node, ast.Subscript) and isinstance(table := node.value, ast.Dict) and table.keys):
+        return node
+    keys = [key for key in table.keys if isinstance(key, ast.Constant)]
+    simple = ast.Dict | ast.List | ast.Tuple | ast.Constant | ast.Name | ast.Load | ast.UnaryOp | ast.USub
+    if len({key.value for key in keys}) < len(table.keys) or not all(isinstance(x, simple) for x in ast.walk(table)):
+        return node
+    chain = table.values[-1]
+    for i in reversed(range(max(len(keys) - 1, 1))):
+        holes = {"KEYS": ast.Tuple([*keys], ast.Load()), "KEY": node.slice, "THIS": table.values[i]}
+        chain = expression(f"THIS if KEYS.index(KEY) == {i} else OTHER", node, OTHER=chain, **copy.deepcopy(holes))
+    return chain
 
 
 def _starred(items: list[ast.expr]) -> bool:

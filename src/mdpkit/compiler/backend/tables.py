@@ -9,7 +9,7 @@ from numba.core import cgutils, types
 from numba.core.imputils import lower_builtin
 
 from mdpkit.compiler.backend import traits
-from mdpkit.compiler.backend.kinds import TEXT, Collection, IntMember, Symbol, common, load_part, type_of
+from mdpkit.compiler.backend.kinds import TEXT, Collection, IntMember, Symbol, common, dataclass_of, load_part, type_of
 from mdpkit.compiler.backend.operations import ATTRIBUTE, FALSE, TRUE, Operation, Writer, defines
 from mdpkit.compiler.backend.sequences import WORD, items_of, known, widened
 from mdpkit.compiler.capture import MIX
@@ -27,6 +27,8 @@ def _family(kind: Any) -> Any:
         return "number"
     if isinstance(kind, Symbol):
         return kind if kind.shape.kind == "text" or kind.shape.detail[2] in ("object", "str") else None
+    if dataclass_of(kind):
+        return dataclass_of(kind)
     if isinstance(kind, types.BaseTuple) and not hasattr(kind, "instance_class"):
         return "tuple"
     items = items_of(kind)
@@ -45,7 +47,8 @@ def equality(left: Any, right: Any) -> Test | None:
             isinstance(x, Symbol) and (x.shape.kind == "text" or x.shape.detail[2] == "str") for x in (left, right)
         ]
         by_items = {family, other} & {"tuple", "list"} and "number" in (family, other)  # as NumPy's numbers compare
-        return None if all(spelt) or by_items else lambda *_: FALSE
+        unclear = dataclass_of(left) or dataclass_of(right)
+        return None if all(spelt) or by_items or unclear else lambda *_: FALSE
     if family == "number":
         both = types.float64 if types.float64 in (left, right) else types.int64
 
@@ -54,7 +57,7 @@ def equality(left: Any, right: Any) -> Test | None:
             return compare("==", w.cast(a, left, both), w.cast(b, right, both))
 
         return numbers
-    if family in ("tuple", "list"):
+    if family in ("tuple", "list") or dataclass_of(left):
         return _equal_items(left, right)
     return (lambda *_: TRUE) if family == "none" else lambda w, a, b: w.compare(a, "==", b)
 
