@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import mdpkit as mk
 from mdpkit.cli.app import _as_options
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "machine.csv"
@@ -195,6 +196,14 @@ def test_learn(tmp_path, source, value, bounded):
     result = json.loads(mdpkit("learn", *source.split(), "--seed", 0, "--json", cwd=tmp_path).stdout)
     assert result["value"][0] == pytest.approx(value, rel=0.02)
     assert (result["error_bound"] is not None) == bounded
+
+
+def test_learn_from_a_log_with_real_states(tmp_path):
+    points = [(k / 100 - 1, k * 37 % 200 / 100 - 1) for k in range(200)]
+    rows = [f'"{point}",{name},"(0.5, 0.5)",{pay}' for point in points for name, pay in zip("xy", point, strict=True)]
+    (tmp_path / "log.csv").write_text("\n".join(["state,action,next_state,reward", *rows]))
+    assert "95% interval" in mdpkit("learn", "log.csv", "--discount", 0.5, "--out", "run.npz", cwd=tmp_path).stdout
+    assert [mk.load(tmp_path / "run.npz").action(state) for state in ((0.6, 0.1), (-0.3, 0.4))] == ["x", "y"]
 
 
 def test_one_command_from_a_workbook_to_a_picture(tmp_path):
