@@ -64,6 +64,9 @@ class Meter:
     def read(self, n, plus=1):
         return self.scaled(n) + self.first + plus
 
+    def __call__(self, n):
+        return self.scaled(n) - 1
+
     def scaled(self, n):
         return self.rate * n
 
@@ -224,7 +227,7 @@ CONSTRUCTS = [
     "sum(i * (m - 2 * n) for i, (m, n) in enumerate(itertools.product(range({i} % 3), [4, 9])))",
     "sum(i * sum(q[1:]) for i, q in enumerate(itertools.product((0, 1), repeat={i} % 4)))",
     "sum(i * sum(q) for i, q in enumerate(itertools.combinations([1, 2, 4, 8], {i} % 6)))",
-    "SCALED({i}) + METER.read({n}) - METER.read(b, plus=0.5)",
+    "SCALED({i}) + METER.read({n}) - METER.read(b, plus=0.5) + METER(b)",
     "u#, *v#, w# = (a, b, 4, {i}); u# % 5 - w# % 7 + len(v#) + sum(i * j for i, j in enumerate(reversed((1, 5, 2))))",
     "round(({i} % 999) * 0.005, 2) * 1e6 + round(x, b % 4)",
 ]
@@ -273,6 +276,7 @@ GUARDED = [
     "max([i for i in range(a % 2)])",
     "c2 = [0]; c2.extend((0.75,)); sum(c2)",
     "b in [True]",
+    "np.sum(TABLE[:, 0] == TABLE[::-1, 0])",
     "x in [1, 2, 3]",
     "(a,) == SHORT",
     "0.999 ** (b % 5000)",
@@ -343,6 +347,7 @@ def test_everyday_code_compiles_and_never_falls_back():
         "d = {0: 1.5}; d[a]",
         "p = itertools.product(range(2), repeat=2); len([q for q in p]) + len([q for q in p])",
         "Colour.RED is 0",
+        "np.sum(np.asarray(LISTED) == np.asarray(LISTED))",
         "print(a); 0",
     ],
 )

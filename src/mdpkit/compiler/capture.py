@@ -196,7 +196,7 @@ class Capture:
 
     def _objects(self, objects: Sequence[Any]) -> Packed:
         fields, methods = {}, {}
-        for name in sorted(self._wanted()):
+        for name in sorted(self._wanted() | ({"__call__"} if not isinstance(objects[0], type) else set())):
             with contextlib.suppress(Exception):  # it has no such attribute, or Python will say what is wrong
                 values = [getattr(each, name) for each in objects]
                 if all(
@@ -321,7 +321,7 @@ def _hash_table(hashes: list[int]) -> list[int]:
 
 
 def _unwrapped(thing: Any) -> tuple[Any, dict[str, Any]]:
-    """The function within a partial, a method or a callable object, and the arguments that it is given."""
+    """The function within a partial or a method, and the arguments that it is given."""
     given: tuple[Any, ...] = ()
     keywords: dict[str, Any] = {}
     while True:
@@ -331,14 +331,13 @@ def _unwrapped(thing: Any) -> tuple[Any, dict[str, Any]]:
             thing, given = thing.__func__, (thing.__self__, *given)
         elif is_jitted(thing):
             thing = thing.py_func
-        elif isinstance(vars(type(thing)).get("__call__"), types.FunctionType):
-            thing = thing.__call__
         else:
             return thing, {f"*{i}": x for i, x in enumerate(given)} | {f"={name}": x for name, x in keywords.items()}
 
 
 def code_of(function: Any) -> types.CodeType | None:
-    return getattr(_unwrapped(function)[0], "__code__", None)
+    inner = _unwrapped(function)[0]
+    return getattr(inner, "__code__", None) or getattr(vars(type(inner)).get("__call__"), "__code__", None)
 
 
 def _scope_of(function: Any) -> dict[str, Any]:

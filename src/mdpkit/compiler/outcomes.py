@@ -56,7 +56,8 @@ def walk(
 ) -> Walk:
     """total ← visit(total, the mass so far, probability, next state, reward, context), for each outcome that can occur.
 
-    Raises at any fault, which `diagnose` then words. A pair that was `surveyed` has passed these checks already.
+    Raises at any fault, which `diagnose` then words. A pair that was `surveyed` has passed these checks already, and
+    even its rewards of -inf are visited.
     """
     mass = lost = drawn_reward = 0.0
     forbidden = False
@@ -65,15 +66,15 @@ def walk(
         probability = float(chance)
         if probability > 0:
             reward = dynamics.sign * float(payoff)
-            if reward == -np.inf:
-                forbidden = True
-                continue
-            if not (surveyed or abs(reward) <= LARGEST_PAYOFF):
-                raise ValueError("a bad payoff")
             successor = conform(following, dynamics.like)
             if mass <= uniform:
                 drawn, drawn_reward = successor, reward
-            total = visit(total, mass + lost, probability, successor, reward, context)
+            if surveyed or abs(reward) <= LARGEST_PAYOFF:
+                total = visit(total, mass + lost, probability, successor, reward, context)
+            elif reward == -np.inf:
+                forbidden = True
+            else:
+                raise ValueError("a bad payoff")
             mass, lost = add_product(mass, lost, probability, 1.0)
         elif not (surveyed or probability >= -NEGATIVE_TOLERANCE):
             raise ValueError("a bad probability")

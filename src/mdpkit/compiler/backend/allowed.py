@@ -249,7 +249,7 @@ FUNCTIONS: dict[Any, Rule] = {
 NUMPY_FUNCTIONS: dict[Any, Rule] = {
     **_named(np, "zeros ones empty", Rule({TUPLE, INT, traits.NARROW_TYPE, *NARROW} | DTYPE, fresh)),
     **_named(np, "zeros_like ones_like", Rule({ARRAY} | NUMBER | DTYPE, promoted)),
-    **_named(np, "array asarray full copy", Rule(ARRAY_LIKE | NUMBER | DTYPE, promoted)),
+    **_named(np, "array asarray full copy", Rule(ARRAY_LIKE | NUMBER | DTYPE, promoted, (guards.no_list,))),
     np.arange: Rule({INT} | DTYPE, fresh, (guards.exact_ints,)),
     np.linspace: Rule(REAL, fresh),
     np.float64: Rule(NUMBER, fresh),

@@ -10,7 +10,7 @@ from numba.core import ir, types, utils
 from mdpkit.compiler.backend import kinds, traits
 from mdpkit.compiler.backend.allowed import Rule, hidden_in_result, rule_for
 from mdpkit.compiler.backend.operations import operation_in, refuse
-from mdpkit.compiler.backend.traits import ARRAY, FIXED_LIST, LIST, MIXED, Step, Summary, Traits, Value
+from mdpkit.compiler.backend.traits import ARRAY, FIXED_LIST, LIST, Step, Summary, Traits, Value
 
 SUMMARY = "mdpkit_summary"
 """The key of a function's `Summary` in Numba's metadata."""
@@ -173,16 +173,8 @@ class Analysis:
         kind = self._types[variable.name]
         kind = traits.bare(kind.this if isinstance(kind, types.BoundFunction | kinds.Method) else kind)
         outer, shown, hidden = traits.outer_trait(kind), traits.shown(kind), self._hidden[variable.name]
-        if outer == FIXED_LIST and self._is_view(variable):
-            outer, shown = ARRAY, shown - {FIXED_LIST, MIXED} | {ARRAY}
         inherited = hidden if isinstance(kind, types.BaseTuple) else hidden | shown & traits.HIDDEN
         return Value(variable, kind, outer, shown | hidden, inherited, self._definition(variable))
-
-    def _is_view(self, variable: Any) -> bool:
-        """Whether it is cut from an array. A column of a constant array has the same type as a constant list."""
-        definition = self._definition(variable)
-        cut = getattr(definition, "op", None) in ("getitem", "static_getitem", "getattr")
-        return cut and self._value(definition.value).outer == ARRAY
 
     def _definition(self, variable: Any) -> Any:
         definitions = self._definitions[variable.name]

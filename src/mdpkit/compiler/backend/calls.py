@@ -52,10 +52,15 @@ def _signature(code: types.CodeType) -> inspect.Signature:
 
 @defines(CALL)
 def _(callee: Any, /, *args: Any, **keywords: Any) -> Operation | None:
-    if not isinstance(callee, Function):
+    if not isinstance(callee, Function | Record):
         return None
     giver = callee.shape if callee.shape.kind == "giver" else None
     shape = giver.parts[0] if giver else callee.shape
+    if shape.kind == "record":
+        method = dict(zip(shape.names, shape.parts, strict=True)).get("__call__")
+        if method is None or method.kind != "method":
+            refuse("an object is called, and has no __call__ that compiles")
+        callee, shape = Function(method.parts[0], shape, "__call__"), method.parts[0]
     # Each source of an argument is a part of the scope, by name, or an operand, by position.
     given: list[Any] = [0] if callee.owner else []
     given += [name for name in shape.names if name[0] == "*"]

@@ -85,7 +85,7 @@ class CompiledRunner(Runner):
 
     def _captured(self, function: Any) -> Captured:
         own = self._capture.of(function)
-        if own.shape.kind != "function":
+        if own.shape.kind not in ("function", "record"):
             why = own.shape.detail if own.shape.kind == "opaque" else "it is not written with def or lambda"
             raise Obstacle(f"{place_of(function)}: {why}.")
         return own

@@ -360,6 +360,11 @@ def float_target(site: Site) -> None:
         site.refuse("an array that may not hold floats gets a float result; make it one of floats")
 
 
+def no_list(site: Site) -> None:
+    if kinds.was_list(site.step.result):
+        site.refuse("np.asarray would hand a list on as it is; use np.array")
+
+
 def one_dimension(site: Site) -> None:
     if getattr(site.operands[0].kind, "ndim", 1) != 1:
         site.refuse("Python and NumPy treat the rows of a table differently; loop over them")

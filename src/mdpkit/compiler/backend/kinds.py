@@ -57,14 +57,6 @@ class Unusable(types.Dummy):  # type: ignore[misc]
         super().__init__(f"unusable({why})")
 
 
-class Record(types.Type):  # type: ignore[misc]
-    """An object with attributes, or all that a function reads."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        super().__init__(f"object_{shape.digest}")
-
-
 class Invocable(types.Callable):  # type: ignore[misc]
     """Its calls are operations. `operations` says how they are typed."""
 
@@ -78,6 +70,14 @@ class Invocable(types.Callable):  # type: ignore[misc]
 
     def get_impl_key(self, signature: Any) -> Any:
         return Invocable
+
+
+class Record(Invocable):
+    """An object with attributes, or all that a function reads."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        super().__init__(f"object_{shape.digest}")
 
 
 class Function(Invocable):
@@ -185,8 +185,11 @@ def common(kinds: Any) -> Any:
 
 
 def was_list(kind: Any) -> bool:
-    """A list of numbers from outside the function is held as an array of this type, so that NumPy's functions work."""
-    return isinstance(kind, types.Array) and kind.layout == "A" and not kind.mutable
+    """A list of numbers from outside the function is held as an array of this type, so that NumPy's functions work.
+
+    No other array is marked as unaligned.
+    """
+    return isinstance(kind, types.Array) and kind.layout == "A" and not (kind.mutable or kind.aligned)
 
 
 @functools.cache
@@ -235,7 +238,7 @@ def type_of(shape: Shape) -> Any:
             item = shape.parts[0]
             numbers = item.kind in ("int", "float", "bool") and set(item.detail) <= {"int64", "numpy"}
             is_array = numbers and shape.detail == "list"
-            return types.Array(type_of(item), 1, "A", readonly=True) if is_array else Collection(shape)
+            return types.Array(type_of(item), 1, "A", readonly=True, aligned=False) if is_array else Collection(shape)
         case "constant":
             try:
                 return TYPING.resolve_value_type(constant_of(shape))

@@ -140,8 +140,8 @@ class _Rewriter(ast.NodeTransformer):
                 return self._yields(items)
             case ast.For(target, items, body, []) if isinstance(items, ast.GeneratorExp) and not _breaks(body):
                 return self._loops(items, lambda item: [ast.copy_location(ast.Assign([target], item), node), *body])
-            case ast.For(_, ast.List(items) | ast.Tuple(items)) if items and not _starred(items):
-                node.iter = self._expression("$stacked(ITEMS)", node, ITEMS=ast.Tuple(items, ast.Load()))
+            case ast.For(_, ast.List(items)) if items and not _starred(items):
+                node.iter = ast.copy_location(ast.Tuple(items, ast.Load()), node.iter)
                 return [node]
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], value) if _starred(targets):
                 return self._unpacked(targets, value)
@@ -301,7 +301,9 @@ class _Rewriter(ast.NodeTransformer):
                 node.args = [self._stack(items)]
             case ast.Call(_, pools) if meaning in (itertools.product, itertools.combinations):
                 node.args = [self._stack(x) if isinstance(x, ast.List | ast.GeneratorExp) else x for x in pools]
-            case ast.Call(_, [items, *start], []) if meaning in (sum, any, all) and isinstance(items, COMPREHENSIONS):
+            case ast.Call(_, [items, *start], []) if meaning in (sum, any, all) and isinstance(
+                items, _lazy_in(meaning)
+            ):
                 return self._fold(items, _FOLDS[meaning], START=start[0] if start else ast.Constant(0))
             case ast.Call(_, [items], []) if meaning is math.prod:
                 return self._fold(items, _FOLDS[meaning])
@@ -317,6 +319,11 @@ class _Rewriter(ast.NodeTransformer):
         within = _EXTREME.format(relation).replace("SCORE", "KEY($item)" if "key" in keywords else "$item")
         after = "return $best[0] if $len($best) else DEFAULT" if "default" in keywords else "return $best[0]"
         return self._fold(items, ("$best = $record = $stacked(())", within, after), **holes)
+
+
+def _lazy_in(fold: Any) -> Any:
+    """What need not be listed first. `any` and `all` stop early, and would miss an error further on in a list."""
+    return COMPREHENSIONS if fold is sum else ast.GeneratorExp
 
 
 def _as_choice(node: ast.expr) -> ast.expr:

@@ -47,7 +47,7 @@ def _only_action(state: Any, index: Any, idle: Array, policy: Array, like: Any) 
 def _add(sums: tuple[float, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
     rewards, future, lost = sums
     index, v, compensated = given
-    value = v[unsigned(max(locate(index, state), 0))]  # the survey found it, but the functions' data may have changed
+    value = v[unsigned(max(locate(index, state), 0))]  # only a forbidden outcome can miss
     if compensated:
         future, lost = add_product(future, lost, probability, value)
     else:
@@ -58,8 +58,6 @@ def _add(sums: tuple[float, ...], mass: float, probability: float, state: Any, r
 @shared_with_users
 def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> Any:
     found = walk(dynamics, state, action, _add, (0.0, 0.0, 0.0), (index, v, weights.compensated), 0.0, True)
-    if found.forbidden:
-        return -np.inf
     rewards, future, lost = found.total
     mass = found.mass + found.lost if weights.compensated else found.mass
     return (weights.reward * rewards + weights.future * (future + lost)) / mass

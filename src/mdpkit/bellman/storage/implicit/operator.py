@@ -117,7 +117,7 @@ class ImplicitRuleOperator(_OnFunctions):
         return RecomputedChain(self._expect, self.space, self.discount, cost=1.0)
 
     def _expect(self, policy: Floats, discount: float, x: Floats, out: Floats) -> None:
-        futures = np.where(policy > 0, self._q_factors(Weights(0.0, discount), x), 0.0)  # -inf where it is forbidden
+        futures = np.where(policy > 0, self._q_factors(Weights(0.0, discount), x), 0.0)  # NaN where it is forbidden
         out[:] = np.bincount(self._pair_state, policy * futures, len(out))
 
     def _q_factors(self, weights: Weights, v: Floats) -> Floats:
