@@ -40,6 +40,13 @@ class PairRows(NamedTuple):
         advantages: Floats = self.b - self.A @ weights - self.constant * offset
         return advantages
 
+    def best(self, advantages: Floats) -> Ints:
+        """The first row with the greatest advantage, for each state that has any."""
+        first = np.flatnonzero(np.diff(self.state, prepend=-1))
+        tops = np.repeat(np.maximum.reduceat(advantages, first), np.diff(first, append=len(advantages)))
+        best = np.flatnonzero(advantages == tops)
+        return best[best.searchsorted(first)]
+
 
 class Branch(NamedTuple):
     """One action of a state, and where it can lead."""
@@ -103,6 +110,13 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
     if form and all(map(form.fits, items)):
         return encode_points("state", form, np.array(items, np.int64).reshape(len(items), -1), exact=True)
     return encode_objects("state", items, exact=True)
+
+
+def start_states(model: Model) -> tuple[Labels, Floats]:
+    """And the probability of each."""
+    states, probabilities = model.starts()
+    labels, positions = distinct_states(model, states, "start")
+    return labels, np.bincount(positions, probabilities)
 
 
 def reached_states(model: Model | MDP, states: list[Any]) -> tuple[Labels, Ints]:

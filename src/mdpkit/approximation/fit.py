@@ -152,8 +152,7 @@ class Fit(Result):
         """The `action` of each of `states`."""
         labels, positions = distinct_states(self.model, states, "states")
         rows = self.architecture.rows(labels)
-        order = np.lexsort((-rows.advantages(self._weights, self._offset), rows.state))
-        best = order[np.flatnonzero(np.diff(rows.state[order], prepend=-1))]
+        best = rows.best(rows.advantages(self._weights, self._offset))
         actions = dict(zip(rows.state[best].tolist(), rows.actions.listed(rows.action[best]), strict=True))
         return list(map(actions.get, positions.tolist()))
 

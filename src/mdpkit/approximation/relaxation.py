@@ -69,6 +69,7 @@ def solve_relaxed(
     slack: Slack | None = None,
     *,
     own_constraints: bool,
+    longest_walk: int = _LONGEST_WALK,
 ) -> Relaxed:
     """min Σ c(s)·value(s) over the given states. The user's own constraints are never added to."""
     features, acting, worth = architecture.features(states)
@@ -80,7 +81,8 @@ def solve_relaxed(
 
     for depth in _DEPTHS:
         try:
-            A, b, optimum, generation, added = _bounded(architecture, g, lowest, rows, own_constraints, depth)
+            steps = iter(range(longest_walk))  # shared by all the walks
+            A, b, optimum, generation, added = _bounded(architecture, g, lowest, rows, own_constraints, depth, steps)
             break
         except IllConditionedError:
             if depth == _DEPTHS[-1]:
@@ -100,11 +102,11 @@ def _bounded(
     rows: Inequalities,
     own_constraints: bool,
     depth: int,
+    steps: Iterator[int],
 ) -> tuple[Matrix, Floats, Optimum, Generation, list[Any]]:
     """A and b with any rows that were added, their solution, its solver, and the states of the added rows."""
     added: list[Any] = []
     with_constant = False
-    steps = iter(range(_LONGEST_WALK))  # shared by all the walks
     while True:
         A = stacked(rows.A, rows.constant[:, None], axis=1) if with_constant else rows.A
         generation = Generation(A, rows.b, g[: A.shape[1]])

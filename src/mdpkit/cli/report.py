@@ -15,8 +15,7 @@ from numba.core import event
 
 import mdpkit as mk
 from mdpkit.cli.options import Output
-from mdpkit.io.checking.report import counted
-from mdpkit.model.display import ROWS_SHOWN, printable, with_margin
+from mdpkit.model.display import ROWS_SHOWN, counted, printable, with_margin
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import aim, payoff_name, signed

@@ -340,6 +340,28 @@ def weighed(weights: Floats, first: int, values: Any) -> float:
     return total
 
 
+@shared
+def closeness(value: float, edge: float, slope: float) -> float:
+    """1 at the edge, and falling smoothly to 0 at a distance of 1 / slope."""
+    y = min(max(1 - (value - edge) * slope, 0.0), 1.0)
+    return (y * y) * (y * y)
+
+
+@shared_with_users
+def add_closeness(out: Floats, weight: float, values: Any, edges: Floats) -> None:
+    """Each row of `edges` has a position in `values`, an edge, a slope, and a position in `out`. All of them fit."""
+    for e in range(len(edges)):
+        out[int(edges[e, 3])] += weight * closeness(values[int(edges[e, 0])], edges[e, 1], edges[e, 2])
+
+
+@register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
+def weighed_closeness(weights: Floats, values: Any, edges: Floats) -> float:
+    total = 0.0
+    for e in range(len(edges)):
+        total += weights[int(edges[e, 3])] * closeness(values[int(edges[e, 0])], edges[e, 1], edges[e, 2])
+    return total
+
+
 def count_of(options: Iterable[Any]) -> int:
     total = 0
     for _option in options:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mdpkit.compiler.primitives import add_scaled, indexable, shared, shared_with_users, spread, weighed
+from mdpkit.compiler.primitives import add_closeness, add_scaled, indexable, shared, shared_with_users, spread, weighed, weighed_closeness
 from mdpkit.compiler.runner import Features, Runner
 from mdpkit.errors import ModelError, TooLargeError, blaming
 from mdpkit.features.builders import Builtin, concatenate
 from mdpkit.features.builtin import HATS, TILES, Block, Table, add_builtin, add_builtin_to_rows
+from mdpkit.features.edges import OwnEdges
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.matching import in_order
@@ -63,7 +64,10 @@ class Basis:
         self._weigh_own: Callable[..., float] = _weigh_nothing
         """(state, weights, extra): their sum, each times its weight."""
         self._functions: list[Callable[..., Any]] = []
+        self._columns: list[range] = []
+        """Of each of the functions."""
         blocks: dict[int, Block] = {}
+        edges = np.empty((0, 4))  # each with the column of its own feature
         for part in concatenate(features).parts:
             if isinstance(part, Builtin):
                 low, high, names = _extent(states)
@@ -71,12 +75,17 @@ class Basis:
                 for block in part.blocks(low, high, names):
                     blocks[len(self.names)] = block
                     self.names += block.names
+            elif isinstance(part, OwnEdges):
+                edges = np.c_[part.edges, len(self.names) + np.arange(len(part.edges))]
+                self.names += part.names()
             elif callable(part):
                 self._append_function(part, states[probe], bool(model and model.extra_for(part)))
             else:
                 self._append_matrix(part, states)
         if not self.names:
             raise ModelError("There are no features. Give at least one, such as mk.features.polynomial(2).")
+        for function, columns in zip(self._functions, self._columns, strict=True):
+            self._link(_checked(function, bool(model and model.extra_for(function)), len(columns)), columns, edges)
         self._table = Table.of(blocks)
         local = sum(len(block.names) for block in blocks.values() if block.kind in (HATS, TILES))
         self._sparse = local > _MOST_DENSE or any(
@@ -85,6 +94,11 @@ class Basis:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @property
+    def own_columns(self) -> list[int]:
+        """Those that the user's functions fill."""
+        return [column for columns in self._columns for column in columns]
 
     def inline(self, runner: Runner) -> Inline:
         add = runner.users(self.add_own, Features(len(self), self._functions))
@@ -135,11 +149,15 @@ class Basis:
             values = as_floats(function(state, *self._extra[:with_extra]), "What a feature function returns")
         if values.ndim > 1:
             raise ModelError(f"The feature function gave shape {values.shape}. Give a number for each feature.")
-        part = _checked(function, with_extra, values.size)
-        self.add_own = _then_add(self.add_own, part, len(self.names))
-        self._weigh_own = _then_weigh(self._weigh_own, part, len(self.names))
         self._functions.append(function)
+        self._columns.append(range(len(self.names), len(self.names) + values.size))
         self._name(values.size)
+
+    def _link(self, part: Callable[..., Any], columns: range, edges: Floats) -> None:
+        """Join a function, and the edges of its columns, to those before it."""
+        own = edges[np.isin(edges[:, 0], columns)] - [columns.start, 0, 0, 0]
+        self.add_own = _then_add(self.add_own, part, columns.start, own)
+        self._weigh_own = _then_weigh(self._weigh_own, part, columns.start, own)
 
     def _append_matrix(self, matrix: Any, states: Labels) -> None:
         matrix = (
@@ -194,17 +212,21 @@ def _checked(function: Callable[..., Any], with_extra: bool, count: int) -> Call
     return part
 
 
-def _then_add(before: Callable[..., None], part: Callable[..., Any], first: int) -> Callable[..., None]:
+def _then_add(before: Callable[..., None], part: Callable[..., Any], first: int, edges: Floats) -> Callable[..., None]:
     def add(state: Any, weight: float, out: Floats, extra: tuple[Any, ...]) -> None:
         before(state, weight, out, extra)
-        add_scaled(out, first, weight, part(state, extra))
+        values = part(state, extra)
+        add_scaled(out, first, weight, values)
+        add_closeness(out, weight, values, edges)
 
     return add
 
 
-def _then_weigh(before: Callable[..., float], part: Callable[..., Any], first: int) -> Callable[..., float]:
+def _then_weigh(before: Callable[..., float], part: Callable[..., Any], first: int, edges: Floats) -> Callable[..., float]:
     def weigh(state: Any, weights: Floats, extra: tuple[Any, ...]) -> float:
-        return before(state, weights, extra) + float(weighed(weights, first, part(state, extra)))
+        values = part(state, extra)
+        own = float(weighed(weights, first, values)) + float(weighed_closeness(weights, values, edges))
+        return before(state, weights, extra) + own
 
     return weigh
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdpkit.compiler.primitives import closeness
 from mdpkit.runtime.jit import ONE, Floats, Ints, frozen, inlinable_kernel, inlined, kernel, reordering_kernel, unsigned
 
-POLYNOMIAL, HATS, TILES, RADIAL, HINGES = range(5)
+POLYNOMIAL, HATS, TILES, RADIAL, HINGES, EDGES = range(6)
 
 
 class Block(NamedTuple):
@@ -107,6 +108,17 @@ def _add_hinges(x: Floats, weight: float, out: Floats, floats: Floats, z: Floats
         out[n + h] += weight * z[h]
 
 
+@inlined
+def _add_edges(x: Floats, weight: float, out: Floats, axes: Ints, floats: Floats) -> None:
+    """For each edge, the closeness to it, and that times each part of x. `floats` has each edge and its slope."""
+    n = len(x) + 1
+    for e in range(len(out) // n):
+        near = weight * closeness(x[axes[e]], floats[2 * e], floats[2 * e + 1])
+        out[e * n] += near
+        for axis in range(len(x)):
+            out[e * n + 1 + axis] += near * x[axis]
+
+
 @inlinable_kernel
 def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(x). `work` is as long as `out`."""
@@ -120,6 +132,8 @@ def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Float
             _add_tile(x, weight, own, ints, floats)
         elif block[0] == HINGES:
             _add_hinges(x, weight, own, floats, work)
+        elif block[0] == EDGES:
+            _add_edges(x, weight, own, ints, floats)
         else:
             _add_radial(x, weight, own, floats)
 

@@ -14,6 +14,10 @@ def printable(label: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(label))
 
 
+def counted(n: int, thing: str) -> str:
+    return f"1 {thing}" if n == 1 else f"{n:,} {thing}s"
+
+
 class Public:
     """Tab completion offers only the names that a class and its bases list in `_public`."""
 

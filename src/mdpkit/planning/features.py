@@ -14,6 +14,8 @@ import numpy as np
 
 from mdpkit.features.builders import Builtin, Features, concatenate, polynomial
 from mdpkit.features.builtin import HINGES, Block
+from mdpkit.features.edges import NO_EDGES, OwnEdges, near_edges
+from mdpkit.model.display import counted
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import LatticeLabels
 from mdpkit.runtime.jit import Floats
@@ -38,12 +40,16 @@ class Recipe(NamedTuple):
     """A column for each: its constant, and then a slope for each coordinate."""
     embedded: bool = False
     """Whether the states need `embed` to become numbers."""
+    edges: Floats = NO_EDGES
+    """Of the parts of the state."""
+    own_edges: Floats = NO_EDGES
+    """Of the user's features."""
 
     def features(self, given: Any) -> Features:
-        parts = [given] if self.given else []
+        parts = [given, Features((OwnEdges(self.own_edges),))] if self.given else []
         if self.embedded:
             return concatenate(*parts, self._of_embedded)
-        return concatenate(*parts, polynomial(self.degree), Features((Builtin(self._blocks),)))
+        return concatenate(*parts, polynomial(self.degree), Features((near_edges(self.edges), Builtin(self._blocks))))
 
     def _blocks(self, low: Floats, high: Floats, parts: list[str]) -> list[Block]:
         names = [f"hinge {h}{power}" for power in ("", "^2") for h in range(self.hinges.shape[1])]
@@ -60,6 +66,8 @@ class Recipe(NamedTuple):
 
     def describe(self) -> str:
         own = [f"degree {self.degree}"] if self.degree else []
+        edges = len(self.edges) + len(self.own_edges)
+        own += [counted(edges, "edge")] if edges else []
         own += [f"{self.hinges.shape[1]} hinges"] if self.hinges.shape[1] else []
         return ", ".join(["given", *own] if self.given else own) or "a constant"
 

@@ -1,12 +1,13 @@
 """The policies that improvers propose: greedy for a sum of features, except in the states of a table."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.approximation.architecture import distinct_states
+from mdpkit.approximation.architecture import start_states
 from mdpkit.approximation.functional import FunctionalArchitecture, Setting, greedy
 from mdpkit.compiler.diagnose import actions_at, first_pair
 from mdpkit.compiler.obstacles import Obstacle
@@ -62,6 +63,12 @@ class Compiled(FunctionalArchitecture):
         points = coordinates(sample)[0]
         self.extremes = subset(sample, np.unique([self.probe, *points.argmin(axis=0), *points.argmax(axis=0)]))
         """Features that take their ranges from the sample come out the same from these."""
+
+    def with_features(self, features: Any) -> "Compiled":
+        """Those that take their ranges from the sample get the same ones."""
+        other = copy.copy(self)
+        other.basis = Compiled(self.model, features, self.extremes).basis
+        return other
 
     def _run(self, job: Callable[[Runner], T], states: Labels) -> T:
         def compiled(runner: Runner) -> T:
@@ -142,10 +149,9 @@ class Greedy(Policy):
             acting = np.flatnonzero(~mdp.terminal)
             states, actions = runner.column("state", mdp.state_labels, acting), runner.empty("action", len(acting))
             blame = self._blame(Labels("state", mdp.state_labels.flat(acting)))
+            values = self.prepared(runner)
             Blocks(len(acting), len(acting) * self.work_per_decision(), runner.threads).run(
-                lambda *block: runner.call(
-                    _choose, blame, runner.dynamics, *block, states, self.prepared(runner), actions
-                )
+                lambda *block: runner.call(_choose, blame, runner.dynamics, *block, states, values, actions)
             )
             return TablePolicy.of_codes(mdp, *runner.encode("action", actions, exact=False))
 
@@ -186,7 +192,7 @@ class Greedy(Policy):
 
 def myopic(model: Model, given: Any, *, embedded: bool = False) -> Greedy:
     """Its values are 0, so it takes the best immediate payoff. It has the `given` features, so as to compile alike."""
-    starts = distinct_states(model, model.starts()[0], "start")[0]
+    starts = start_states(model)[0]
     points, irregular = coordinates(starts)
     recipe = Recipe(given is not None, 0, np.zeros((1 + points.shape[1], 0)), embedded or irregular)
     architecture = Compiled(model, recipe.features(given), starts)

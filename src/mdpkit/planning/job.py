@@ -59,9 +59,8 @@ class Job:
         return team.broadcast(plan)  # type: ignore[return-value]
 
     def _look(self, line: Progress) -> None:
-        if self._solved(
-            PLAIN_WORK / 2 / self._blank.architecture.outcomes_per_state
-        ):  # a tiny model needs no compiling
+        tiny = PLAIN_WORK / 2 / self._blank.architecture.outcomes_per_state  # states, which need no compiling
+        if self._solved(tiny):
             return
         search = self._search = self._first_search()
         situation, budget = search.situation, self._request.budget
@@ -105,7 +104,8 @@ class Job:
             first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
         steps = simulator.steps_for([first], GLIMPSE * self._request.budget.scale)
         record = simulator.trial(first, int(rng.integers(2**62)), steps)
-        return Search(Situation(self._model, self._request, simulator, rng, first, record, self._blank, self._blank))
+        blank = self._blank
+        return Search(Situation(self._model, self._request, simulator, rng, first, record, blank, blank, record.cycle))
 
     def _leader(self) -> Candidate | None:
         return self._search.situation.leader if self._search else None
@@ -123,8 +123,7 @@ class Job:
             raise self._refusal
         if self._solution and (again := self._solve(_BOUNDING_SHARE, plan)):  # the winner's values may prove more
             self._solution = min(self._solution, again, key=bound_from)
-            plan.bound = self._bound()
-            plan.verdict = dataclasses.replace(plan.verdict, bound=plan.bound, seconds=self._request.budget.spent)
+            plan.verdict = dataclasses.replace(plan.verdict, bound=self._bound(), seconds=self._request.budget.spent)
         return plan
 
     def _progress(self, situation: Situation) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from mdpkit.model.terms import signed
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.plan import Plan, Tried, Verdict
-from mdpkit.planning.search import IMPROVERS, Search
+from mdpkit.planning.search import Search, cautious
 from mdpkit.planning.trials import RUNS, Candidate
 from mdpkit.policy.reading import read_policy
 
@@ -36,9 +36,10 @@ def judged(
 
     finalists = [situation.leader, *search.leaders[1:][-_FINALISTS:], *rivals, *baselines]
     playoff = trials_of(list(dict.fromkeys(finalists)), _PLAYOFF_SHARE, resumed=False)
-    ranking = sorted(playoff, key=lambda own: -playoff[own].merit)
-    lead, margin = playoff[ranking[0]].lead_over(playoff[situation.leader])
-    winner = ranking[0] if lead > _CONVINCING * margin else situation.leader
+    ranking = sorted(playoff, key=lambda own: -cautious(playoff[own]))
+    best, incumbent = playoff[ranking[0]], playoff[situation.leader]
+    convincing = cautious(best) - cautious(incumbent) > _CONVINCING * best.lead_over(incumbent)[1]
+    winner = ranking[0] if convincing else situation.leader
 
     finals = trials_of([winner], _SCORING_SHARE, resumed=True)
     second = next((own for own in ranking if own is not winner), None)
@@ -69,7 +70,8 @@ def judged(
         margin=final.margin,
         source="on fresh runs" if final.long_enough else "on fresh runs that were too short to tell its value",
         bound=bound,
-        improving=budget.round < len(IMPROVERS) or any(own.gained and own.round >= recent for own in search.entries),
+        improving=budget.round < len(search.accounts)
+        or any(own.gained and own.round >= recent for own in search.entries),
         baselines={own.name: (signed(playoff[own].score, sense), playoff[own].margin) for own in baselines},
         tried=tried,
         seconds=budget.spent,

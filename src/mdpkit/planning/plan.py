@@ -11,7 +11,7 @@ from mdpkit.approximation.architecture import distinct_states
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.criteria.problem import CRITERIA
 from mdpkit.errors import ModelError
-from mdpkit.model.display import with_margin
+from mdpkit.model.display import counted, with_margin
 from mdpkit.model.labels import Labels, frame_of, joined_columns, label_array
 from mdpkit.model.terms import Sense, payoff_name, signed
 from mdpkit.planning.greedy import Greedy
@@ -77,21 +77,12 @@ class Verdict:
             status = "still improving, so more time should help"
         else:
             status = "no longer improving"
-        count = f"{len(self.tried)} candidate{'s' * (len(self.tried) > 1)}"
+        count = counted(len(self.tried), "candidate")
         return [*lines, f"Search    {count} in {self.seconds:.1f} s; kept: {self.winner}; {status}"]
 
 
 class Plan(Result):
-    """A policy for a model too large to solve, with what simulation says of it.
-
-    Attributes:
-        score: The policy's value from the start, or its long-run average, from fresh runs or from an exact solution.
-        margin: That of the score: for 95% confidence, or else proven. It is infinite if the runs were too short.
-        bound: No policy does better than this from the start; or None, if the states could not be listed.
-        improving: Whether the search was still gaining when it ended.
-        criterion: "discounted", "total" or "average".
-        seed: With the same `rounds`, it repeats the search.
-    """
+    """A policy for a model too large to solve, with what simulation says of it."""
 
     _public: ClassVar[tuple[str, ...]] = ("bound", "candidates", "criterion", "improving", "margin", "score", "seed")
     file_kind = "plan"
@@ -106,8 +97,36 @@ class Plan(Result):
     ) -> None:
         """The `values`, less their `level` at the start, tell how other states differ from it."""
         self.verdict, self.visited, self.acting, self.values, self.level = verdict, visited, policy, values, level
-        self.score, self.margin, self.bound = verdict.score, verdict.margin, verdict.bound
-        self.improving, self.criterion, self.seed = verdict.improving, verdict.criterion, verdict.seed
+
+    @property
+    def score(self) -> float:
+        """The policy's value from the start, or its long-run average, from fresh runs or from an exact solution."""
+        return self.verdict.score
+
+    @property
+    def margin(self) -> float:
+        """That of the score: for 95% confidence, or else proven. It is infinite if the runs were too short."""
+        return self.verdict.margin
+
+    @property
+    def bound(self) -> float | None:
+        """No policy does better than this from the start; or None, if the states could not be listed."""
+        return self.verdict.bound
+
+    @property
+    def improving(self) -> bool:
+        """Whether the search was still gaining when it ended."""
+        return self.verdict.improving
+
+    @property
+    def criterion(self) -> str:
+        """One of "discounted", "total" and "average"."""
+        return self.verdict.criterion
+
+    @property
+    def seed(self) -> int:
+        """With the same `rounds`, it repeats the search."""
+        return self.verdict.seed
 
     @property
     def candidates(self) -> "pl.DataFrame":

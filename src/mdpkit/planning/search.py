@@ -1,5 +1,6 @@
 """The one loop: ask an improver for a candidate, try it against the leader, and keep the better."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,18 +12,20 @@ from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope
 from mdpkit.planning.improvers.improver import Improver, Situation
-from mdpkit.planning.improvers.linear_program import LinearProgram
+from mdpkit.planning.improvers.linear_program import EdgedProgram, GivenProgram, HingedProgram
 from mdpkit.planning.improvers.policy_iteration import PolicyIteration
 from mdpkit.planning.trials import Candidate
 
-IMPROVERS: list[type[Improver]] = [PolicyIteration, LinearProgram, Envelope, DirectSearch]
+IMPROVERS: list[type[Improver]] = [PolicyIteration, GivenProgram, EdgedProgram, HingedProgram, Envelope, DirectSearch]
 
 # Only the quality of the choice rests on these.
 _TRIAL_SHARE, _LONGEST_TRIAL_SHARE = 0.01, 0.05  # of the time
 _MEMORIES, _CYCLES = 20, 4  # that each run of a trial should last
 _GLANCE = 0.15  # of a trial, after which a hopeless candidate is dropped
 _HOPELESS = 3  # margins behind
+_FAR = 0.1  # of the score, by which a hopeless candidate must trail for its improver to pay more dearly
 _MATERIAL = 5e-4  # of the score, for a lead to count as a gain
+_CAUTION = 0.5  # of its own margin, that is held against a candidate
 _CONVINCING = 0.25  # margins ahead, to take the lead
 
 
@@ -39,6 +42,37 @@ class Entry(NamedTuple):
     """Whether it clearly beat the leader of its time, by enough to matter."""
 
 
+@dataclasses.dataclass
+class Account:
+    """What an improver has cost. The one with the least debt goes next."""
+
+    improver: Improver
+    debt: float = 0.0
+    """The time, or the rounds, that it has used, each attempt weighted by the `penalty` of that moment."""
+    penalty: float = 1.0
+    """It grows with each failure in a row: slowly after a near miss, and fast after a hopeless one."""
+    duration: float = 0.0
+    """Of its last attempt."""
+
+
+class Meeting(NamedTuple):
+    """Of a candidate and the leader."""
+
+    lead: float
+    wins: bool
+    gains: bool
+    """Whether it won clearly, and by enough to matter."""
+    hopeless: bool
+
+
+_NO_CANDIDATE = Meeting(-math.inf, wins=False, gains=False, hopeless=True)
+
+
+def cautious(trial: Trial) -> float:
+    """Its merit, less a part of its noise. Otherwise the noisiest of like candidates would often win by luck."""
+    return trial.merit - _CAUTION * trial.noise
+
+
 class Search:
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
@@ -47,51 +81,50 @@ class Search:
         self.note(situation.leader, situation.record)
         self._fitted_lead = self._compact_lead = -math.inf
         """Over the leader, of the situation's best fits."""
-        self._debts = {kind(): 0.0 for kind in IMPROVERS}
-        """The time, or the rounds, that each has used without gaining. The one with the least goes next."""
-        self._failures = dict.fromkeys(self._debts, 0)
-        self._durations = dict.fromkeys(self._debts, 0.0)
+        self.accounts = [Account(kind()) for kind in IMPROVERS if kind.applies(situation)]
 
     def rounds(self) -> Iterator[None]:
         """They end with the last one asked for, or when no improver's next attempt would fit in the time."""
         situation, budget = self.situation, self.situation.budget
         while budget.round != budget.last_round:
-            fitting = [own for own, last in self._durations.items() if last < budget.left_until(SEARCH_SHARE)]
+            fitting = [own for own in self.accounts if own.duration < budget.left_until(SEARCH_SHARE)]
             if not fitting:
                 return
-            improver = min(fitting, key=self._debts.__getitem__)
+            account = min(fitting, key=lambda own: own.debt)
+            improver = account.improver
             budget.round += 1
             began = budget.spent
             policy = improver.propose(situation)
-            lead = self.challenge(Candidate(improver.name, policy, policy)) if policy else -math.inf
-            improver.report(lead / (abs(situation.record.score) or 1), situation.rng)
-            self._durations[improver] = budget.spent - began
-            self._charge(improver, gained=policy is not None and self.entries[-1].gained)
+            meeting = self.challenge(Candidate(improver.name, policy, policy)) if policy else _NO_CANDIDATE
+            improver.report(meeting.lead / (abs(situation.record.score) or 1), situation.rng)
+            account.duration = budget.spent - began
+            self._charge(account, meeting)
             yield
 
-    def challenge(self, candidate: Candidate) -> float:
-        """Try it against the leader. Returns its lead."""
+    def challenge(self, candidate: Candidate) -> Meeting:
+        """Try it against the leader, whose place it takes if it wins."""
         situation, simulator = self.situation, self.situation.simulator
         rivals = [candidate, situation.leader]
         steps = self._trial_steps(rivals)
 
-        def meeting(share: float) -> list[Trial]:
+        def trials(share: float) -> list[Trial]:
             seed = situation.seed()
             return [simulator.trial(rival, seed, math.ceil(share * steps) + 3, resumed=share == 1) for rival in rivals]
 
-        trial, record = meeting(_GLANCE)
+        trial, record = trials(_GLANCE)
         lead, margin = trial.lead_over(record)
         if lead >= -_HOPELESS * margin or record.merit < record.score:  # a glance may be too short for both to end
-            trial, record = meeting(1)
+            trial, record = trials(1)
             lead, margin = trial.lead_over(record)
             situation.record = record
-        wins = lead > _CONVINCING * margin
-        self.note(candidate, trial, gained=lead > max(margin, _MATERIAL * abs(record.score)))
+        wins = cautious(trial) - cautious(record) > _CONVINCING * margin
+        gains = lead > max(margin, _MATERIAL * abs(record.score))
+        self.note(candidate, trial, gained=gains)
         self._keep_if_best_fit(candidate, lead, wins=wins)
         if wins:
             situation.leader, situation.record = candidate, trial
             self.leaders.append(candidate)
-        return lead
+        return Meeting(lead, wins, gains, hopeless=-lead > max(_HOPELESS * margin, _FAR * abs(record.score)))
 
     def note(self, candidate: Candidate, trial: Trial, *, gained: bool = False) -> None:
         policy = candidate.policy
@@ -124,11 +157,13 @@ class Search:
             self._fitted_lead -= lead
             self._compact_lead -= lead
 
-    def _charge(self, improver: Improver, *, gained: bool) -> None:
-        budget = self.situation.budget
-        cost = 1.0 if budget.repeatable else self._durations[improver]
-        self._failures[improver] = 0 if gained else self._failures[improver] + 1
-        if gained:
-            self._debts[improver] = min(self._debts.values()) + cost / 4
+    def _charge(self, account: Account, meeting: Meeting) -> None:
+        cost = 1.0 if self.situation.budget.repeatable else account.duration
+        if meeting.gains:
+            account.debt = min(own.debt for own in self.accounts) + cost / 4
         else:
-            self._debts[improver] += cost * self._failures[improver]
+            account.debt += cost * account.penalty
+        if meeting.wins:
+            account.penalty = 1.0
+        else:
+            account.penalty = 3 * account.penalty if meeting.hopeless else account.penalty + 1

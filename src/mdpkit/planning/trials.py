@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.approximation.architecture import distinct_states
+from mdpkit.approximation.architecture import start_states
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.criteria.average import Average
 from mdpkit.model.functions import Model
@@ -104,22 +104,27 @@ class Simulator:
         """About n of its visits, as far apart as the time allows, with each run's own chance of a random action."""
         each = math.ceil(n / RUNS)
         spacing = max(1, self.steps_for([candidate], seconds) // each)
-        course = self._course(candidate, seed, each * spacing)._replace(corrected=False, spacing=spacing)
-        states = candidate.last and [*self._drawn_starts(seed)[:_COLD_RUNS], *candidate.last[_COLD_RUNS:]]
+        course = self._course(candidate, seed, each * spacing, corrected=False)._replace(spacing=spacing)
+        states = candidate.last and [*self.drawn_starts(seed)[:_COLD_RUNS], *candidate.last[_COLD_RUNS:]]
         seen = self._walk(candidate, course, states, np.maximum(exploration, candidate.exploration), each)[2]
         assert seen is not None
         return Sample(seen[0], np.bincount(seen[1]) / len(seen[1]))
 
-    def start_value(self, values: Greedy) -> float:
-        starts, positions = distinct_states(self.model, self._starts, "start")
-        return float(self._start_weights @ values.values(starts)[positions])
+    def episodes(self, candidate: Candidate, seed: int, starts: list[Any], steps: int) -> tuple[Floats, list[Any]]:
+        """An undiscounted run from each state, to its end or for so many steps. Returns their sums and last states."""
+        course = self._course(candidate, seed, 1, corrected=False)._replace(most_steps=steps, survival=1.0)
+        return self._walk(candidate, course, starts)[:2]
 
-    def _drawn_starts(self, seed: int) -> list[Any]:
-        drawn = np.random.default_rng(seed).choice(len(self._starts), RUNS, p=self._start_weights)
+    def start_value(self, values: Greedy) -> float:
+        starts, probabilities = start_states(self.model)
+        return float(probabilities @ values.values(starts))
+
+    def drawn_starts(self, seed: int, count: int = RUNS) -> list[Any]:
+        drawn = np.random.default_rng(seed).choice(len(self._starts), count, p=self._start_weights)
         return [self._starts[i] for i in drawn]
 
-    def _course(self, candidate: Candidate, seed: int, steps: int) -> Course:
-        corrected = not self._drawn and bool(candidate.values.table or candidate.values.weights.any())
+    def _course(self, candidate: Candidate, seed: int, steps: int, *, corrected: bool = True) -> Course:
+        corrected &= not self._drawn and bool(candidate.values.table or candidate.values.weights.any())
         start_value = self.start_value(candidate.values) if corrected else 0.0
         cumulative = self._start_weights.cumsum()
         return Course(seed, steps, steps, self._survival, True, corrected, np.empty(0), cumulative, start_value, 1)
@@ -134,8 +139,9 @@ class Simulator:
     ) -> tuple[Floats, list[Any], tuple[Labels, Ints] | None]:
         """Each run's sums, the states where they end, and those noted on the way."""
         model, policy = self.model, candidate.policy
-        chances = np.full(RUNS, candidate.exploration) if exploration is None else exploration
-        begin_at = begin_at or self._drawn_starts(course.seed)
+        begin_at = begin_at or self.drawn_starts(course.seed)
+        runs = len(begin_at)
+        chances = np.full(runs, candidate.exploration) if exploration is None else exploration
 
         def job(runner: Runner) -> tuple[Floats, list[Any], tuple[Labels, Ints] | None]:
             def blame(run: int) -> None:
@@ -145,15 +151,15 @@ class Simulator:
 
             runner.spend(math.inf)
             self.plain = isinstance(runner, PlainRunner)
-            states, sums = runner.column_of("state", begin_at), np.zeros((RUNS, N_SUMS))
-            seen = runner.empty("state", RUNS * noted)
+            states, sums = runner.column_of("state", begin_at), np.zeros((runs, N_SUMS))
+            seen = runner.empty("state", runs * noted)
             bounded = model.grid is not None
             grid = runner.grid_index() if bounded else runner.growing_index(states[:0], 0)
             own = course._replace(starts=runner.column_of("state", self._starts))
             values = candidate.values.prepared(runner)
             arguments = own, states, chances, sums, seen, values, *policy.in_loop(runner), bounded, grid
-            work = RUNS * course.steps * candidate.values.work_per_decision()
-            blocks = Blocks(RUNS, min(work, RUNS * LARGEST_BLOCK // 2), runner.threads)
+            work = runs * course.most_steps * candidate.values.work_per_decision()
+            blocks = Blocks(runs, min(work, runs * LARGEST_BLOCK // 2), runner.threads)
             blocks.run(
                 lambda *block: runner.call(walking.walk, blame, runner.dynamics, *block, Scratch.of(values), *arguments)
             )

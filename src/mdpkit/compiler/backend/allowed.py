@@ -35,7 +35,7 @@ from mdpkit.compiler.backend.traits import (
     Traits,
 )
 from mdpkit.compiler.backend.unbound import require_assigned
-from mdpkit.compiler.primitives import add_scaled, indexable, weighed
+from mdpkit.compiler.primitives import add_closeness, add_scaled, indexable, weighed, weighed_closeness
 
 # The hidden traits of a result.
 
@@ -240,7 +240,7 @@ FUNCTIONS: dict[Any, Rule] = {
     ),
     # What mdpkit and Numba themselves write into a function.
     **_each(
-        [indexable, add_scaled, weighed, require_assigned, inline_closurecall.length_of_iterator], Rule(ANY, fresh)
+        [indexable, add_scaled, add_closeness, weighed, weighed_closeness, require_assigned, inline_closurecall.length_of_iterator], Rule(ANY, fresh)
     ),
     inline_closurecall.unsafe_empty_inferred: Rule(ANY, fresh),
 }

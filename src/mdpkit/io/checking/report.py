@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.model.display import Public
+from mdpkit.model.display import Public, counted
 from mdpkit.model.faults import Faults
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import Rows
@@ -92,10 +92,6 @@ class Report(Public):
                 f"about {_amount(self.bytes_to_store)} to store and {_amount(self.bytes_to_solve)} to solve."
             )
         return "\n".join(lines)
-
-
-def counted(n: int, thing: str) -> str:
-    return f"1 {thing}" if n == 1 else f"{n:,} {thing}s"
 
 
 def _amount(size: int) -> str:

@@ -1,80 +1,158 @@
 """Search the weights for the best simulated score, by CMA-ES. It needs no values that fit, only features that rank."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from mdpkit.approximation.architecture import PairRows
+from mdpkit.features.edges import find_edges
+from mdpkit.planning.brink import Brink
+from mdpkit.planning.budget import SEARCH_SHARE
 from mdpkit.planning.greedy import Greedy
-from mdpkit.planning.improvers.improver import Improver, Situation, best_rows
-from mdpkit.planning.trials import Candidate
+from mdpkit.planning.improvers.improver import Improver, Situation
+from mdpkit.planning.trials import Candidate, Sample
 from mdpkit.runtime.jit import Floats
 
-if TYPE_CHECKING:
-    from cmaes import CMA
-
 # Only the quality of the candidates rests on these.
-_SHARE = 0.05  # of the time, for each attempt
-_GENERATIONS = 3  # in an attempt
-_MOST_DIRECTIONS = 24
-_STATES = 2000  # from which the directions are found
-_FIRST_STEP = 0.5  # of the typical lead of a state's best action over the others that come near it
+_SHARE = 0.02  # of the time, for each generation
+_POPULATION = 24  # more than is usual, since the scores are noisy
+_FEWEST, _MOST = 2, 10  # generations in an attempt
+_FIRST_STAGE, _LONGEST_STAGE = 4, 64  # generations, after which the directions are found anew
+_MOST_DIRECTIONS = 40
+_STATES, _STATES_SHARE = 2000, 0.005  # from which the directions are found, and the time for their rows
+_FIRST_STEP, _LATER_STEP = 0.5, 0.3  # of the typical lead of a state's best action over the others that come near it
+_EDGE_SHARE, _MOST_EDGES = 0.1, 16  # of the user's features: the least share of the visits on one, and their number
+_EPISODE = 10  # times as long as a run of random actions, is an episode from the brink
+_OUTLASTING = 3  # episodes, for which the leader's runs must last before the brink is needed
 
 
 class DirectSearch(Improver):
-    """It goes on from attempt to attempt, for as long as no other improver has found better weights."""
+    """It goes on from attempt to attempt, for as long as no other improver has found better weights.
+
+    The better the policy, the less the directions found for its forebears suit it. So the search comes in stages, each
+    twice as long as the last. Its attempts, too, grow longer while they gain.
+    """
 
     name = "direct search"
 
     def __init__(self) -> None:
         super().__init__()
         self._lineage: list[Greedy] = []
-        self._directions: Floats
-        self._strategy: CMA
+        self._stage: _Stage | None = None
+        self._brink: Brink | None = None
+        self._generations = _FEWEST
 
     def propose(self, situation: Situation) -> Greedy | None:
-        if situation.compact not in self._lineage and not self._begin(situation):
+        if self._stage is None or situation.compact not in self._lineage:
+            self._lineage = [situation.compact]
+            self._stage = _Stage.around(situation.compact, situation, _FIRST_STAGE, _FIRST_STEP)
+        elif self._stage.over:
+            length = min(2 * self._stage.length, _LONGEST_STAGE)
+            self._stage = _Stage.around(self._lineage[-1], situation, length, _LATER_STEP)
+        stage, budget = self._stage, situation.budget
+        if stage is None:
             return None
-        origin, simulator = self._lineage[0], situation.simulator
-        size = self._strategy.population_size
-        budget, began = situation.budget, situation.budget.spent
-        for generation in range(_GENERATIONS):
-            if not budget.repeatable and generation and budget.spent - began > _SHARE * budget.scale:
+        for _ in range(self._generations):
+            stage.tell(self._merits(situation, stage.centre(), stage.ask()))
+            if stage.over or budget.left_until(SEARCH_SHARE) < _SHARE * budget.scale:
                 break
-            seed, points = situation.seed(), [self._strategy.ask() for _ in range(size)]
-            candidates = [Candidate("", self._policy(point), origin) for point in points]
-            steps = simulator.steps_for(candidates[:1], _SHARE * budget.scale / (_GENERATIONS * size))
-            trials = [simulator.trial(candidate, seed, steps) for candidate in candidates]
-            self._strategy.tell([(point, -trial.merit) for point, trial in zip(points, trials, strict=True)])
-        self._lineage.append(self._policy(self._strategy.mean))
+        self._lineage.append(stage.outcome())
         return self._lineage[-1]
 
-    def _policy(self, point: Floats) -> Greedy:
-        origin = self._lineage[0]
-        return Greedy(origin.architecture, origin.recipe, origin.weights + self._directions @ point, origin.offset)
+    def report(self, lead: float, rng: np.random.Generator) -> None:
+        self._generations = int(np.clip(self._generations + (2 if lead > 0 else -1), _FEWEST, _MOST))
 
-    def _begin(self, situation: Situation) -> bool:
-        """Choose directions in which the weights most change the ranking of actions. Returns whether there are any."""
+    def _merits(self, situation: Situation, centre: Greedy, policies: list[Greedy]) -> Floats:
+        simulator, seconds = situation.simulator, _SHARE * situation.budget.scale
+        middle, *rivals = (Candidate("", policy, centre) for policy in (centre, *policies))
+        episode = int(_EPISODE * situation.random_cycle)
+        if not simulator.averaged and situation.record.cycle > _OUTLASTING * episode:
+            self._brink = self._brink or Brink(simulator, episode, situation.rng)
+            return self._brink.merits(middle, rivals, situation.record.score, seconds)
+        seed, steps = situation.seed(), simulator.steps_for(rivals[:1], seconds / len(rivals))
+        return np.array([simulator.trial(rival, seed, steps).merit for rival in rivals])
+
+
+class _Stage:
+    """One run of CMA-ES, in the coordinates of some directions from the weights of its origin."""
+
+    def __init__(self, origin: Greedy, directions: Floats, length: int, step: float, seed: int) -> None:
         from cmaes import CMA
 
-        origin = situation.compact
-        rows = origin.architecture.rows(
-            situation.sample(situation.affordable_states(len(origin.weights), 0.005, _STATES)).states
-        )
-        if not len(rows.b):
-            return False
-        advantages = rows.advantages(origin.weights, origin.offset)
-        best = best_rows(rows, advantages)[np.unique(rows.state, return_inverse=True)[1]]
-        leads = advantages[best] - advantages
-        near = (leads <= np.median(leads[leads > 0])) if leads.any() else np.ones(len(leads), bool)
-        differences = (rows.A - rows.A[best])[near]
-        scale = np.sqrt((differences**2).mean(axis=0))
-        scale = np.where(scale > 1e-9 * np.abs(rows.A).max(axis=0), scale, np.inf)
-        _, sizes, directions = np.linalg.svd(differences / scale / np.sqrt(len(differences)), full_matrices=False)
-        count = min(int((sizes > 1e-6).sum()), _MOST_DIRECTIONS)
-        if count < 2:
-            return False
-        typical = float(np.sqrt(np.mean(leads[near] ** 2))) or float(np.std(rows.b)) or 1.0
-        self._directions = (directions[:count] / scale).T / sizes[:count] * typical / np.sqrt(count)
-        self._strategy = CMA(np.zeros(count), _FIRST_STEP, seed=situation.seed() % 2**32)
-        self._lineage = [origin]
-        return True
+        self._origin, self._directions, self.length = origin, directions, length
+        self._strategy = CMA(np.zeros(directions.shape[1]), step, seed=seed % 2**32, population_size=_POPULATION)
+        self._points: list[Floats] = []
+        self._means: list[Floats] = []
+
+    @classmethod
+    def around(cls, policy: Greedy, situation: Situation, length: int, step: float) -> "_Stage | None":
+        """None if the weights have no say in the ranking of actions."""
+        sample = situation.sample(situation.affordable_states(len(policy.weights), _STATES_SHARE, _STATES))
+        origin = _with_own_edges(policy, situation, sample)
+        if not situation.simulator.averaged:  # values that only rank actions may make an end look better than it is
+            origin = origin.with_table(None, situation.record.score - situation.simulator.start_value(origin))
+        directions = _directions(origin, origin.architecture.rows(sample.states))
+        return cls(origin, directions, length, step, situation.seed()) if directions.shape[1] > 1 else None
+
+    @property
+    def over(self) -> bool:
+        return len(self._means) >= self.length
+
+    def ask(self) -> list[Greedy]:
+        self._points = [self._strategy.ask() for _ in range(_POPULATION)]
+        return [self._policy(point) for point in self._points]
+
+    def tell(self, merits: Floats) -> None:
+        self._strategy.tell(list(zip(self._points, -merits, strict=True)))
+        self._means.append(self._strategy.mean.copy())
+
+    def centre(self) -> Greedy:
+        return self._policy(self._strategy.mean)
+
+    def outcome(self) -> Greedy:
+        """The centre wanders with the noise, so the last third of its path is averaged."""
+        return self._policy(np.mean(self._means[2 * len(self._means) // 3 :], axis=0))
+
+    def _policy(self, point: Floats) -> Greedy:
+        origin = self._origin
+        return Greedy(origin.architecture, origin.recipe, origin.weights + self._directions @ point, origin.offset)
+
+
+def _with_own_edges(policy: Greedy, situation: Situation, sample: Sample) -> Greedy:
+    """With features for the edges that the user's own have in this sample. New ones begin with no weight."""
+    old = policy.architecture
+    if not old.basis.own_columns or policy.recipe.embedded:
+        return policy
+    features, acting, _ = old.features(sample.states)
+    if not acting.any():
+        return policy
+    own = features[acting > 0][:, old.basis.own_columns]
+    edges = find_edges(own, sample.weights[acting > 0], least_share=_EDGE_SHARE, most=_MOST_EDGES)
+    edges[:, 0] = np.take(old.basis.own_columns, edges[:, 0].astype(int))
+    recipe = policy.recipe._replace(own_edges=edges)
+    new = old.with_features(recipe.features(situation.request.features))
+    return Greedy(new, recipe, _carried_over(policy.weights, old.basis.names, new.basis.names), policy.offset)
+
+
+def _carried_over(weights: Floats, old_names: list[str], new_names: list[str]) -> Floats:
+    """Features of one name, as the constants of two builders are, keep their order."""
+    by_name: dict[str, list[float]] = {}
+    for name, weight in zip(old_names, weights, strict=True):
+        by_name.setdefault(name, []).append(weight)
+    return np.array([by_name[name].pop(0) if name in by_name else 0.0 for name in new_names])
+
+
+def _directions(origin: Greedy, rows: PairRows) -> Floats:
+    """As columns, those in which the weights most change the ranking of actions, each scaled to change it alike."""
+    if not len(rows.b):
+        return np.empty((len(origin.weights), 0))
+    advantages = rows.advantages(origin.weights, origin.offset)
+    best = rows.best(advantages)[np.unique(rows.state, return_inverse=True)[1]]
+    leads = advantages[best] - advantages
+    near = (leads <= np.median(leads[leads > 0])) if leads.any() else np.ones(len(leads), bool)
+    differences = (rows.A - rows.A[best])[near]
+    scale = np.sqrt((differences**2).mean(axis=0))
+    scale = np.where(scale > 1e-9 * np.abs(rows.A).max(axis=0), scale, np.inf)
+    _, sizes, axes = np.linalg.svd(differences / scale / np.sqrt(len(differences)), full_matrices=False)
+    count = min(int((sizes > 1e-6).sum()), _MOST_DIRECTIONS)
+    typical = float(np.sqrt(np.mean(leads[near] ** 2))) or float(np.std(rows.b)) or 1.0
+    directions: Floats = (axes[:count] / scale).T / sizes[:count] * typical / np.sqrt(max(count, 1))
+    return directions

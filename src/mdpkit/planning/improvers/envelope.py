@@ -38,6 +38,8 @@ _OUTCOMES_PER_STATE_FOUND = 3  # an envelope whose outcomes nearly all lead to n
 _BYTES_PER_OUTCOME = 150  # at the peak
 _SHARE = 0.1  # of the time, for one envelope
 _MOST_ITERATIONS = 30
+_LEAST_COVERAGE = 0.1  # of the leader's visits, without which an envelope is not worth a trial
+_COVERAGE_STATES = 2000
 _TOLERANCE = 1e-4  # relative to the values
 
 
@@ -68,7 +70,7 @@ class Envelope(Improver):
         began = budget.spent
         policy = self._solved(situation, int(self._outcomes))
         self._seconds_each = (budget.spent - began) / self._outcomes
-        return policy
+        return policy if _coverage(policy, situation) >= _LEAST_COVERAGE else None
 
     def _solved(self, situation: Situation, outcomes: int) -> Greedy:
         budget, model = situation.budget, situation.planning_model()
@@ -110,6 +112,13 @@ class Envelope(Improver):
         else:
             shift = score - situation.simulator.start_value(fitted)
         return fitted.with_table(None, shift)
+
+
+def _coverage(policy: Greedy, situation: Situation) -> float:
+    """The share of some fresh visits that its table holds."""
+    assert policy.table is not None
+    visits = situation.visits(_COVERAGE_STATES)
+    return float(visits.weights @ (policy.table.states.positions(visits.states.array) >= 0))
 
 
 class _Found(Labels):

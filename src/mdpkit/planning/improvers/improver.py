@@ -3,26 +3,25 @@
 import abc
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from mdpkit.approximation.architecture import PairRows, distinct_states, reached_states
+from mdpkit.approximation.architecture import reached_states, start_states
 from mdpkit.compiler.tabulate import Size
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import Labels
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.features import Recipe, coordinates, draw_hinges, useful_hinges
 from mdpkit.planning.greedy import Compiled, Greedy
 from mdpkit.planning.request import Request
 from mdpkit.planning.trials import RUNS, Candidate, Sample, Simulator
-from mdpkit.runtime.jit import Floats
 
 # Only the quality of the candidates rests on these.
 _EXPLORATION = (0.0, 0.03, 0.1, 0.2)  # the chance of a random action, in equal shares of the runs that draw states
 _OLD_SHARE = 0.2  # of a sample comes from the one before, so that old mistakes are remembered
 _SAMPLING_SHARE = 0.01  # of the time, for drawing one sample
+_GLIMPSE_SHARE = 0.002  # and for drawing one that is only looked at
 _MEMORIES = 10  # the inner discount looks this many times as far ahead as the rewards stay correlated
 _GAPS = (1e-6, 1e-3)  # the range of 1 - α for it
 _ROWS_BYTES = 400e6  # the most memory for a sample's rows
@@ -42,6 +41,8 @@ class Situation:
     """The best so far that has no table."""
     compact: Greedy
     """The best of those that have few features."""
+    random_cycle: float
+    """The mean steps between two restarts, under random actions."""
     _last_sample: Sample | None = None
 
     @property
@@ -61,12 +62,16 @@ class Situation:
     def affordable_states(self, n_features: int, share: float, most: int) -> int:
         """How many states' rows fit in this share of the time, and in memory."""
         values = self.leader.values
-        states = self._last_sample.states if self._last_sample else self._starts()
+        states = self._last_sample.states if self._last_sample else start_states(self.model)[0]
         pairs_per_state = max(Size.of(self.model, states).pairs / len(states), 1)
         speed = self.simulator.speed(self.leader if self.leader.policy is values else Candidate("", values, values))
         by_time = share * self.budget.scale * speed * min(1, (20 + len(values.weights)) / (20 + n_features))
         by_memory = _ROWS_BYTES / (8 * n_features * pairs_per_state)
         return max(RUNS, int(min(by_time, by_memory, most)))
+
+    def visits(self, n: int) -> Sample:
+        """Of the leader itself, with no random actions."""
+        return self.simulator.sample(self.leader, n, _GLIMPSE_SHARE * self.budget.scale, np.zeros(RUNS), self.seed())
 
     def sample(self, n: int) -> Sample:
         """Distinct states, mostly from the leader's visits, and their weights."""
@@ -95,9 +100,6 @@ class Situation:
     def architecture(self, model: Model, recipe: Recipe, sample: Sample) -> Compiled:
         return Compiled(model, recipe.features(self.request.features), sample.states, self.request.threads)
 
-    def _starts(self) -> Labels:
-        return distinct_states(self.model, self.model.starts()[0], "start")[0]
-
 
 class Improver(abc.ABC):
     """Its settings are positive numbers. Each attempt varies those of its last success, and so they tune themselves."""
@@ -110,6 +112,10 @@ class Improver(abc.ABC):
         self._best = {name: first for name, (_, first, _) in self.ranges.items()}
         self.settings = dict(self._best)
         self._best_score = -math.inf
+
+    @classmethod
+    def applies(cls, situation: Situation) -> bool:
+        return True
 
     @abc.abstractmethod
     def propose(self, situation: Situation) -> Greedy | None:
@@ -124,11 +130,3 @@ class Improver(abc.ABC):
             name: float(np.clip(self._best[name] * factor, least, most))
             for (name, (least, _, most)), factor in zip(self.ranges.items(), factors, strict=True)
         }
-
-
-def best_rows(rows: PairRows, advantages: Floats) -> Any:
-    """The row with the greatest advantage of each state that has any."""
-    first = np.flatnonzero(np.diff(rows.state, prepend=-1))
-    tops = np.repeat(np.maximum.reduceat(advantages, first), np.diff(first, append=len(advantages)))
-    best = np.flatnonzero(advantages == tops)
-    return best[best.searchsorted(first)]

@@ -1,73 +1,110 @@
-"""The relaxed approximate LP, with slack, on the constraints of the states that the leader visits."""
+"""The relaxed approximate LP, with slack, on the constraints of the states that the leader visits.
 
+The program does well with few features of the right kind, and badly with many. So each kind has an improver of its own.
+"""
+
+import abc
 import math
 from typing import ClassVar
 
 import numpy as np
 
-from mdpkit.approximation.architecture import PairRows
 from mdpkit.approximation.generation import IllConditionedError
 from mdpkit.approximation.relaxation import Inequalities, Slack, solve_relaxed
 from mdpkit.errors import UnboundedError
-from mdpkit.model.labels import Labels
+from mdpkit.features.edges import find_edges
 from mdpkit.planning.budget import SEARCH_SHARE
-from mdpkit.planning.features import FEW_HINGES, coordinates
-from mdpkit.planning.greedy import Compiled, Greedy
+from mdpkit.planning.features import FEW_HINGES, Recipe, coordinates
+from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.improver import Improver, Situation
+from mdpkit.planning.trials import Sample
 from mdpkit.runtime.deadline import OutOfTimeError, until
 
 # Only the quality of the candidates, and the keeping of time, rest on these.
 _ROWS_SHARE, _LONGEST_SHARE = 0.005, 0.15  # of the time: for the rows, and at most for solving
 _STATES_PER_SECOND = 150  # of the time limit, which keeps the program's solution to a few percent of it
-_MOST_MONOMIALS = 70
-_MOST_WALKED = 200  # states, in the search for constraints that bound the program
-
-
-class _ShortWalks(Compiled):
-    """Another sample is cheaper than a long search for constraints."""
-
-    walked = 0
-
-    def rows(self, states: Labels) -> PairRows:
-        self.walked += 1
-        if self.walked > _MOST_WALKED:
-            raise UnboundedError("The sample leaves the program unbounded.")
-        return super().rows(states)
+_MOST_MONOMIALS, _MOST_EDGE_FEATURES = 70, 50
+_EDGE_SHARE = 0.01  # of the visits, at least, lie on an edge
+_LONGEST_WALK = 200  # states, in the search for constraints that bound the program; another sample is cheaper than more
 
 
 class LinearProgram(Improver):
-    """The slack is relative to the spread of the rewards. The user's features are tried both alone and with others.
+    """The slack is relative to the spread of the rewards.
 
     The program's discount is at most 1 - gap: a short sight often gives a better policy than the true one does.
     """
 
     name = "linear program"
-    ranges: ClassVar = {"slack": (1e-4, 3e-3, 0.3), "gap": (1e-5, 0.01, 0.1), "own features": (1 / 3, 1 / 3, 1)}
+    ranges: ClassVar = {"slack": (1e-4, 3e-3, 0.3), "gap": (1e-5, 0.01, 0.1)}
+
+    @abc.abstractmethod
+    def recipe(self, situation: Situation, sample: Sample) -> Recipe: ...
 
     def propose(self, situation: Situation) -> Greedy | None:
         most = int(_STATES_PER_SECOND * situation.budget.scale)
         sample = situation.sample(situation.affordable_states(_MOST_MONOMIALS, _ROWS_SHARE, most))
-        if situation.request.features is not None and self.settings["own features"] < 1:
-            recipe = situation.recipe(sample, degree=0, hinges=0)
-        else:
-            parts = coordinates(sample.states)[0].shape[1]
-            degree = next(d for d in (3, 2, 1) if d == 1 or math.comb(parts + d, d) <= _MOST_MONOMIALS)
-            recipe = situation.recipe(sample, degree=degree, hinges=FEW_HINGES)
+        recipe = self.recipe(situation, sample)
         model = situation.model.replace(discount=min(situation.planning_model().discount, 1 - self.settings["gap"]))
-        architecture = _ShortWalks(
-            model, recipe.features(situation.request.features), sample.states, situation.request.threads
-        )
+        architecture = situation.architecture(model, recipe, sample)
         rows = architecture.rows(sample.states)
         if not len(rows.b):
             return None
-        slack = Slack(self.settings["slack"] * float(np.std(rows.b)), rows.state, sample.weights)
-        inequalities, budget = Inequalities.of(rows), situation.budget
+        allowed = self.settings["slack"] * float(np.std(rows.b))
+        slack = Slack(allowed, rows.state, sample.weights) if allowed else None
+        budget = situation.budget
         end = budget.spent + min(_LONGEST_SHARE * budget.scale, budget.left_until(SEARCH_SHARE))
         try:
             with until(lambda: not budget.repeatable and budget.spent > end):
                 solved = solve_relaxed(
-                    architecture, *sample, inequalities, slack if slack.budget else None, own_constraints=False
+                    architecture,
+                    *sample,
+                    Inequalities.of(rows),
+                    slack,
+                    own_constraints=False,
+                    longest_walk=_LONGEST_WALK,
                 )
         except (IllConditionedError, OutOfTimeError, UnboundedError):
             return None
-        return Greedy(situation.architecture(model, recipe, sample), recipe, solved.weights, solved.offset)
+        return Greedy(architecture, recipe, solved.weights, solved.offset)
+
+
+class GivenProgram(LinearProgram):
+    """On the user's features alone."""
+
+    @classmethod
+    def applies(cls, situation: Situation) -> bool:
+        return situation.request.features is not None
+
+    def recipe(self, situation: Situation, sample: Sample) -> Recipe:
+        return situation.recipe(sample, degree=0, hinges=0)
+
+
+class HingedProgram(LinearProgram):
+    """On cubics and a few hinges."""
+
+    def recipe(self, situation: Situation, sample: Sample) -> Recipe:
+        return situation.recipe(sample, degree=_degree(sample, 3), hinges=FEW_HINGES)
+
+
+class EdgedProgram(LinearProgram):
+    """On quadratics, and features for the edges. They grow as queues' values do, so it can afford a long sight."""
+
+    ranges: ClassVar = {"slack": (1e-4, 0.01, 0.3), "gap": (1e-5, 1e-4, 0.1)}
+
+    @classmethod
+    def applies(cls, situation: Situation) -> bool:
+        return not situation.fitted.recipe.embedded
+
+    def recipe(self, situation: Situation, sample: Sample) -> Recipe:
+        recipe = situation.recipe(sample, degree=_degree(sample, 2), hinges=0)
+        if recipe.embedded:
+            return recipe
+        points = coordinates(sample.states)[0]
+        most = _MOST_EDGE_FEATURES // (1 + points.shape[1])
+        return recipe._replace(edges=find_edges(points, sample.weights, least_share=_EDGE_SHARE, most=most))
+
+
+def _degree(sample: Sample, wanted: int) -> int:
+    """Lower, if that would take too many monomials."""
+    parts = coordinates(sample.states)[0].shape[1]
+    return next((d for d in range(wanted, 1, -1) if math.comb(parts + d, d) <= _MOST_MONOMIALS), 1)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mdpkit.approximation.architecture import PairRows
 from mdpkit.planning.greedy import Greedy
-from mdpkit.planning.improvers.improver import Improver, Situation, best_rows
+from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.trials import Candidate
 from mdpkit.runtime.jit import Floats, Ints
 
@@ -107,7 +107,7 @@ class _Projection:
         """
         rows, weights = self._rows, self._weights
         advantages = rows.advantages(*self.weights())
-        best = best_rows(rows, advantages)
+        best = rows.best(advantages)
         constant = rows.constant[best]
         drops = self._rotated(rows.A[best], constant).astype(np.float32)
 
