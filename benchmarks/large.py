@@ -42,6 +42,15 @@ def network() -> None:
     list(plans("network", mk.gallery.network(buffer=None), "average", 120))
 
 
+def tetris() -> None:
+    """With its 22 features, for half an hour."""
+    model = mk.gallery.tetris()
+    plan = mk.approximate(model, "total", mk.gallery.tetris_features, time_limit=1800, seed=1)
+    for tried in plan.verdict.tried:
+        print(f"  {tried.seconds:6.0f} s  {tried.candidate:17} {tried.features:40} {tried.score:10.0f}")
+    print(plan)
+
+
 def others() -> None:
     """The search alone: it is kept from listing the states, which would let it solve these exactly."""
     for build, criterion in workshop.MODELS.items():
@@ -54,4 +63,4 @@ def others() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, inventory, network, others)
+    run_parts(__doc__, inventory, network, tetris, others)

@@ -13,7 +13,7 @@ from mdpkit.planning import job, search
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope
-from mdpkit.planning.improvers.linear_program import LinearProgram
+from mdpkit.planning.improvers.linear_program import EdgedProgram, HingedProgram
 from mdpkit.planning.improvers.policy_iteration import PolicyIteration
 
 SHOP = mk.gallery.lost_sales(lead=3)
@@ -33,7 +33,7 @@ def searched(model=SHOP, criterion=None, **options):
 
 
 @pytest.mark.parametrize("criterion", ["discounted", "average"])
-@pytest.mark.parametrize("improver", [PolicyIteration, LinearProgram, Envelope])
+@pytest.mark.parametrize("improver", [PolicyIteration, HingedProgram, EdgedProgram, Envelope])
 def test_each_improver_comes_near_the_optimum_alone(improver, criterion, unlisted, monkeypatch):
     monkeypatch.setattr(search, "IMPROVERS", [improver])
     plan = searched(criterion=criterion)
@@ -124,7 +124,7 @@ def test_a_sampler_with_text_in_its_states():
     assert plan.bound is None
 
 
-@pytest.mark.parametrize("improver", [LinearProgram, Envelope])
+@pytest.mark.parametrize("improver", [EdgedProgram, Envelope])
 def test_a_saved_plan_acts_alike_in_another_process(improver, unlisted, monkeypatch, tmp_path):
     monkeypatch.setattr(search, "IMPROVERS", [improver])
     plan, path = searched(criterion="average", rounds=2), tmp_path / "plan.npz"

@@ -12,6 +12,7 @@ from mdpkit.errors import NoValueError, TooLargeError
 from mdpkit.model.display import with_margin
 from mdpkit.model.functions import Model
 from mdpkit.model.terms import signed
+from mdpkit.planning.brink import Brink
 from mdpkit.planning.greedy import myopic
 from mdpkit.planning.improvers.improver import Situation
 from mdpkit.planning.judging import GLIMPSE, judged
@@ -104,8 +105,8 @@ class Job:
             first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
         steps = simulator.steps_for([first], GLIMPSE * self._request.budget.scale)
         record = simulator.trial(first, int(rng.integers(2**62)), steps)
-        blank = self._blank
-        return Search(Situation(self._model, self._request, simulator, rng, first, record, blank, blank, record.cycle))
+        blank, brink = self._blank, Brink(simulator, record.cycle, rng)
+        return Search(Situation(self._model, self._request, simulator, rng, first, record, blank, blank, brink))
 
     def _leader(self) -> Candidate | None:
         return self._search.situation.leader if self._search else None

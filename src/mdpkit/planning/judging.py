@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mdpkit.criteria.total import Total
 from mdpkit.model.terms import signed
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.plan import Plan, Tried, Verdict
@@ -38,7 +39,8 @@ def judged(
     playoff = trials_of(list(dict.fromkeys(finalists)), _PLAYOFF_SHARE, resumed=False)
     ranking = sorted(playoff, key=lambda own: -cautious(playoff[own]))
     best, incumbent = playoff[ranking[0]], playoff[situation.leader]
-    convincing = cautious(best) - cautious(incumbent) > _CONVINCING * best.lead_over(incumbent)[1]
+    margins = _CONVINCING if incumbent.long_enough else 1.0
+    convincing = cautious(best) - cautious(incumbent) > margins * best.lead_over(incumbent)[1]
     winner = ranking[0] if convincing else situation.leader
 
     finals = trials_of([winner], _SCORING_SHARE, resumed=True)
@@ -68,7 +70,7 @@ def judged(
         winner=winner.name,
         score=signed(final.score, sense),
         margin=final.margin,
-        source="on fresh runs" if final.long_enough else "on fresh runs that were too short to tell its value",
+        source=_source(final, total=isinstance(situation.request.criterion, Total)),
         bound=bound,
         improving=budget.round < len(search.accounts)
         or any(own.gained and own.round >= recent for own in search.entries),
@@ -80,6 +82,14 @@ def judged(
     values = winner.values if winner.policy is winner.values else situation.fitted
     policy = read_policy("uniform", situation.model) if winner.exploration else winner.policy
     return Plan(verdict, visited, policy, values, simulator.start_value(values))
+
+
+def _source(final: Trial, *, total: bool) -> str:
+    if final.long_enough:
+        return "on fresh runs"
+    if total and final.merit == final.score:  # none that was cut off was losing
+        return "on fresh runs that were cut off while still gaining"
+    return "on fresh runs that were too short to tell its value"
 
 
 def _drifts(earlier: Trial, later: Trial) -> bool:

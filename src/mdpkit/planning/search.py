@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from mdpkit.planning.budget import SEARCH_SHARE
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.features import FEW_HINGES
@@ -15,11 +17,12 @@ from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.improvers.linear_program import EdgedProgram, GivenProgram, HingedProgram
 from mdpkit.planning.improvers.policy_iteration import PolicyIteration
 from mdpkit.planning.trials import Candidate
+from mdpkit.simulation.simulation import Interval
 
 IMPROVERS: list[type[Improver]] = [PolicyIteration, GivenProgram, EdgedProgram, HingedProgram, Envelope, DirectSearch]
 
 # Only the quality of the choice rests on these.
-_TRIAL_SHARE, _LONGEST_TRIAL_SHARE = 0.01, 0.05  # of the time
+_TRIAL_SHARE, _LONGEST_TRIAL_SHARE, _BRINK_SHARE = 0.01, 0.05, 0.02  # of the time
 _MEMORIES, _CYCLES = 20, 4  # that each run of a trial should last
 _GLANCE = 0.15  # of a trial, after which a hopeless candidate is dropped
 _HOPELESS = 3  # margins behind
@@ -118,6 +121,9 @@ class Search:
             lead, margin = trial.lead_over(record)
             situation.record = record
         wins = cautious(trial) - cautious(record) > _CONVINCING * margin
+        if abs(lead) <= margin and not record.long_enough and situation.brink.is_needed(record):
+            lead, margin = self._lead_at_the_brink(candidate)
+            wins = lead > 0
         gains = lead > max(margin, _MATERIAL * abs(record.score))
         self.note(candidate, trial, gained=gains)
         self._keep_if_best_fit(candidate, lead, wins=wins)
@@ -134,6 +140,13 @@ class Search:
             features = ", ".join(parts + ([policy.recipe.describe()] if policy.weights.any() else []))
         budget = self.situation.budget
         self.entries.append(Entry(budget.round, candidate, features, trial.score, trial.margin, budget.spent, gained))
+
+    def _lead_at_the_brink(self, candidate: Candidate) -> tuple[float, float]:
+        """And its margin. It breaks a tie between runs that have hardly ever ended."""
+        situation = self.situation
+        seconds, leader = _BRINK_SHARE * situation.budget.scale, situation.leader
+        own, leaders = situation.brink.merits(leader, [candidate, leader], situation.record.score, seconds)
+        return float(np.mean(own - leaders)), Interval.around(0.0, own - leaders, 0.95).high
 
     def _trial_steps(self, rivals: list[Candidate]) -> int:
         """Enough, if time allows, for each run to forget its start or to make a few cycles."""

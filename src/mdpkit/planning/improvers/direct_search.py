@@ -4,7 +4,6 @@ import numpy as np
 
 from mdpkit.approximation.architecture import PairRows
 from mdpkit.features.edges import find_edges
-from mdpkit.planning.brink import Brink
 from mdpkit.planning.budget import SEARCH_SHARE
 from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.improver import Improver, Situation
@@ -20,8 +19,6 @@ _MOST_DIRECTIONS = 40
 _STATES, _STATES_SHARE = 2000, 0.005  # from which the directions are found, and the time for their rows
 _FIRST_STEP, _LATER_STEP = 0.5, 0.3  # of the typical lead of a state's best action over the others that come near it
 _EDGE_SHARE, _MOST_EDGES = 0.1, 16  # of the user's features: the least share of the visits on one, and their number
-_EPISODE = 10  # times as long as a run of random actions, is an episode from the brink
-_OUTLASTING = 3  # episodes, for which the leader's runs must last before the brink is needed
 
 
 class DirectSearch(Improver):
@@ -37,7 +34,6 @@ class DirectSearch(Improver):
         super().__init__()
         self._lineage: list[Greedy] = []
         self._stage: _Stage | None = None
-        self._brink: Brink | None = None
         self._generations = _FEWEST
 
     def propose(self, situation: Situation) -> Greedy | None:
@@ -63,10 +59,9 @@ class DirectSearch(Improver):
     def _merits(self, situation: Situation, centre: Greedy, policies: list[Greedy]) -> Floats:
         simulator, seconds = situation.simulator, _SHARE * situation.budget.scale
         middle, *rivals = (Candidate("", policy, centre) for policy in (centre, *policies))
-        episode = int(_EPISODE * situation.random_cycle)
-        if not simulator.averaged and situation.record.cycle > _OUTLASTING * episode:
-            self._brink = self._brink or Brink(simulator, episode, situation.rng)
-            return self._brink.merits(middle, rivals, situation.record.score, seconds)
+        if situation.brink.is_needed(situation.record):
+            merits: Floats = situation.brink.merits(middle, rivals, situation.record.score, seconds).mean(axis=1)
+            return merits
         seed, steps = situation.seed(), simulator.steps_for(rivals[:1], seconds / len(rivals))
         return np.array([simulator.trial(rival, seed, steps).merit for rival in rivals])
 

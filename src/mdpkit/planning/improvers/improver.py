@@ -10,6 +10,7 @@ import numpy as np
 from mdpkit.approximation.architecture import reached_states, start_states
 from mdpkit.compiler.tabulate import Size
 from mdpkit.model.functions import Model
+from mdpkit.planning.brink import Brink
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.features import Recipe, coordinates, draw_hinges, useful_hinges
@@ -41,8 +42,7 @@ class Situation:
     """The best so far that has no table."""
     compact: Greedy
     """The best of those that have few features."""
-    random_cycle: float
-    """The mean steps between two restarts, under random actions."""
+    brink: Brink
     _last_sample: Sample | None = None
 
     @property
