@@ -27,7 +27,9 @@ def test_edges_are_the_extremes_that_are_often_visited():
 def test_the_program_with_edges_runs_a_network_well(monkeypatch):
     monkeypatch.setattr(search, "IMPROVERS", [EdgedProgram])
     network = mk.gallery.network(buffer=None, arrival=0.07)
-    plan = mk.approximate(network, "average", baselines=[mk.gallery.longest_queue_first], rounds=3, seed=0)
+    plan = mk.approximate(
+        network, "average", baselines=[mk.gallery.longest_queue_first], rounds=3, seed=0, time_limit=10
+    )
     assert "4 edges" in plan.candidates.filter("kept")["features"].item()
     assert plan.score < 0.85 * plan.verdict.baselines["longest_queue_first"][0]
 

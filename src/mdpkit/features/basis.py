@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mdpkit.compiler.primitives import add_closeness, add_scaled, indexable, shared, shared_with_users, spread, weighed, weighed_closeness
+from mdpkit.compiler.primitives import (
+    add_closeness,
+    add_scaled,
+    indexable,
+    shared,
+    shared_with_users,
+    spread,
+    weighed,
+    weighed_closeness,
+)
 from mdpkit.compiler.runner import Features, Runner
 from mdpkit.errors import ModelError, TooLargeError, blaming
 from mdpkit.features.builders import Builtin, concatenate
@@ -222,7 +231,9 @@ def _then_add(before: Callable[..., None], part: Callable[..., Any], first: int,
     return add
 
 
-def _then_weigh(before: Callable[..., float], part: Callable[..., Any], first: int, edges: Floats) -> Callable[..., float]:
+def _then_weigh(
+    before: Callable[..., float], part: Callable[..., Any], first: int, edges: Floats
+) -> Callable[..., float]:
     def weigh(state: Any, weights: Floats, extra: tuple[Any, ...]) -> float:
         values = part(state, extra)
         own = float(weighed(weights, first, values)) + float(weighed_closeness(weights, values, edges))

@@ -240,7 +240,16 @@ FUNCTIONS: dict[Any, Rule] = {
     ),
     # What mdpkit and Numba themselves write into a function.
     **_each(
-        [indexable, add_scaled, add_closeness, weighed, weighed_closeness, require_assigned, inline_closurecall.length_of_iterator], Rule(ANY, fresh)
+        [
+            indexable,
+            add_scaled,
+            add_closeness,
+            weighed,
+            weighed_closeness,
+            require_assigned,
+            inline_closurecall.length_of_iterator,
+        ],
+        Rule(ANY, fresh),
     ),
     inline_closurecall.unsafe_empty_inferred: Rule(ANY, fresh),
 }
