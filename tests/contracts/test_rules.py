@@ -124,9 +124,10 @@ def test_a_new_rule_needs_only_an_entry(store, monkeypatch):
         mk.solve(dense.stored(), softness=2.0, temperature=1)
 
 
+@pytest.mark.parametrize("store", [True, False])
 @pytest.mark.parametrize("temperature", [1e-6, 0.01, 1])
-def test_a_long_chain_takes_few_newton_steps(temperature):
-    solution = mk.solve(mk.gallery.forest(3000, discount=0.9999), temperature=temperature)
+def test_a_long_chain_takes_few_newton_steps(temperature, store):
+    solution = mk.solve(mk.gallery.forest(3000, discount=0.9999), temperature=temperature, store=store)
     assert solution.converged
     assert solution.iterations <= 10
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mdpkit.bellman.rules.rule import Rule, combine
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.outcomes import Dynamics, walk
-from mdpkit.compiler.primitives import conform, count_of, locate, read, shared, shared_with_users, state_at, write
+from mdpkit.compiler.primitives import conform, count_of, locate, read, same, shared, shared_with_users, state_at, write
 from mdpkit.runtime.jit import Array, Floats, Ints, unsigned
 from mdpkit.runtime.rounding import add_product
 
@@ -122,3 +123,37 @@ def q_factors(
             q[pair] = _q_factor(dynamics, index, state, action, weights, v)
             write(actions, pair, conform(action, dynamics.like_action))
             pair += 1
+
+
+@shared
+def _add_stay(stay: float, mass: float, probability: float, following: Any, reward: float, state: Any) -> Any:
+    return stay + probability * same(following, state)
+
+
+def sweep_by_rule(
+    at: Ints,
+    dynamics: Dynamics,
+    index: Any,
+    begin: int,
+    end: int,
+    step: int,
+    weights: Weights,
+    rule: Rule,
+    q: Floats,
+    stay: Floats,
+    v: Floats,
+) -> None:
+    """Gauss-Seidel, with a Newton step in each state as for stored models. `q` and `stay` have room for any state."""
+    for i in range(begin, end, step):
+        at[0] = i
+        state, count = state_at(index, i, dynamics.like), 0
+        for action in dynamics.actions(state, *dynamics.action_args):
+            if count == len(q):
+                raise ValueError("the actions differ between calls")
+            q[count] = _q_factor(dynamics, index, state, action, weights, v)
+            found = walk(dynamics, state, action, _add_stay, 0.0, state, 0.0, True)
+            stay[count] = found.total / found.mass
+            count += 1
+        if count:
+            residual = combine(rule, q[:count]) - v[i]  # and q becomes the probabilities of the actions
+            v[i] += residual / (1 - weights.future * (q[:count] * stay[:count]).sum())

@@ -34,6 +34,7 @@ class _OnFunctions(HostOperator):
         self._process, self._dynamics = process, process.runner.dynamics
         self._blocks = process.size.blocks(process.n_states, process.runner.threads)
         self._weights = Weights(1.0, process.discount)
+        self.gauss_seidel_pays = has_few_actions(process)
 
     def sharpen(self) -> None:
         self._weights = self._weights._replace(compensated=True)
@@ -42,6 +43,11 @@ class _OnFunctions(HostOperator):
         return blocks.run(
             lambda begin, end: on_states(self._process, function, dynamics, range(begin, end), *arguments)
         )
+
+    def _there_and_back(self, sweep: Callable[..., Any], *arguments: Any) -> None:
+        forwards = [range(*block) for block in self._blocks.ranges]
+        for states in [*forwards, *(block[::-1] for block in reversed(forwards))]:
+            on_states(self._process, sweep, self._dynamics, states, *arguments)
 
     def _rounding(self) -> Rounding:
         """Each Q-factor is divided by its row's sum, which doubles the depth but makes any rescaling exact."""
@@ -56,7 +62,6 @@ class ImplicitOperator(_OnFunctions):
 
     def __init__(self, process: Implicit, threads: int | None) -> None:
         super().__init__(process, threads)
-        self.gauss_seidel_pays = has_few_actions(process)
         self._one_actions_share = process.n_states / max(process.n_pairs, 1)
         outcomes = self._one_actions_share * process.size.outcomes
         self._policy_size = Size(process.n_states, outcomes, outcomes)
@@ -71,9 +76,7 @@ class ImplicitOperator(_OnFunctions):
         assert bonus == 0
         v = self.shifted(v, shift)
         arguments = self._weights, self._process.terminal_reward, v, v, self._empty_policy()
-        forwards = [range(*block) for block in self._blocks.ranges]
-        for states in [*forwards, *(block[::-1] for block in reversed(forwards))]:
-            on_states(self._process, loop.maximise, self._dynamics, states, *arguments)
+        self._there_and_back(loop.maximise, *arguments)
         return v
 
     def chain(self) -> Chain:
@@ -98,7 +101,8 @@ class ImplicitRuleOperator(_OnFunctions):
         require_room(_BYTES_PER_PAIR * process.n_pairs, f"A probability for each of {process.n_pairs:,} pairs")
         counts = np.empty(process.n_states, np.int64)
         self._run(self._blocks, loop.count_actions, self._dynamics, counts)
-        self._rule, self._rule_scale = rule, rule.rounding_scale(int(counts.max()))
+        self._most_actions = int(counts.max())
+        self._rule, self._rule_scale = rule, rule.rounding_scale(self._most_actions)
         self._first_pair = offsets(counts).astype(np.int64)
         self._pair_state = np.repeat(np.arange(process.n_states), counts)
         self._actions = process.runner.empty("action", len(self._pair_state))
@@ -108,6 +112,12 @@ class ImplicitRuleOperator(_OnFunctions):
         first_pair = as_unsigned(self._first_pair)
         tallies = self._blocks.run(apply_rule, self._rule, first_pair, self._process.terminal_reward, v, q, out)
         return Backup(v, out, q, *ranges_of(tallies), self._rounding()._replace(rule_scale=self._rule_scale))
+
+    def gauss_seidel(self, v: Floats, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Floats:
+        assert bonus == 0
+        v = self.shifted(v, shift)
+        self._there_and_back(loop.sweep_by_rule, self._weights, self._rule, *np.empty((2, self._most_actions)), v)
+        return v
 
     def to_policy(self, policy: Floats) -> LazyPolicy:
         actions, codes = self._process.runner.encode("action", self._actions, exact=False)
