@@ -349,16 +349,24 @@ def closeness(value: float, edge: float, slope: float) -> float:
 
 @shared_with_users
 def add_closeness(out: Floats, weight: float, values: Any, edges: Floats) -> None:
-    """Each row of `edges` has a position in `values`, an edge, a slope, and a position in `out`. All of them fit."""
-    for e in range(len(edges)):
-        out[int(edges[e, 3])] += weight * closeness(values[int(edges[e, 0])], edges[e, 1], edges[e, 2])
+    """Each row of `edges` has a position in `values`, an edge, a slope and a position in `out`. They come in order."""
+    e = position = 0
+    for value in values:
+        while e < len(edges) and edges[e, 0] == position:
+            out[int(edges[e, 3])] += weight * closeness(value, edges[e, 1], edges[e, 2])
+            e += 1
+        position += 1
 
 
 @register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
 def weighed_closeness(weights: Floats, values: Any, edges: Floats) -> float:
     total = 0.0
-    for e in range(len(edges)):
-        total += weights[int(edges[e, 3])] * closeness(values[int(edges[e, 0])], edges[e, 1], edges[e, 2])
+    e = position = 0
+    for value in values:
+        while e < len(edges) and edges[e, 0] == position:
+            total += weights[int(edges[e, 3])] * closeness(value, edges[e, 1], edges[e, 2])
+            e += 1
+        position += 1
     return total
 
 

@@ -165,6 +165,7 @@ class Basis:
     def _link(self, part: Callable[..., Any], columns: range, edges: Floats) -> None:
         """Join a function, and the edges of its columns, to those before it."""
         own = edges[np.isin(edges[:, 0], columns)] - [columns.start, 0, 0, 0]
+        own = own[np.argsort(own[:, 0], kind="stable")]
         self.add_own = _then_add(self.add_own, part, columns.start, own)
         self._weigh_own = _then_weigh(self._weigh_own, part, columns.start, own)
 
