@@ -350,23 +350,21 @@ def closeness(value: float, edge: float, slope: float) -> float:
 @shared_with_users
 def add_closeness(out: Floats, weight: float, values: Any, edges: Floats) -> None:
     """Each row of `edges` has a position in `values`, an edge, a slope and a position in `out`. They come in order."""
-    e = position = 0
-    for value in values:
+    e = 0
+    for position, value in enumerate(values):
         while e < len(edges) and edges[e, 0] == position:
             out[int(edges[e, 3])] += weight * closeness(value, edges[e, 1], edges[e, 2])
             e += 1
-        position += 1
 
 
 @register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
 def weighed_closeness(weights: Floats, values: Any, edges: Floats) -> float:
     total = 0.0
-    e = position = 0
-    for value in values:
+    e = 0
+    for position, value in enumerate(values):
         while e < len(edges) and edges[e, 0] == position:
             total += weights[int(edges[e, 3])] * closeness(value, edges[e, 1], edges[e, 2])
             e += 1
-        position += 1
     return total
 
 
