@@ -47,6 +47,17 @@ def machine(*, pay_on_failing: bool = False) -> Process:
     return Process(P, costs)
 
 
+def shortcuts() -> Process:
+    """A round of seven stages. Each can be taken slowly and safely, or cheaply at a small risk of a dear crash."""
+    P, costs = np.zeros((8, 2, 8)), np.zeros((8, 2, 8))
+    for stage, risk in enumerate([0.04, 0.12, 0.07, 0.02, 0.1, 0.14, 0.06]):
+        for action, crash in enumerate([0.002, risk]):
+            P[stage, action, [stage, (stage + 1) % 7, 7]] = 0.3 * (1 - crash), 0.7 * (1 - crash), crash
+    P[7, :, 0] = 1
+    costs[:, 0], costs[:, 1], costs[7] = 6, 1, 150
+    return Process(P, costs)
+
+
 def random_process(states: int, actions: int, spread: float, noise: float) -> Process:
     rng = np.random.default_rng(0)
     costs = spread * rng.normal(size=(states, actions, 1)) + np.zeros(states)
@@ -58,6 +69,7 @@ CASES: dict[str, tuple[Process, Callable[[np.random.Generator], Any]]] = {
     "machine that pays on failing, 8 rows": (machine(pay_on_failing=True), lambda rng: 8),
     "machine, 1 to 30 rows": (machine(), lambda rng: rng.integers(1, 31, 12)),
     "machine, 100 rows": (machine(), lambda rng: 100),
+    "shortcuts, 8 rows": (shortcuts(), lambda rng: 8),
     "random with noisy costs, 1 to 10 rows": (random_process(10, 4, 1, 2), lambda rng: rng.integers(1, 11, 40)),
     "all actions equally good, 5 rows": (random_process(20, 5, 0, 1), lambda rng: 5),
 }

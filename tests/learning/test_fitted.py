@@ -133,6 +133,47 @@ def test_a_log_with_real_states(features):
     assert 0 < run.interval[0] < truth < run.interval[1] < 2 * truth
 
 
+def test_poor_features_do_not_hide_a_poor_policy():
+    rng = np.random.default_rng(0)
+    rows = [(x, a, *steer(x, a, rng)) for x, a in zip(rng.normal(0, 2, 1500), rng.choice(THRUSTS, 1500), strict=True)]
+    log = dict(zip(("state", "action", "next_state", "cost"), np.transpose(rows), strict=True))
+    run = mk.learn(log, discount=0.8, start=0.0, features=mk.features.polynomial(1), seed=0)
+    assert run.interval[0] < steering_cost(run.action) < run.interval[1]
+
+
+def test_a_log_without_noise_allows_for_the_error_of_the_features():
+    rng = np.random.default_rng(0)
+    x, push = rng.normal(size=1500), rng.choice([-0.5, 0.5], 1500)
+    log = {"state": x, "action": push, "next_state": 0.9 * x + push, "cost": x * x}
+    run = mk.learn(log, discount=0.8, start=1.3, seed=0)
+    state, truth = 1.3, 0.0
+    for time in range(60):
+        truth += 0.8**time * state**2
+        state = 0.9 * state + run.action(state)
+    assert 0.8 * truth < run.interval[0] < truth < run.interval[1] < 1.2 * truth
+
+
+class Sea(gymnasium.Env):
+    """A small harbour in a sea without bounds, where most samples lie far away. Its rewards are arrays."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2, 1)), Discrete(4, start=-1)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-3, 3, (2, 1))
+        return self.place, {}
+
+    def step(self, action):
+        heading = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])[action + 1, :, None]
+        self.place = self.place + 0.4 * heading + 0.05 * self.np_random.normal(size=(2, 1))
+        return self.place, -np.ones(1), np.abs(self.place - 1).max() < 0.5, False, {}
+
+
+def test_a_small_goal_among_states_without_bounds():
+    """Sailing straight there is worth about -6.3, and never arriving -33."""
+    assert mk.learn(gymnasium.wrappers.TimeLimit(Sea(), 60), discount=0.97, steps=10_000, seed=0).estimate > -8
+
+
 def queue(most):
     def transitions(jobs, rate):
         cost = jobs + (0, 4, 12)[rate]

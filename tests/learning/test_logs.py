@@ -21,6 +21,10 @@ def test_the_interval_covers_and_the_estimate_is_not_flattered(name, logs):
     assert found["loss"] <= found["plain loss"] + 1e-9
 
 
+def test_the_interval_covers_where_many_choices_hide_a_mishap():
+    assert study(*CASES["shortcuts, 8 rows"], 12)["covered"] >= 0.9
+
+
 def test_a_log_without_a_failure_does_not_claim_certainty():
     log = {"state": [0] * 16, "action": ["run"] * 8 + ["mend"] * 8, "next_state": [0] * 16, "cost": [0] * 8 + [5] * 8}
     log = {name: [*column, last] for (name, column), last in zip(log.items(), (1, "mend", 0, 100), strict=True)}
@@ -66,6 +70,26 @@ def test_other_criteria(options):
     solution = mk.solve(mk.from_log(process.log(200, np.random.default_rng(0)), discount=0.95, start=0), **options)
     low, high = solution.interval
     assert low < mk.evaluate(process.model(), solution).start_value < high < 5 * low
+
+
+def test_other_solvers_do_not_pass_off_their_own_error():
+    estimate = mk.from_log(LOG, discount=0.95, start=0)
+    solution, plan = mk.solve(estimate), mk.approximate(estimate, seed=0)
+    assert (plan.score, plan.bound) == (pytest.approx(solution.estimate), None)
+    assert plan.score + plan.margin == pytest.approx(solution.interval[1])
+    assert "from a log" in str(plan)
+    limited = mk.solve_constrained(estimate, {"overhauls": (lambda state, action: action, 0.5)})
+    assert "95% interval" in str(limited)
+    assert limited.evaluation.interval[1] > mk.evaluate(machine().model(), limited).start_value
+
+
+def test_a_bound_within_budgets_rests_on_the_optimum_and_not_on_caution():
+    rewards = [*np.tile([-2, 4], 50), 1.3]
+    log = {"state": [0] * 101, "action": ["usual"] * 100 + ["lucky"], "next_state": [0] * 101, "reward": rewards}
+    estimate = mk.from_log(log | {"reward": np.array(rewards)}, discount=0.5, start=0)
+    with pytest.raises(mk.ModelError, match=r"at least: 'spent' -2\.6"):
+        mk.solve_constrained(estimate, {"spent": (-estimate.payoffs, -3)})
+    assert mk.solve_constrained(estimate, {}).start_value == pytest.approx(2.6)
 
 
 def test_priors_count_as_rows():

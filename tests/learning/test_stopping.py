@@ -47,6 +47,12 @@ def test_uniform_offers_with_a_fee():
     assert rule.payoffs(offers).mean() == pytest.approx((1 + expected[-1] ** 2) / 2, abs=0.005)
 
 
+def test_features_that_repeat_give_the_same_rule():
+    paths = put_paths(1000, 0)
+    twice = mk.optimal_stopping(paths, lambda price: max(40 - price, 0), CUBIC + CUBIC, PUT_DISCOUNT, finite=True)
+    assert_allclose(twice.payoffs(paths), put_rule(paths).payoffs(paths))
+
+
 def halvings(state):
     x, count = abs(state[0]), 0
     while x > 0.5:

@@ -124,6 +124,16 @@ def test_files_of_the_second_format_version_open():
     assert mk.evaluate(shop, plan).start_value == pytest.approx(mk.solve(shop).start_value, rel=0.01)
 
 
+def test_files_of_the_third_format_version_open():
+    folder = Path(__file__).parent / "formats"
+    model, solution, run = (mk.load(folder / f"{name}_3.npz") for name in ("model", "solution", "learning"))
+    assert model.counts.rows() == [("ill", "rest", 3, True), ("ill", "operate", 1, True)]
+    assert solution.action("ill") == "rest"
+    assert [solution.estimate, *solution.interval] == pytest.approx([3.1069217, 1.1741861, 6.4194261])
+    assert mk.solve(model).interval is not None
+    assert (run.action(1.0), run.action(-1.0), run.steps) == (-1, 1, 400)
+
+
 def test_the_names_of_a_states_parts_are_kept(tmp_path):
     model = mk.Model(lambda _: [0], lambda *_: [(1, ("b", 1), 1)], start=("a", 1), fields=["x", "y"], discount=0.5)
     mk.save(mk.solve(model), tmp_path / "saved.npz")
@@ -157,7 +167,7 @@ def test_a_newer_file_and_a_bad_index_are_refused(tmp_path, monkeypatch):
     with pytest.raises(mk.ModelError, match="out of range"):
         mk.load(path)
     monkeypatch.setattr(archive, "VERSION", 1)
-    with pytest.raises(mk.ModelError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(mk.ModelError, match=r"format version 3.*Upgrade"):
         mk.load(path)
 
 

@@ -14,6 +14,7 @@ from mdpkit.features.whitening import column_sizes
 from mdpkit.model.matching import ByState, by_state
 from mdpkit.model.rows import dense
 from mdpkit.model.terms import signed
+from mdpkit.results.sampling import at_face_value
 from mdpkit.runtime.jit import Floats
 
 _MOST_ENTRIES = 5_000_000  # states times features; only speed rests on these two limits
@@ -68,7 +69,7 @@ def error_analysis(fit: Fit, psi: ByState | None = None) -> ErrorAnalysis:
             "psi must be positive in each state and a combination of the features. Add a constant feature."
         )
 
-    optimal = solve(mdp).value
+    optimal = solve(at_face_value(mdp)).value
     c = np.bincount(architecture.positions(fit.relevant), fit.relevance, mdp.n_states)
     reward, Phi, weight = signed(optimal, mdp.sense)[acting], features[acting], psi[acting]
     beta = mdp.discount * float(((mdp.P @ (psi * acting)) / psi[mdp.state_codes()]).max())

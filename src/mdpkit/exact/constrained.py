@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from mdpkit.model.terms import signed
 from mdpkit.policy.reading import policy_rows, stored
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import ListedResult
+from mdpkit.results.sampling import at_face_value, is_logged, sampling_figures
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats, frozen
 
@@ -41,7 +43,8 @@ class ConstrainedSolution(ListedResult):
     Attributes:
         probabilities: Of taking each pair's action in its state.
         occupancy: The expected discounted number of visits to each pair.
-        evaluation: Of the policy, exactly.
+        evaluation: Of the policy, exactly. For a model of `from_log`, its `estimate` and `interval` allow for sampling;
+            all other figures hold only in the counted model.
         used: The policy's exact use of each budget.
         shadow_prices: How much `start_value` improves for a unit more of each budget.
         loss_bound: No policy within the budgets does better from the start by more than this.
@@ -78,6 +81,8 @@ class ConstrainedSolution(ListedResult):
         return frame_of(columns | {"occupancy": self.occupancy[self.probabilities > 0]})
 
     def __repr__(self) -> str:
+        if worth := self.evaluation.sampling_summary():
+            return f"<ConstrainedSolution: within the budgets as the log counts them; the policy is {worth}>"
         return f"<ConstrainedSolution: start value {self.start_value:.6g}, within {self.loss_bound:.2g} of the best>"
 
 
@@ -95,7 +100,7 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Hashable, tuple[Payof
         >>> round(limited.used["services"], 6)
         2.0
     """
-    mdp = stored(check_model(model))
+    mdp = at_face_value(stored(check_model(model)))
     if mdp.start is None:
         raise ModelError("The best policy within budgets depends on the start. Give the model one with start=.")
     if not (isinstance(budgets, Mapping) and all(map(_is_budget, budgets.values()))):
@@ -125,6 +130,9 @@ def solve_constrained(model: Model | MDP, budgets: Mapping[Hashable, tuple[Payof
 
     policy = TablePolicy(mdp.state_labels, mdp.first_pair, mdp.action_labels, mdp.action_code, probabilities)
     evaluation = evaluate(mdp, policy)
+    if is_logged(mdp):
+        choose = partial(solve_constrained, budgets=budgets)
+        evaluation.find_sampling = partial(sampling_figures, mdp, evaluate, evaluation, choose)
     used = {name: evaluate(account, policy).start_value for name, account in accounts.items()}
     for use, limit, own in zip(used.values(), limits, costs, strict=True):
         scale = abs(limit) or _EXCESS * cost_unit(own, 0, mdp.discount) / (1 - mdp.discount)

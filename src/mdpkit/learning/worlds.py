@@ -106,7 +106,8 @@ class Environment(World):
 
     def step(self, action: Any) -> Transition:
         self.shown, reward, terminated, truncated, _ = self.env.step(self.form.of(action) if self.form else action)
-        return Transition(state_of(self.shown), float(reward), bool(terminated), bool(truncated))
+        payoff = float(np.asarray(reward).item())  # one worked out from arrays is often an array of one number
+        return Transition(state_of(self.shown), payoff, bool(terminated), bool(truncated))
 
     def label(self, action: Any) -> Any:
         if self.form is None:

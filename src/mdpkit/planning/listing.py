@@ -16,7 +16,7 @@ from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
 from mdpkit.planning.greedy import Table
-from mdpkit.planning.plan import EXACT, UNFINISHED, Plan, Tried, Verdict
+from mdpkit.planning.plan import EXACT, LOGGED, UNFINISHED, Plan, Tried, Verdict
 from mdpkit.planning.request import Request
 from mdpkit.policy.reading import read_policy
 from mdpkit.results.solution import Evaluation, Solution
@@ -77,6 +77,8 @@ def exact_plan(model: Model | MDP, solution: Solution, request: Request) -> Plan
     else:
         valued = [key for key in results if results[key]]
         name = max(valued, key=lambda key: signed(figures[key][0], model.sense), default=name)
+    sampled = {key: _from_log(own) for key, own in results.items() if own and own.interval}
+    figures |= sampled
     seconds = request.budget.spent
     verdict = Verdict(
         criterion=request.criterion.name,
@@ -85,8 +87,8 @@ def exact_plan(model: Model | MDP, solution: Solution, request: Request) -> Plan
         winner=name,
         score=figures[name][0],
         margin=figures[name][1],
-        source="computed exactly",
-        bound=signed(bound_from(solution), model.sense),
+        source=LOGGED if sampled else "computed exactly",
+        bound=None if sampled else signed(bound_from(solution), model.sense),
         improving=not solution.converged,
         baselines={key: figures[key] for key in request.baselines},
         tried=[Tried(0, key, "", *figures[key], seconds, key == name) for key in results],
@@ -95,6 +97,13 @@ def exact_plan(model: Model | MDP, solution: Solution, request: Request) -> Plan
     )
     kept = results[name] or solution
     return Plan(verdict, solution.mdp.state_labels, kept.bare(), kept, 0.0)
+
+
+def _from_log(result: Evaluation) -> tuple[float, float]:
+    """The estimate, and a margin that reaches both ends of its interval."""
+    assert result.estimate is not None
+    assert result.interval is not None
+    return result.estimate, max(abs(end - result.estimate) for end in result.interval)
 
 
 def _evaluated(model: Model | MDP, policy: Any, request: Request) -> Evaluation | None:

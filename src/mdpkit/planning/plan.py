@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 RANDOM, EXACT, UNFINISHED = "random actions", "exact solution", "unfinished exact solution"
 """The names of some candidates."""
 
+LOGGED = "estimated from a log"
+"""A source of the score."""
+
 
 class Tried(NamedTuple):
     """A row of `Plan.candidates`."""
@@ -61,7 +64,9 @@ class Verdict:
     def lines(self) -> list[str]:
         measure = f"{self.criterion} {payoff_name(self.sense)}"
         lines = [f"Score     {with_margin(self.score, self.margin)}  {measure}, {self.source}"]
-        if self.bound is None:
+        if self.source == LOGGED:
+            lines.append("Bound     none on the optimum, since the model is an estimate")
+        elif self.bound is None:
             lines.append("Bound     none on the optimum, since the exact solver could not take on the model")
         else:
             gap = max(signed(self.bound - self.score, self.sense), 0)
@@ -72,7 +77,7 @@ class Verdict:
                 f"Baseline  {'no one finite value' if math.isnan(score) else with_margin(score, margin)}  {name}"
             )
         if self.winner == EXACT:
-            status = "it is optimal"
+            status = "only more rows can improve it" if self.source == LOGGED else "it is optimal"
         elif self.improving:
             status = "still improving, so more time should help"
         else:

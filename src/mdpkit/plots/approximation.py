@@ -12,6 +12,7 @@ from mdpkit.exact.solve import solve
 from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
 from mdpkit.plots.section import Section, section
+from mdpkit.results.sampling import at_face_value
 from mdpkit.results.solution import Evaluation
 from mdpkit.runtime.jit import Floats
 
@@ -31,7 +32,7 @@ def draw(
         model, labels = listed.mdp, listed.mdp.state_labels
         view = section(labels, x, y, at, model.start)
         values = listed.value[view.states]
-        exact = solve(fit.mdp) if exact is None and isinstance(fit, StoredFit) else exact
+        exact = solve(at_face_value(fit.mdp)) if exact is None and isinstance(fit, StoredFit) else exact
     else:
         raise ModelError("This fit needs its model and features. Call .restore(model, features) first.")
     if exact is not None and (exact.mdp.discount, exact.mdp.sense) != (model.discount, model.sense):

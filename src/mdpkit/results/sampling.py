@@ -1,5 +1,6 @@
 """What a policy is worth in the process that a log came from, as far as the log can tell."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -12,6 +13,7 @@ from mdpkit.model.display import Public
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
+from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Floats
 
 if TYPE_CHECKING:
@@ -39,6 +41,11 @@ def described(estimate: float, interval: tuple[float, float]) -> str:
 def is_logged(mdp: Enumerated) -> TypeGuard["Estimate"]:
     """Without importing `Estimate`, and Polars with it."""
     return getattr(mdp, "is_logged", False)
+
+
+def at_face_value(mdp: MDP) -> MDP:
+    """The model, such that `solve` gives its own optimum even if it came from a log."""
+    return dataclasses.replace(mdp, cautious=False) if is_logged(mdp) else mdp
 
 
 def future_of(result: Any) -> Floats:
@@ -81,9 +88,8 @@ def sampling_figures(
     count = int(np.clip(_WORK / posterior.size, _FEWEST_DRAWS, _MOST_DRAWS))
     counted = posterior.counted()
     claimed = worth(counted, policy)
-    choices = policy.table.rows_in(counted)
-    pairs = choices.successor[choices.first[:-1][~mdp.terminal]].astype(np.int64)
-    mishap = posterior.mishap(pairs, future_of(policy))
+    likeliest = TablePolicy.of_codes(mdp, policy.table.actions, policy.table.likeliest[~mdp.terminal])
+    mishap = posterior.mishap(likeliest.rows_in(counted).successor.astype(np.int64), future_of(policy))
     drawn, unlucky = (
         np.array([worth(posterior.drawn(rng, extra), policy) for _ in range(count)]) for extra in (None, mishap)
     )

@@ -18,8 +18,8 @@ from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 
 # How often an interval covers, and how much a cautious policy loses, rest on these.
 _SURPRISES = 0.5  # of each kind, that are imagined for each action
-_NEIGHBOUR_ROWS = 3  # that are imagined for each pair of an action whose outcomes are random
-_MISHAPS = 0.5  # rows, as in Jeffreys' interval
+_NEIGHBOUR_ROWS = 6  # that are imagined for each pair of an action whose outcomes are random
+_MISHAPS = 0.7  # rows, if a policy's value rests on one pair
 _POOLED_ROWS = 2  # that the noise of an action's other pairs counts for, in a pair's own
 _CAUTION = 0.15  # standard errors that are held against each pair
 
@@ -82,9 +82,10 @@ class Posterior:
         return self._perturbed(self._smoothed if extra is None else self._smoothed + extra, self._shrunk, rng)
 
     def mishap(self, pairs: Ints, future: Floats) -> sparse.csr_array:
-        """Part of a row that ends in the worst state, shared out among the pairs on which a policy's value rests.
+        """Parts of rows that end in the worst state, for the pairs on which a policy's value rests.
 
-        A rare mishap may be missing from the log altogether. Intervals for a count allow for that in this way.
+        A rare mishap may be missing from the log altogether, and is likeliest to be so for the pairs that were chosen.
+        Pairs err independently, so n that matter alike share √n times what one would get.
         """
         mdp = self._mdp
         chain: Any = sparse.csr_array(sparse.diags_array(1 / self._smoothed.sum(axis=1)) @ self._smoothed)[pairs].T
@@ -95,7 +96,7 @@ class Posterior:
             visits += flow
             flow = mdp.discount * (chain @ flow)[acting]
         weight = visits * self._logged[pairs] / (self._rows[pairs] + 1)
-        share = _MISHAPS * weight.max() / weight.sum() if weight.any() else 0.0
+        share = _MISHAPS * np.sqrt(weight.max() / weight.sum()) if weight.any() else 0.0
         worst = np.full(len(pairs), (self._arrival + future).argmin())
         return sparse.csr_array((share * self._logged[pairs], (pairs, worst)), self._counts.shape)
 

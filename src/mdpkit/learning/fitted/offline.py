@@ -10,8 +10,8 @@ from scipy.special import stdtrit
 from mdpkit.errors import ModelError
 from mdpkit.learning.experience import END
 from mdpkit.learning.fitted.memory import Memory
-from mdpkit.learning.fitted.policy import LinearPolicy, feature_rows
-from mdpkit.learning.fitted.regression import Problem, Regression, Settings
+from mdpkit.learning.fitted.policy import LinearPolicy
+from mdpkit.learning.fitted.regression import Design, Problem, Regression, Settings
 from mdpkit.learning.worlds import state_of
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.terms import Sense, signed, start_distribution
@@ -20,10 +20,12 @@ from mdpkit.runtime.jit import Floats
 # How often the interval covers rests on these.
 _FEWEST_ROWS = 20  # for each action, below which there is no interval
 _SPLITS = 5  # of the log into two halves
+_MISFIT = 0.05  # of the spread of the values: an allowance for the features' error, which both halves share
 _FEWEST_STRETCHES = 40  # for halves to be made of stretches, and not of single rows
 
 # Only speed, and the quality of the policy, rest on these.
-_CHOOSING, _GIVEN = Settings(64, 0.9, 0.7, 1e-5, 25), Settings(0, 0.0, 1.0, 0.0, 25)
+_CHOOSING = Settings(64, 0.9, 0.7, 1e-5, 25, spread=False)
+_GIVEN = Settings(64, 0.0, 1.0, 0.0, 25)  # the hinges only leave room in the batch for those of the valuing
 _VALUING = Settings(64, 0.5, 1.0, 1e-4, 25)
 _WORK, _THOROUGH = 2e8, 8  # of a fit to a half, in entries of the features; and the factor for the whole
 _CAUTION = 0.5  # standard errors that are held against each action
@@ -75,31 +77,46 @@ def remembered(log: Mapping[str, list[Any]], sense: Sense, terminal: set[Any], s
     return memory
 
 
+def _enriched(problem: Problem, design: Design, starts: list[Any], rng: np.random.Generator) -> tuple[Design, Floats]:
+    """The user's features with ours beside them, and their rows at the starts.
+
+    Features that are too poor to describe a policy's value would hide that from its interval.
+    """
+    both = problem.with_made_features(design, _VALUING, rng)
+    size = np.sqrt(np.square(design.X).mean(axis=0))
+    both.X = np.c_[both.X, design.X / size]
+    return both, np.c_[both.at(starts), design.at(starts) / size]
+
+
 def fit_to_log(problem: Problem, rng: np.random.Generator) -> Outcome:
     """A policy from all of the log. Its interval reaches what policies chosen on one half earn on the other."""
     discount, actions = problem.discount, list(problem.memory.actions)
-    choosing, valuing = (_CHOOSING, _VALUING) if problem.features is None else (_GIVEN, _GIVEN)
+    choosing = _CHOOSING if problem.features is None else _GIVEN
     rough = problem.design(choosing, None, rng)
     first = Regression(rough, discount, choosing)
     design = problem.design(choosing, first.policy(first.solve(rough.values, choosing.sweeps), actions), rng)
     batch, sweeps = design.batch, first.affordable_sweeps(_WORK)
     starts = problem.memory.starts[:: 1 + len(problem.memory.starts) // _MOST_STARTS]
-    at_starts = feature_rows(design.features, starts) @ design.rotation
+    at_starts = design.at(starts)
+    judge, judged_starts = (design, at_starts) if design.made else _enriched(problem, design, starts, rng)
+    judging_sweeps = Regression(judge, discount, _VALUING).affordable_sweeps(_WORK)
 
-    def choose(rows: Any, values: Floats, sweeps: int) -> tuple[Regression, Floats]:
+    def choose(rows: Any, values: Floats, effort: int = 1) -> tuple[Regression, Floats]:
         regression = Regression(design, discount, choosing, batch.part(rows))
-        return regression, regression.solve(values, sweeps) - _CAUTION * regression.standard_errors()
+        return regression, regression.solve(values, effort * sweeps) - _CAUTION * regression.standard_errors()
 
-    def value(rows: Any, chooser: Regression, weights: Floats, sweeps: int) -> tuple[float, Floats]:
+    def value(rows: Any, chooser: Regression, weights: Floats, effort: int = 1) -> tuple[float, Floats]:
         """Of the chosen policy: from the starts, and by state."""
         policy, values = chooser.greedy(weights)
-        own = Regression(design, discount, valuing, batch.part(rows)).solve(values, sweeps, policy=policy)
+        own = Regression(judge, discount, _VALUING, batch.part(rows)).solve(
+            values, effort * judging_sweeps, policy=policy
+        )
         opening = np.where(chooser.tried, at_starts @ weights.T, -np.inf).argmax(axis=1)
-        return float((at_starts * own[opening]).sum(axis=1).mean()), (design.X * own[policy]).sum(axis=1)
+        return float((judged_starts * own[opening]).sum(axis=1).mean()), (judge.X * own[policy]).sum(axis=1)
 
-    whole, weights = choose(slice(None), design.values, _THOROUGH * sweeps)
+    whole, weights = choose(slice(None), design.values, _THOROUGH)
     doubt = None if whole.nearly_settled else "the fit was still moving after its last sweep"
-    own, values = value(slice(None), whole, weights, _THOROUGH * sweeps)
+    own, values = value(slice(None), whole, weights, _THOROUGH)
     # Caution ranks the actions, but should not show in the values.
     policy = whole.policy(weights + whole.project((values - whole.greedy(weights)[1])[batch.source]), actions)
     if len(batch.source) < _FEWEST_ROWS * len(actions):
@@ -110,10 +127,11 @@ def fit_to_log(problem: Problem, rng: np.random.Generator) -> Outcome:
     crossed, gaps = [], []
     for _ in range(_SPLITS):
         half = (rng.permutation(groups[-1] + 1) % 2 == 0)[groups]
-        pair = [value(~rows, *choose(rows, values, sweeps), sweeps)[0] for rows in (half, ~half)]
+        pair = [value(~rows, *choose(rows, values))[0] for rows in (half, ~half)]
         crossed += pair
         gaps.append(pair[0] - pair[1])
     # Two halves differ by twice the standard error of the whole.
     margin = float(stdtrit(_SPLITS, 0.975) * np.sqrt(np.mean(np.square(gaps))) / 2)
+    margin += _MISFIT * float(values[batch.source].std())
     low, high = sorted([float(np.mean(crossed)), own])
     return Outcome(policy, (low + high) / 2, (low - margin, high + margin), "by cross-validation on the log", doubt)

@@ -24,6 +24,7 @@ _SETTINGS = (
     Settings(96, 0.9, 0.5, 1e-4, 15, 0.7),
     Settings(48, 0.9, 0.4, 3e-3, 15, 0.5, searched=True, tempered=False),
     Settings(128, 0.3, 1.0, 1e-7, 50),
+    Settings(128, 0.3, 1.0, 1e-7, 50, spread=False),
 )
 _GIVEN_SETTINGS = (
     Settings(0, 0.8, 1.0, 0.0, 15),

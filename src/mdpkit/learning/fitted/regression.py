@@ -31,10 +31,8 @@ _USUAL, _LIGHTEST = 0.8, 1e-4  # the share of the rows that keep their whole wei
 _LEAST_RIDGE = 1e-10  # for the user's features
 _CONSTANT = 100.0  # the constant feature is this large, so that the ridge spares it
 _RIDGE_SWEEPS = 0, 8, 32  # at which they choose, besides the last
-_SETTLED, _NEARLY_SETTLED = (
-    1e-4,
-    0.1,
-)  # of the values' size: the change that a horizon's worth of further sweeps could make
+# The change that a horizon's worth of further sweeps could make, as a share of the values' size.
+_SETTLED, _NEARLY_SETTLED = 1e-4, 0.1
 
 
 class Settings(NamedTuple):
@@ -53,6 +51,8 @@ class Settings(NamedTuple):
     """Whether the fit goes on to a direct search."""
     tempered: bool = True
     """Whether states with very bad values count for less."""
+    spread: bool = True
+    """Whether crowded states count for less. That helps at a frontier, and harms where exploration strays far."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +67,9 @@ class Problem:
 
     def design(self, settings: Settings, guide: LinearPolicy | None, rng: np.random.Generator) -> "Design":
         """A batch, with new features for it. `guide` is an earlier fit."""
-        points = self.memory.points()
-        most = max(len(points) // _STATES_PER_FEATURE // 2, min(len(points), _STATES_PER_FEATURE))
-        hinges = min(settings.hinges, most)
+        points, hinges = self.memory.points(), self._hinges(settings)
         given = None if self.features is None else self._given(points)
-        count = len(given.basis) if given else 2 * hinges + 1 + points.shape[1]
+        count = 2 * hinges + (len(given.basis) if given else 1 + points.shape[1])
         batch = self.memory.batch(max(_ENTRIES // count, 2 * count), rng)
         q = np.zeros(batch.feasible.shape)
         if guide:
@@ -80,9 +78,17 @@ class Problem:
             q[:] = known.min(axis=1, keepdims=True)
             q[:, codes] = known
         values = np.where(batch.feasible, q, q.min(axis=1, keepdims=True)).max(axis=1)
-        weight = np.ones(len(batch.source)) if given else batch.rarity
+        weight = batch.rarity if settings.spread and not given else np.ones(len(batch.source))
         batch = batch._replace(weight=weight * _tempering(values[batch.source]) if settings.tempered else weight)
         return Design(batch, given or self._recipe(batch, hinges, rng), q, values)
+
+    def with_made_features(self, design: "Design", settings: Settings, rng: np.random.Generator) -> "Design":
+        """The same batch, with features of our own in place of the user's."""
+        return Design(design.batch, self._recipe(design.batch, self._hinges(settings), rng), design.q, design.values)
+
+    def _hinges(self, settings: Settings) -> int:
+        states = len(self.memory.states)
+        return min(settings.hinges, max(states // _STATES_PER_FEATURE // 2, min(states, _STATES_PER_FEATURE)))
 
     def _given(self, points: Floats) -> GivenFeatures:
         corners = dict.fromkeys([0, *points.argmin(axis=0), *points.argmax(axis=0)])
@@ -131,6 +137,11 @@ class Design:
         self.X[:, 0] = _CONSTANT
         self.rotation = np.diag(scale)
         self.rotation[0] = np.r_[_CONSTANT, -(centre * scale)[1:]]
+
+    def at(self, states: list[Any]) -> Floats:
+        """The rows of X for other states."""
+        rows: Floats = feature_rows(self.features, states) @ self.rotation
+        return rows
 
 
 class Regression:
