@@ -21,8 +21,13 @@ def test_the_interval_covers_and_the_estimate_is_not_flattered(name, logs):
     assert found["loss"] <= found["plain loss"] + 1e-9
 
 
-def test_the_interval_covers_where_many_choices_hide_a_mishap():
-    assert study(*CASES["shortcuts, 8 rows"], 12)["covered"] >= 0.9
+def test_more_pairs_can_hide_more_mishaps():
+    def imagined(n):
+        state = np.arange(n).repeat(8)
+        ring = {"state": state, "action": 0 * state, "next_state": (state + 1) % n, "cost": state}
+        return mk.from_log(ring, discount=0.9).posterior.mishap(np.arange(n), -np.arange(n)).sum()
+
+    assert imagined(16) == pytest.approx(2 * imagined(4), rel=0.05)
 
 
 def test_a_log_without_a_failure_does_not_claim_certainty():
