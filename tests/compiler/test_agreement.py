@@ -101,6 +101,8 @@ CONSTANTS = {
     "LISTED": [1, 0.5, 2**40],
     "PAIRS": [(0, 1), (2, 3)],
     "SHORT": [3],
+    "LONG": tuple(range(100)),
+    "UNLIKE": ["up", (1, 2)],
     "HALF": np.float64(0.5),
 }
 HELPERS = """
@@ -280,6 +282,7 @@ GUARDED = [
     "x in [1, 2, 3]",
     "(a,) == SHORT",
     "0.999 ** (b % 5000)",
+    "sum(1 for q in itertools.product((0, 1), repeat=a % 3 - 1))",
 ]
 
 
@@ -307,8 +310,22 @@ EVERYDAY = [
 ]
 
 
-def test_everyday_code_compiles_and_never_falls_back():
-    assert share_answered(EVERYDAY, SMALL) == 1
+# A change through one name, seen through another; and what must happen once, or only in its own branch.
+EFFECTS = [
+    "rows = [[a, b] for _ in range(2)]; for row in rows: row[0] = 7; rows[1][0]",
+    "m = np.zeros((2, 2)); k = sum(i for i in range(3)); for line in m: line += k; m[1, 0]",
+    "c1 = [a]; both = (c1, [b]); c1[0] = max(i for i in range(9)); both[0][0]",
+    "def g(u, v=1, w=2): return u + 10 * v + 100 * w; g(a, b) + g(a, w=b) * 1000 + g(v=a, u=b) * 1e6",
+    "n = a; def h(v=n + 1): return v; n += 5; h() + n",
+    "c2 = [1, 2, 3]; match a:;     case 1: c2.pop();     case 2: c2[0] += b; sum(tuple(c2))",
+    "c3 = [1, 2]; min((i for i in range(a)), default=c3.pop()) + len(c3)",
+    "np.asarray(SHORT).sum() + (np.array(LONG) * 2)[a] + np.array(PAIRS)[a % 2, 1] + np.array(LISTED)[1]",
+]
+
+
+@pytest.mark.parametrize("bodies", [EVERYDAY, EFFECTS], ids=["everyday", "effects"])
+def test_everyday_code_compiles_and_never_falls_back(bodies):
+    assert share_answered(bodies, SMALL) == 1
 
 
 @pytest.mark.parametrize(
@@ -349,6 +366,12 @@ def test_everyday_code_compiles_and_never_falls_back():
         "Colour.RED is 0",
         "np.sum(np.asarray(LISTED) == np.asarray(LISTED))",
         "print(a); 0",
+        "c = [a, b]; c += INTS[:2]; tuple(c)[0]",
+        "v = SHORT if a else INTS; len(v)",
+        "UNLIKE[1:] == ((1, 2),)",
+        "c = [0, 1, 2]; {0: 5, 1: 6, 2: 7}[c.pop()] + len(tuple(c))",
+        "def g(*rest): return len(rest); g((a, b))",
+        "n = 1; def g():;     nonlocal n;     n += 1;     return n; n + g()",
     ],
 )
 def test_what_may_differ_is_refused(body):
@@ -367,6 +390,7 @@ def test_what_may_differ_is_refused(body):
         "sum(tuple(BYTES))",
         "1 if NAMES[a] else 0",
         "Box(a)[0]",
+        "y = -1; any((y := i) > a for i in range(4)); y",
     ],
 )
 def test_constants_that_would_change_or_lose_their_type_do_not_compile(body):

@@ -65,6 +65,23 @@ def test_a_second_process_compiles_only_what_has_changed_or_is_damaged(tmp_path)
     assert run() == ["3.0", "False"]
 
 
+NAMED_STATES = """
+import enum, mdpkit as mk
+from mdpkit.compiler import runner
+runner.PLAIN_WORK = -1
+Sky = enum.Enum("Sky", [("RAIN", "Rainy")])
+def transitions(state, action):
+    yield 1.0, (min(state[0] + 1, 50), Sky.RAIN.value if state[0] > 40 else state[1]), 1.0
+print(mk.tabulate(mk.Model(lambda state: [0], transitions, start=(0, "dry"), discount=0.5)).states[-1])
+"""
+
+
+def test_code_from_the_cache_can_put_an_enums_string_in_a_state(tmp_path):
+    command, variables = [sys.executable, "-W", "error", "-c", NAMED_STATES], {"MDPKIT_CACHE_DIR": str(tmp_path)}
+    for _ in range(2):
+        assert subprocess.check_output(command, env=os.environ | variables, text=True) == "(50, 'Rainy')\n"
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MDPKIT_CACHE_DIR", str(tmp_path))

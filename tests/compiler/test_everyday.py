@@ -121,6 +121,42 @@ def test_plain_python_is_asked_once_for_each_pair(grid):
     assert mk.solve(walk(transitions, lambda state: range(3), grid=grid)).mdp.n_pairs == len(calls) == calls.total()
 
 
+class Town:
+    toll = 1.0
+
+
+def roads():
+    towns = [Town() for _ in range(101)]
+    for i, town in enumerate(towns):
+        town.neighbours = [towns[(i + step) % len(towns)] for step in (1, 2, 3, 4)]
+    return walk(lambda s, a: [(1, s, towns[s].neighbours[0].toll)])
+
+
+def ladder():
+    """There are 2**25 paths down it."""
+    rung = Town()
+    for _ in range(25):
+        below, rung = rung, Town()
+        rung.left = rung.right = below
+    return walk(lambda s, a: [(1, s, rung.left.right.toll)])
+
+
+def bytes_as_keys():
+    tolls, key = {b"ford": 1.0}, b"ford"
+    return walk(lambda s, a: [(1, s, tolls[key])])
+
+
+def huge_member():
+    sizes = enum.IntEnum("Size", {"HUGE": 2**70})
+    return walk(lambda s, a: [(1, s, sizes.HUGE / 2**70)])
+
+
+@pytest.mark.filterwarnings("ignore::mdpkit.SlowModelWarning")
+@pytest.mark.parametrize("build", [roads, ladder, bytes_as_keys, huge_member])
+def test_awkward_data_neither_raises_nor_hangs(build, compiled):
+    assert mk.tabulate(build()).payoffs.tolist() == [1]
+
+
 @dataclasses.dataclass
 class Fee:
     fee: float

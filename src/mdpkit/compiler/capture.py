@@ -49,6 +49,7 @@ NONE = Shape("none")
 _LONGEST_TUPLE = 32  # beyond this, a tuple of like items is held as a list is
 _MOST_NAMED = 64  # keys of a dict that each keep a shape of their own
 _DEEPEST = 30  # levels of things within things
+_MOST_NESTED = 3  # levels of objects of one class, since the paths through a graph of them multiply
 
 _DICTS = {dict, collections.OrderedDict, collections.defaultdict, collections.Counter, types.MappingProxyType}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -78,7 +79,7 @@ class Capture:
         self._room, self._fixed = room, fixed
         self._attributes: set[str] = set()
         """All that any of the functions reads of anything, since objects are handed from one to another."""
-        self._open: list[int] = []
+        self._open: list[Any] = []
         while True:
             self._kept: list[Any] = []
             self._done: dict[int, tuple[Any, Packed]] = {}
@@ -97,10 +98,14 @@ class Capture:
         first = values[0]
         if len(values) == 1 and id(first) in self._done:
             return self._done[id(first)][1]
-        if len(self._open) > _DEEPEST or (id(first) in self._open and not isinstance(first, tuple)):
+        is_open = not isinstance(first, tuple) and any(first is each for each in self._open)
+        if is_open or len(self._open) > _DEEPEST:
             return _refused(values, "it calls itself; write it as a loop" if callable(first) else "it holds itself")
-        self._open.append(id(first))
-        packed = self._by_type(values, set(map(type, values)))
+        self._open.append(first)
+        try:
+            packed = self._by_type(values, set(map(type, values)))
+        except (ValueError, OverflowError, AttributeError, TypeError):  # plain Python can use what has no words
+            packed = _refused(values, _unknown(first))
         self._open.pop()
         if len(values) == 1:
             self._done[id(first)] = first, packed
@@ -184,7 +189,7 @@ class Capture:
         if kind in ("dict", "set"):
             try:
                 hashes = list(map(_hash, keys))
-            except (TypeError, OverflowError):
+            except (TypeError, ValueError, OverflowError):
                 return _refused(groups, "its keys are not numbers, strings, enums or tuples of them")
         blocks = []
         for before, begin, end in zip(leading, [0, *ends], ends, strict=False):
@@ -195,6 +200,9 @@ class Capture:
         return Shape("collection", (*parts, *named), tuple(fields or ()), kind), np.column_stack([addresses, counts])
 
     def _objects(self, objects: Sequence[Any]) -> Packed:
+        kind = type(objects[0])
+        if len(objects) > 1 and sum(type(each) is kind for each in self._open) > _MOST_NESTED:
+            return _refused(objects, f"each {kind.__name__} leads to others; number them, and hold the numbers")
         fields, methods = {}, {}
         for name in sorted(self._wanted() | ({"__call__"} if not isinstance(objects[0], type) else set())):
             with contextlib.suppress(Exception):  # it has no such attribute, or Python will say what is wrong
@@ -204,7 +212,7 @@ class Capture:
                 ):
                     methods[name] = [value.__func__ for value in values]
                 else:
-                    fields[name] = self._steady(type(objects[0]), name, values)
+                    fields[name] = self._steady(kind, name, values)
         shape, words = self._record("record", fields | methods, len(objects))
         parts = [
             Shape("method", (part,)) if name in methods and part.kind == "function" else part

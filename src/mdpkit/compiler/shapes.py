@@ -57,9 +57,13 @@ class Shape:
         return {"none": 0, "constant": 0, "opaque": 0, "collection": 2, "range": 3}.get(self.kind, 1)
 
     def within(self) -> Iterator["Shape"]:
-        yield self
-        for part in self.parts:
-            yield from part.within()
+        """Itself and all its parts, each once, however many paths lead to it."""
+        seen, waiting = set(), [self]
+        while waiting:
+            if (shape := waiting.pop()) not in seen:
+                seen.add(shape)
+                waiting += reversed(shape.parts)
+                yield shape
 
     def __hash__(self) -> int:
         return hash(self.digest)
@@ -144,6 +148,7 @@ def enum_shape(kind: type[enum.Enum]) -> Shape:
     values = tuple(member.value if _is_literal(member.value) else None for member in kind)
     mixed_in = next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")
     names = tuple(member.name for member in kind)
+    essence_of((names, values))  # which notes their strings, since code from the cache may put them in a state
     return Shape("enum", (), names, (kind.__module__, kind.__qualname__, mixed_in, values), kind)
 
 
@@ -176,6 +181,12 @@ def reading_of(code: types.CodeType) -> Reading:
         frozenset(step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")),
         any(s.opname == "STORE_GLOBAL" or (s.opname == "STORE_DEREF" and s.argval in code.co_freevars) for s in steps),
     )
+
+
+def signature_of(code: types.CodeType) -> inspect.Signature:
+    """Without the defaults, which belong to a function and not to its code."""
+    cells = tuple(types.CellType() for _ in code.co_freevars)
+    return inspect.signature(types.FunctionType(code, {}, None, None, cells))
 
 
 def essence_of(thing: Any) -> Any:

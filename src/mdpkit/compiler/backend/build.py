@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from mdpkit.compiler.backend import arguments, calls, kinds, reductions, tables, traits  # noqa: F401 (they register)
 from mdpkit.compiler.backend.arguments import Like, Own
 from mdpkit.compiler.backend.checked import compile_inlined
+from mdpkit.compiler.backend.inlining import faithful_inlining
 from mdpkit.compiler.backend.linking import only_linking
 from mdpkit.compiler.shapes import Shape
 
@@ -31,7 +32,7 @@ def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str) -
     exec(f"def {name}({parameters}): return inner(*assembled(({parameters},)))", scope)
     entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True)
     signature = tuple(map(numba.typeof, leaves))
-    with only_linking():
+    with only_linking(), faithful_inlining():
         entry.compile(signature)
     return entry.overloads[signature]
 

@@ -15,7 +15,7 @@ from mdpkit.compiler.backend.localise import SCOPE, Slot
 from mdpkit.compiler.backend.operations import CALL, Operation, Writer, defines, refuse
 from mdpkit.compiler.backend.sequences import Room
 from mdpkit.compiler.backend.syntax import HELPERS, rewritten
-from mdpkit.compiler.shapes import Shape, digest_of
+from mdpkit.compiler.shapes import Shape, digest_of, signature_of
 
 Parameter = inspect.Parameter
 
@@ -34,7 +34,7 @@ def _compiled(shape: Shape, gives: Shape | None) -> Any:
     for name, part in zip(shape.names, shape.parts, strict=True):
         is_constant = part.kind in ("constant", "none")
         scope[name] = kinds.constant_of(part) if is_constant else fixed.get(name, Slot(name))
-    names = [SCOPE, *_signature(code).parameters]
+    names = [SCOPE, *signature_of(code).parameters]
     code = rewritten(shape.thing, scope, code, yielding=gives is not None)
     cells = tuple(types.CellType(scope[name]) if name in scope else types.CellType() for name in code.co_freevars)
     copy: Any = types.FunctionType(code, scope | HELPERS | {"__name__": kinds.__name__}, None, None, cells)
@@ -43,11 +43,6 @@ def _compiled(shape: Shape, gives: Shape | None) -> Any:
     copy.__signature__ = inspect.Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
     copy.gives = gives
     return compile_inlined(copy, checked=True)
-
-
-def _signature(code: types.CodeType) -> inspect.Signature:
-    cells = tuple(types.CellType() for _ in code.co_freevars)
-    return inspect.signature(types.FunctionType(code, {}, None, None, cells))
 
 
 @defines(CALL)
@@ -67,7 +62,7 @@ def _(callee: Any, /, *args: Any, **keywords: Any) -> Operation | None:
     bound = len(given)
     named: dict[str, Any] = {name[1:]: name for name in shape.names if name[0] == "="}
     named |= {name: 1 + len(args) + i for i, name in enumerate(keywords)}
-    signature = _signature(shape.thing)
+    signature = signature_of(shape.thing)
     try:
         sources = signature.bind_partial(*given, *range(1, 1 + len(args)), **named).arguments
     except TypeError as error:

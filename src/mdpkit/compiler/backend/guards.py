@@ -198,6 +198,8 @@ def _check_cast(site: Site, operand: Value, target: Any) -> None:
     casts = list(traits.casts(operand.kind, target))
     if any(before != after and before not in traits.KNOWN for before, after in casts):
         site.refuse(f"{operand.kind} meets another type; use float64 and int64")
+    if {(traits.ARRAY, traits.FIXED_LIST), (traits.FIXED_LIST, traits.ARRAY)} & set(casts):
+        site.refuse("one name holds a list and an array; make both arrays")
     if (INT, FLOAT) in casts and any(isinstance(part, kinds.Row) for part in traits.parts(target)):
         Writer(site.lower.context, site.builder, site.lower.loc).cast(site.load(operand), operand.kind, target)
     elif (INT, FLOAT) in casts:
@@ -307,6 +309,9 @@ def simple_index(site: Site) -> None:
     for index in site.operands[1:2]:
         if others := sorted(trait for trait in index.traits - allowed if isinstance(trait, str)):
             site.refuse(f"an index is {others[0]}; use ints and slices")
+    is_held_as_tuple = site.operands[0].outer == traits.FIXED_LIST and not kinds.was_list(site.operands[0].kind)
+    if is_held_as_tuple and site.operands[-1].outer == traits.SLICE:
+        site.refuse("a list of unlike items is sliced; make it a tuple")
 
 
 def kept_in_list(site: Site) -> None:
@@ -362,7 +367,7 @@ def float_target(site: Site) -> None:
 
 def no_list(site: Site) -> None:
     if kinds.was_list(site.step.result):
-        site.refuse("np.asarray would hand a list on as it is; use np.array")
+        site.refuse("np.asarray is given a list and a dtype; leave out the dtype")
 
 
 def one_dimension(site: Site) -> None:

@@ -80,6 +80,8 @@ def _(*pools: Any, repeat: Any = None) -> Operation | None:
 
     def generate(w: Writer, *values: Any) -> Any:
         value = w.tuple(together, values[: len(pools)])
+        if repeated:
+            w.require(w.compare(w.cast(values[-1], repeat, types.int64), ">=", 0), "repeat is negative")
         return product.generate(w, repeated.generate(w, value, values[-1]) if repeated else value)
 
     return product._replace(generate=generate, hidden=product.hidden | (repeated.hidden if repeated else frozenset()))

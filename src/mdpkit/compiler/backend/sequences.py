@@ -6,9 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba.core import cgutils, types
 from numba.core.imputils import RefType, iternext_impl, lower_builtin, lower_cast
 from numba.cpython import slicing
+from numba.np.arrayobj import _empty_nd_impl
 
 from mdpkit.compiler.backend import traits
 from mdpkit.compiler.backend.kinds import (
@@ -24,7 +26,7 @@ from mdpkit.compiler.backend.kinds import (
     tuple_of,
     was_list,
 )
-from mdpkit.compiler.backend.operations import Operation, Writer, defines
+from mdpkit.compiler.backend.operations import Operation, Writer, defines, refuse
 from mdpkit.compiler.obstacles import NO_ROOM
 
 WORD = cgutils.intp_t
@@ -246,6 +248,17 @@ def without(row: Any, i: Any) -> Any:
     """The list after `pop`."""
 
 
+def no_array(items: Any) -> Any:
+    """The items of `row += items`, which NumPy would add one by one if they were an array."""
+
+
+@defines(no_array)
+def _(kind: Any) -> Operation:
+    if traits.outer_trait(kind) == traits.ARRAY:
+        refuse("an array is added to a list; make the list an array, or use extend")
+    return Operation(kind, lambda _, value: value)
+
+
 defines(stacked)(lambda items: converted(items, "list"))
 defines(filled)(lambda row: Operation(row, lambda _, value: value) if row.room else None)
 defines(extended)(lambda row, items: _joined(row, items, "list", growing=True))
@@ -286,6 +299,30 @@ def _(items: Any) -> Operation | None:
     if isinstance(items, types.BaseTuple):
         return Operation(tuple_of(items), lambda w, value: w.tuple(tuple_of(items), w.members(value, items)))
     return converted(items, "tuple")
+
+
+@defines(np.array, np.asarray)
+def _(kind: Any) -> Operation | None:
+    """Of the lists and tuples that Numba does not know as such."""
+    items = items_of(kind) if isinstance(kind, Row | Collection) or was_list(kind) else None
+    if not (items and items.flavour in ("tuple", "list")):
+        return None
+    is_table = isinstance(items.dtype, types.UniTuple)
+    dtype = items.dtype.dtype if is_table else items.dtype
+    if dtype not in (types.int64, types.float64):
+        return None
+    result = types.Array(dtype, 1 + is_table, "C")
+
+    def generate(w: Writer, value: Any) -> Any:
+        count = items.length(w, value)
+        w.require(w.compare(count, ">", 0), "an array is made of no items, and so has no known type")
+        array = _empty_nd_impl(w.context, w.builder, result, [count, WORD(len(items.dtype))] if is_table else [count])
+        rows = w.builder.bitcast(array.data, w.context.get_value_type(items.dtype).as_pointer())
+        with w.counting(count) as i:
+            w.builder.store(items.at(w, value, i), w.builder.gep(rows, [i]))
+        return array._getvalue()
+
+    return Operation(result, generate, is_new=True)
 
 
 @defines(operator.add)

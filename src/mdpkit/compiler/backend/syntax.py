@@ -21,6 +21,7 @@ HELPERS: dict[str, Any] = {
             sequences.extended,
             sequences.with_item,
             sequences.without,
+            sequences.no_array,
             iterators.product_of,
         ),
         *(tuple, list, len, ValueError),
@@ -50,7 +51,7 @@ def rewritten(code: types.CodeType, scope: dict[str, Any], place: types.CodeType
     Its lines are numbered as those of `place`, which is the same code, perhaps written elsewhere.
     """
     function = definition_of(code)
-    if function is not None:
+    if function is not None and not _assigns_from_comprehension(function):
         if yielding and not code.co_flags & inspect.CO_GENERATOR and _returns_unlike_types(function):
             ending = statements("raise _mdpkit_ValueError", function.body[-1])
             function.body = [*map(_Yielder().visit, function.body), *ending]
@@ -58,6 +59,17 @@ def rewritten(code: types.CodeType, scope: dict[str, Any], place: types.CodeType
         _Rewriter(function, scope).rewrite(function)
         code = compiled(ast.increment_lineno(function, place.co_firstlineno - code.co_firstlineno), place) or code
     return code
+
+
+def _assigns_from_comprehension(function: ast.FunctionDef) -> bool:
+    """Whether := sets a variable that is used outside its comprehension, which may become a function of its own."""
+    names = [node for node in ast.walk(function) if isinstance(node, ast.Name)]
+    for items in (node for node in ast.walk(function) if isinstance(node, COMPREHENSIONS)):
+        inside = set(ast.walk(items))
+        assigned = {node.target.id for node in inside if isinstance(node, ast.NamedExpr)}
+        if any(name.id in assigned and name not in inside for name in names):
+            return True
+    return False
 
 
 def _returns_unlike_types(function: ast.FunctionDef) -> bool:
@@ -130,7 +142,7 @@ class _Rewriter(ast.NodeTransformer):
                     setattr(statement, name, self.visit(value))
             block += [*before, statement]
         self._before = outer
-        return block or body[:0]
+        return block
 
     def _simpler(self, node: ast.stmt) -> list[ast.stmt] | None:
         """Statements that do the same, or None."""
@@ -161,6 +173,8 @@ class _Rewriter(ast.NodeTransformer):
             case ast.AugAssign(ast.Name(name), _, items) | ast.Expr(
                 ast.Call(ast.Attribute(ast.Name(name), "extend"), [items])
             ) if name in owned:
+                if isinstance(node, ast.AugAssign) and not isinstance(items, ast.List | COMPREHENSIONS):
+                    items = self._expression("$no_array(ITEMS)", node, ITEMS=items)
                 items = self._expression("$tuple(ITEMS)", node, ITEMS=items)
                 return self._changing(f"{name} = $extended({name}, ITEMS)", node, ITEMS=items)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"), [item])) if name in owned:
@@ -263,6 +277,11 @@ class _Rewriter(ast.NodeTransformer):
                     node.left, node.right = node.right, node.left
         return node
 
+    def visit_match_case(self, node: ast.match_case) -> ast.match_case:
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = self._block(node.body)
+        return node
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
         is_read = node.id in self._begin_empty and isinstance(node.ctx, ast.Load)
         return self._expression("$filled(ROW)", node, ROW=node) if is_read else node
@@ -317,8 +336,10 @@ class _Rewriter(ast.NodeTransformer):
     def _extreme(self, items: ast.expr, relation: str, keywords: dict[Any, ast.expr]) -> ast.expr:
         holes = {name.upper(): copy.deepcopy(value) for name, value in keywords.items()}
         within = _EXTREME.format(relation).replace("SCORE", "KEY($item)" if "key" in keywords else "$item")
-        after = "return $best[0] if $len($best) else DEFAULT" if "default" in keywords else "return $best[0]"
-        return self._fold(items, ("$best = $record = $stacked(())", within, after), **holes)
+        before, after = "$best = $record = $stacked(())", "return $best[0]"
+        if "default" in keywords:
+            before, after = f"{before}\n$default = DEFAULT", f"{after} if $len($best) else $default"
+        return self._fold(items, (before, within, after), **holes)
 
 
 def _lazy_in(fold: Any) -> Any:
@@ -334,6 +355,8 @@ def _as_choice(node: ast.expr) -> ast.expr:
     simple = ast.Dict | ast.List | ast.Tuple | ast.Constant | ast.Name | ast.Load | ast.UnaryOp | ast.USub
     if len({key.value for key in keys}) < len(table.keys) or not all(isinstance(x, simple) for x in ast.walk(table)):
         return node
+    if any(isinstance(x, ast.NamedExpr) or getattr(x, "attr", "") == "pop" for x in ast.walk(node.slice)):
+        return node  # each condition works out the key anew
     chain = table.values[-1]
     for i in reversed(range(max(len(keys) - 1, 1))):
         holes = {"KEYS": ast.Tuple([*keys], ast.Load()), "KEY": node.slice, "THIS": table.values[i]}
