@@ -306,6 +306,7 @@ EVERYDAY = [
     "u = 0; for j in upto(b): u += j; u + PAIRS[a % 2][1]",
     "best = None; if a: best = x; 0 if best is None else best + 1",
     "Point(a, x).y * Point(a, x).x + round(x) + math.log(2 + a) + pow(x, 2)",
+    "np.sum(np.asarray(LISTED) == np.asarray(LISTED)) + (np.array(LONG) * 2)[a] + np.array(PAIRS)[a % 2, 1]",
     "assert a >= 0, f'{a} is negative'; (lambda n: n + b)(a)",
 ]
 
@@ -319,7 +320,6 @@ EFFECTS = [
     "n = a; def h(v=n + 1): return v; n += 5; h() + n",
     "c2 = [1, 2, 3]; match a:;     case 1: c2.pop();     case 2: c2[0] += b; sum(tuple(c2))",
     "c3 = [1, 2]; min((i for i in range(a)), default=c3.pop()) + len(c3)",
-    "np.asarray(SHORT).sum() + (np.array(LONG) * 2)[a] + np.array(PAIRS)[a % 2, 1] + np.array(LISTED)[1]",
 ]
 
 
@@ -364,7 +364,7 @@ def test_everyday_code_compiles_and_never_falls_back(bodies):
         "d = {0: 1.5}; d[a]",
         "p = itertools.product(range(2), repeat=2); len([q for q in p]) + len([q for q in p])",
         "Colour.RED is 0",
-        "np.sum(np.asarray(LISTED) == np.asarray(LISTED))",
+        "np.sum(np.asarray(SHORT, np.int64) == np.asarray(SHORT, np.int64))",
         "print(a); 0",
         "c = [a, b]; c += INTS[:2]; tuple(c)[0]",
         "v = SHORT if a else INTS; len(v)",

@@ -1,4 +1,4 @@
-"""Mend two faults in how Numba inlines local functions, lambdas and comprehensions. Both give wrong answers silently."""
+"""Mend how Numba inlines local functions, lambdas and comprehensions, where it would give wrong answers."""
 
 import contextlib
 import functools
