@@ -132,6 +132,8 @@ def test_files_of_the_third_format_version_open():
     assert [solution.estimate, *solution.interval] == pytest.approx([3.1069217, 1.1741861, 6.4194261])
     assert mk.solve(model).interval is not None
     assert (run.action(1.0), run.action(-1.0), run.steps) == (-1, 1, 400)
+    plan = mk.load(folder / "plan_3.npz").restore(mk.gallery.lost_sales(lead=2))
+    assert [plan.action(state) for state in ((0, 0), (2, 5), (9, 9))] == [5, 6, 0]
 
 
 def test_the_names_of_a_states_parts_are_kept(tmp_path):
