@@ -307,6 +307,7 @@ EVERYDAY = [
     "best = None; if a: best = x; 0 if best is None else best + 1",
     "Point(a, x).y * Point(a, x).x + round(x) + math.log(2 + a) + pow(x, 2)",
     "np.sum(np.asarray(LISTED) == np.asarray(LISTED)) + (np.array(LONG) * 2)[a] + np.array(PAIRS)[a % 2, 1]",
+    "sum(LONG[a:]) + sum(LONG[-b:200]) + len(LONG[b:a]) + sum(LONG[-200:a]) + PAIRS[a % 2 :][0][1] + len(LONG[150:])",
     "assert a >= 0, f'{a} is negative'; (lambda n: n + b)(a)",
 ]
 

@@ -371,6 +371,8 @@ def _(kind: Any, index: Any) -> Operation | None:
         return Operation(items.dtype, item, items.hidden, FIRST)
     if not isinstance(index, types.SliceType) or items.flavour == "range":
         return None
+    if isinstance(kind, Collection) and not index.has_step:
+        return Operation(kind, functools.partial(_stretch, kind, index), sources=FIRST)
     row = Row(items.dtype, items.needed, items.flavour)
 
     def cut(w: Writer, value: Any, bounds: Any) -> Any:
@@ -383,6 +385,15 @@ def _(kind: Any, index: Any) -> Operation | None:
         return make_row(w, row, count, members)
 
     return Operation(row, cut, items.hidden, FIRST)
+
+
+def _stretch(kind: Collection, index: Any, w: Writer, value: Any, bounds: Any) -> Any:
+    """A slice without a step shares the entries, which never change, and so may have any length."""
+    bounds, part = w.context.make_helper(w.builder, index, bounds), w.context.make_helper(w.builder, kind, value)
+    slicing.fix_slice(w.builder, bounds, part.count)
+    part.entries = w.builder.gep(part.entries, [w.builder.mul(bounds.start, WORD(kind.item.width))])
+    part.count = slicing.get_slice_length(w.builder, bounds)
+    return part._getvalue()
 
 
 def _sized(kind: Any) -> Items | None:
