@@ -6,6 +6,7 @@ import pytest
 
 import mdpkit as mk
 from mdpkit.planning import job
+from mdpkit.planning.improvers.policy_iteration import PolicyIteration
 
 pytestmark = pytest.mark.filterwarnings("ignore::mdpkit.SlowModelWarning")
 
@@ -95,6 +96,15 @@ def test_a_samplers_plan_is_restored(tmp_path):
         return max(jobs + int(rng.random() < 0.4) - int(rng.random() < 0.3 + 0.3 * effort), 0), jobs + 2.0 * effort
 
     sampler = mk.Sampler(lambda _: [0, 1], sample, start=0, discount=0.9, sense="min")
-    plan = searched(sampler, rounds=2)
+    plan = searched(sampler, rounds=3)
     mk.save(plan, tmp_path / "plan.npz")
     assert mk.load(tmp_path / "plan.npz").restore(sampler).to_frame().equals(plan.to_frame())
+
+
+def test_a_plan_of_random_actions_says_so(monkeypatch):
+    monkeypatch.setattr(PolicyIteration, "propose", lambda *_: None)
+    plan = searched(
+        mk.Sampler(lambda _: ["a", "b"], lambda state, *_: (1 - state, 1.0), start=0, discount=0.5), rounds=1
+    )
+    assert plan.action(0) == {"a": 0.5, "b": 0.5}
+    assert plan.to_frame()["probability"].to_list() == [0.5] * 4

@@ -59,7 +59,7 @@ class Model(Public):
     discount: float
     sense: Sense = "max"
     start: Start | None = None
-    params: Any = None
+    params: object = None
     grid: int | range | Sequence[int | range] | None = None
     fields: Sequence[str] | None = None
     terminal: Terminal | None = None

@@ -12,10 +12,11 @@ from mdpkit.criteria.criterion import Criterion
 from mdpkit.criteria.problem import CRITERIA
 from mdpkit.errors import ModelError
 from mdpkit.model.display import counted, with_margin
-from mdpkit.model.labels import Labels, frame_of, joined_columns, label_array
+from mdpkit.model.labels import Labels, frame_of, joined_columns, label_array, plain
 from mdpkit.model.terms import Sense, payoff_name, signed
 from mdpkit.planning.greedy import Greedy
 from mdpkit.policy.base import Policy
+from mdpkit.policy.functions import UniformPolicy
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import ListedResult, Result
 from mdpkit.runtime.jit import Array, Floats
@@ -153,7 +154,10 @@ class Plan(Result):
         return self.score
 
     def action(self, state: Any) -> Any:
-        """What to do in `state`, or None if it is terminal."""
+        """What to do in `state`, or None if it is terminal. If nothing beat random actions, each one's probability."""
+        if isinstance(self.acting, UniformPolicy) and isinstance(self.values, Greedy):
+            options = [branch.action for branch in self.values.architecture.branches(plain(state))]
+            return {action: 1 / len(options) for action in options} or None
         return self.bare().action(state)
 
     def value_of(self, state: Any) -> float:

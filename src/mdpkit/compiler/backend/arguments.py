@@ -37,7 +37,8 @@ def flatten(argument: Any, leaves: list[Any]) -> Any:
     leaves.append(argument)
     if isinstance(argument, np.ndarray):
         flags = argument.flags
-        return argument.dtype.str, argument.ndim, flags.c_contiguous, flags.f_contiguous, flags.writeable
+        order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"  # as Numba sees it
+        return argument.dtype.str, argument.ndim, order, flags.writeable
     if kind is int and not -(2**63) <= argument < 2**63:
         return "uint64"
     if not isinstance(argument, int | float | np.number | np.bool_):

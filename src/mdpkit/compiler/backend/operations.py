@@ -9,7 +9,7 @@ import contextlib
 import inspect
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from llvmlite.ir import Constant
 from numba.core import cgutils, errors, ir, types
@@ -140,9 +140,17 @@ def _tell_numba(own_key: Any) -> None:
         def generic(self, args: Any, keywords: Any) -> Any:
             return _signature(find(own_key, args, keywords), args, keywords)
 
+    class ListTemplate(Template):
+        """Numba would take a list for an array. Naming the target puts this first, whichever was imported first."""
+
+        metadata: ClassVar = {"target": "cpu"}
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return super().generic(args, keywords) if any(map(kinds.was_list, args)) else None
+
     if callable(own_key):
         Template.key = staticmethod(own_key) if inspect.isfunction(own_key) else own_key
-        templates.infer_global(own_key, types.Function(Template))
+        templates.infer_global(own_key, types.Function((Template, ListTemplate)))
     else:
         templates.infer(Template)
 
