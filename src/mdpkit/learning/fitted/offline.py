@@ -28,6 +28,7 @@ _CHOOSING = Settings(64, 0.9, 0.7, 1e-5, 25, spread=False)
 _GIVEN = Settings(64, 0.0, 1.0, 0.0, 25)  # the hinges only leave room in the batch for those of the valuing
 _VALUING = Settings(64, 0.5, 1.0, 1e-4, 25)
 _WORK, _THOROUGH = 2e8, 8  # of a fit to a half, in entries of the features; and the factor for the whole
+_SMOOTHING_ROWS, _MOST_SMOOTHING = 20, 0.03  # the ridge of V is at least the first over the number of rows
 _CAUTION = 0.5  # standard errors that are held against each action
 _MOST_STARTS = 1000
 
@@ -88,10 +89,17 @@ def _enriched(problem: Problem, design: Design, starts: list[Any], rng: np.rando
     return both, np.c_[both.at(starts), design.at(starts) / size]
 
 
+def _steadied(settings: Settings, rows: int) -> Settings:
+    """In a short log, a few outlying rows can feed a fit's own errors back to it until it runs away."""
+    return settings._replace(smoothing=max(settings.smoothing, min(_SMOOTHING_ROWS / rows, _MOST_SMOOTHING)))
+
+
 def fit_to_log(problem: Problem, rng: np.random.Generator) -> Outcome:
     """A policy from all of the log. Its interval reaches what policies chosen on one half earn on the other."""
     discount, actions = problem.discount, list(problem.memory.actions)
-    choosing = _CHOOSING if problem.features is None else _GIVEN
+    n_rows = len(problem.memory.rewards)
+    choosing = _steadied(_CHOOSING if problem.features is None else _GIVEN, n_rows)
+    valuing = _steadied(_VALUING, n_rows)
     rough = problem.design(choosing, None, rng)
     first = Regression(rough, discount, choosing)
     design = problem.design(choosing, first.policy(first.solve(rough.values, choosing.sweeps), actions), rng)
@@ -99,7 +107,7 @@ def fit_to_log(problem: Problem, rng: np.random.Generator) -> Outcome:
     starts = problem.memory.starts[:: 1 + len(problem.memory.starts) // _MOST_STARTS]
     at_starts = design.at(starts)
     judge, judged_starts = (design, at_starts) if design.made else _enriched(problem, design, starts, rng)
-    judging_sweeps = Regression(judge, discount, _VALUING).affordable_sweeps(_WORK)
+    judging_sweeps = Regression(judge, discount, valuing).affordable_sweeps(_WORK)
 
     def choose(rows: Any, values: Floats, effort: int = 1) -> tuple[Regression, Floats]:
         regression = Regression(design, discount, choosing, batch.part(rows))
@@ -108,7 +116,7 @@ def fit_to_log(problem: Problem, rng: np.random.Generator) -> Outcome:
     def value(rows: Any, chooser: Regression, weights: Floats, effort: int = 1) -> tuple[float, Floats]:
         """Of the chosen policy: from the starts, and by state."""
         policy, values = chooser.greedy(weights)
-        own = Regression(judge, discount, _VALUING, batch.part(rows)).solve(
+        own = Regression(judge, discount, valuing, batch.part(rows)).solve(
             values, effort * judging_sweeps, policy=policy
         )
         opening = np.where(chooser.tried, at_starts @ weights.T, -np.inf).argmax(axis=1)
