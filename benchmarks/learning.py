@@ -17,7 +17,6 @@ TASKS = {
     "MountainCar-v0": 200_000,
     "Pendulum-v1": 50_000,
     "Acrobot-v1": 100_000,
-    "MountainCarContinuous-v0": 100_000,
 }
 PUT_DISCOUNT = np.exp(-0.06 / 50)
 

@@ -123,10 +123,10 @@ class Search:
         wins = cautious(trial) - cautious(record) > _CONVINCING * margin
         if abs(lead) <= margin and not record.long_enough and situation.brink.is_needed(record):
             lead, margin = self._lead_at_the_brink(candidate)
-            wins = lead > 0
+            wins = lead > (0 if candidate.name == DirectSearch.name else margin)  # only it was steered at the brink
         gains = lead > max(margin, _MATERIAL * abs(record.score))
         self.note(candidate, trial, gained=gains)
-        self._keep_if_best_fit(candidate, lead, wins=wins)
+        self._keep_if_best_fit(candidate, lead, margin, wins=wins)
         if wins:
             situation.leader, situation.record = candidate, trial
             self.leaders.append(candidate)
@@ -158,13 +158,15 @@ class Search:
         wanted = _MEMORIES * situation.record.memory if simulator.averaged else _CYCLES * situation.record.cycle
         return int(min(max(usual, wanted), most))
 
-    def _keep_if_best_fit(self, candidate: Candidate, lead: float, *, wins: bool) -> None:
+    def _keep_if_best_fit(self, candidate: Candidate, lead: float, margin: float, *, wins: bool) -> None:
         """Behind a leader that has a table or no values, the others still need the best weights to build on."""
         situation, policy = self.situation, candidate.policy
         if isinstance(policy, Greedy) and not policy.table:
             if wins or lead > self._fitted_lead:
                 situation.fitted, self._fitted_lead = policy, lead
-            if (wins or lead > self._compact_lead) and policy.recipe.hinges.shape[1] <= FEW_HINGES:
+            # Another improver's fit makes the direct search begin again, so it must be clearly better.
+            needed = self._compact_lead + (0 if candidate.name == DirectSearch.name else margin)
+            if lead > needed and policy.recipe.hinges.shape[1] <= FEW_HINGES:
                 situation.compact, self._compact_lead = policy, lead
         if wins:
             self._fitted_lead -= lead

@@ -25,7 +25,7 @@ RUNS = 32
 """Few long runs forget their start better than many short ones, and this many still give a fair interval."""
 
 # Only speed, and the keeping of time, rest on these.
-_PILOT_SECONDS, _LONGEST_PILOT = 0.01, 100_000
+_PILOT_SECONDS, _LONGEST_PILOT = 0.04, 100_000  # a pilot must outlast the few milliseconds that any walk takes
 _NOMINAL_WORK = 4e9  # a second, in transitions of a stored backup, compiled
 _NOMINAL_PLAIN_OUTCOMES = 5e4  # a second
 _OVERTIME = 3  # times its steps, that a run may take to finish its cycle

@@ -54,7 +54,7 @@ class DirectSearch(Improver):
         return self._lineage[-1]
 
     def report(self, lead: float, rng: np.random.Generator) -> None:
-        self._generations = int(np.clip(self._generations + (2 if lead > 0 else -1), _FEWEST, _MOST))
+        self._generations = int(np.clip(self._generations + (3 if lead > 0 else -1), _FEWEST, _MOST))
 
     def _merits(self, situation: Situation, centre: Greedy, policies: list[Greedy]) -> Floats:
         simulator, seconds = situation.simulator, _SHARE * situation.budget.scale
