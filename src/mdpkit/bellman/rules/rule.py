@@ -5,6 +5,7 @@ from typing import Any, Protocol
 from numba.extending import overload
 
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
+from mdpkit.compiler.primitives import shared
 from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
 
 
@@ -35,6 +36,19 @@ def combine(rule: Rule, q: Floats) -> float:
 def _(rule: Any, q: Any) -> Any:
     method = inlined(rule.instance_class.combine)
     return lambda rule, q: method(rule, q)
+
+
+@shared
+def newton_step(rule: Rule, q: Floats, stay: Floats, discount: float, value: float) -> float:
+    """The change in one state's `value` that solves its own equation to first order. It never overshoots.
+
+    `stay` has each action's chance of staying in the state. Overwrites `q`, as `combine` does.
+    """
+    residual = combine(rule, q) - value
+    slope = 1.0
+    for action in range(len(q)):
+        slope -= discount * q[action] * stay[action]
+    return residual / slope
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mdpkit.bellman.rules.rule import Rule, combine
+from mdpkit.bellman.rules.rule import Rule, newton_step
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.outcomes import Dynamics, walk
@@ -143,7 +143,7 @@ def sweep_by_rule(
     stay: Floats,
     v: Floats,
 ) -> None:
-    """Gauss-Seidel, with a Newton step in each state as for stored models. `q` and `stay` have room for any state."""
+    """Gauss-Seidel, with a Newton step in each state. `q` and `stay` have room for any state."""
     for i in range(begin, end, step):
         at[0] = i
         state, count = state_at(index, i, dynamics.like), 0
@@ -155,5 +155,4 @@ def sweep_by_rule(
             stay[count] = found.total / found.mass
             count += 1
         if count:
-            residual = combine(rule, q[:count]) - v[i]  # and q becomes the probabilities of the actions
-            v[i] += residual / (1 - weights.future * (q[:count] * stay[:count]).sum())
+            v[i] += newton_step(rule, q[:count], stay[:count], weights.future, v[i])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.bellman.rules.rule import Rule, combine
+from mdpkit.bellman.rules.rule import Rule, newton_step
 from mdpkit.bellman.storage.stored.ordering import Ordering
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
@@ -144,7 +144,7 @@ def _sweep_by_rule(
     seeds: Array,
     v: Floats,
 ) -> None:
-    """A rule's self-loops cannot be divided out, so each state takes a Newton step, which never overshoots."""
+    """A rule's self-loops cannot be divided out, so each state takes a Newton step."""
     first_pair, first, successor, probability, reward = model
     reach = _REACH
     for place in range(begin, end, step):
@@ -158,10 +158,7 @@ def _sweep_by_rule(
             for k in range(first[pair], first[pair + ONE]):
                 q[pair] += terms.discount * probability[k] * v[successor[k]]
                 stay[pair] += probability[k] * (successor[k] == state)
-        residual = combine(rule, q[own:others]) - v[state]
-        slope = 1.0
-        for pair in range(own, others):
-            slope -= terms.discount * q[pair] * stay[pair]
-        v[state] += residual / slope
-        if abs(residual / slope) > terms.threshold:
+        change = newton_step(rule, q[own:others], stay[own:others], terms.discount, v[state])
+        v[state] += change
+        if abs(change) > terms.threshold:
             seeds[state], reach = True, _REACH
