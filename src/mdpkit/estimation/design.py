@@ -1,6 +1,5 @@
 """The features of a payoff, in any form that users give them, as a matrix with a row for each pair."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError, blaming
+from mdpkit.model.functions import needs_more_arguments
 from mdpkit.model.labels import listing
 from mdpkit.model.matching import is_pandas
 from mdpkit.model.mdp import MDP, Payoffs
@@ -69,7 +69,7 @@ def design(features: Any, mdp: MDP, extra: tuple[Any, ...], names: Sequence[str]
 
 def _from_function(function: Callable[..., Any], mdp: MDP, extra: tuple[Any, ...]) -> tuple[list[Any] | None, Floats]:
     """With the names that its dicts or named tuples give. A dict may leave out the zeros."""
-    extra = extra if extra and _takes_params(function) else ()
+    extra = extra if extra and needs_more_arguments(function, 2) else ()
     rows: list[Any] = []
     try:
         for pair in zip(
@@ -105,16 +105,6 @@ def _shape(row: Any) -> tuple[int, ...] | None:
         return np.array(row, float).shape
     except (TypeError, ValueError):
         return None
-
-
-def _takes_params(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind(0, 0)
-    except TypeError:
-        return True
-    except ValueError:  # a built-in without a signature
-        pass
-    return False
 
 
 def _column(name: Any, feature: Any, mdp: MDP, extra: tuple[Any, ...]) -> Floats:

@@ -132,13 +132,7 @@ class Model(Public):
 
     def extra_for(self, policy: Callable[..., Any]) -> tuple[Any, ...]:
         """The same for a policy, which may do without them."""
-        try:
-            inspect.signature(policy).bind(0)
-        except TypeError:
-            return self.extra
-        except ValueError:  # a built-in without a signature
-            pass
-        return ()
+        return self.extra if needs_more_arguments(policy, 1) else ()
 
     def some_state(self) -> Any:
         if self.start is not None:
@@ -198,6 +192,17 @@ class Model(Public):
     def __repr__(self) -> str:
         states = f"from {self.start!r}" if self.grid is None else f"{self.grid_size():,} states on a grid"
         return f"<Model: {states}; {aim(self.sense)} at discount {self.discount}>"
+
+
+def needs_more_arguments(function: Callable[..., Any], count: int) -> bool:
+    """Whether it cannot be called with just so many, and so must be given the params too."""
+    try:
+        inspect.signature(function).bind(*[0] * count)
+    except TypeError:
+        return True
+    except ValueError:  # a built-in without a signature
+        pass
+    return False
 
 
 def _fields_of(params: Any) -> list[str] | None:
