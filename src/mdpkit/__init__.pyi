@@ -60,6 +60,8 @@ from .results.result import Interrupted as Interrupted
 from .results.result import Result as Result
 from .results.solution import Evaluation as Evaluation
 from .results.solution import Solution as Solution
+from .results.times import EvaluationByTime as EvaluationByTime
+from .results.times import SolutionByTime as SolutionByTime
 from .simulation.simulate import simulate as simulate
 from .simulation.simulation import Difference as Difference
 from .simulation.simulation import Interval as Interval

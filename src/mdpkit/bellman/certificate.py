@@ -14,8 +14,9 @@ from typing import NamedTuple
 from mdpkit.bellman.operator import Backup, Range, Rounding, Vector
 from mdpkit.runtime.rounding import UNIT
 
-# Soundness rests on all three.
+# Soundness rests on all four.
 _INPUT_ROUNDINGS = 3  # the discount and a probability, each from decimal, and a rescaled row's division
+_GROWTH_ROUNDINGS = 8  # by which α times a row's sum may be off, beyond the row's own error
 _UNDERFLOW = 1e-300  # more than all that can be lost below the normal numbers
 _SAFETY = 1 + 2.0**-20  # covers products of two rounding errors
 
@@ -50,8 +51,16 @@ def backup_error(rounding: Rounding, discount: float, source_size: float, value_
         ((rounding.depth + 1 + _INPUT_ROUNDINGS) * UNIT + rounding.mass) * future
         + (rounding.reward_depth * UNIT + rounding.mass) * (reward + rounding.cancelled_reward)
         + UNIT * value_size
+        + rounding.earlier
     )
     return error * _SAFETY + _UNDERFLOW * (source_size + value_size > 0)
+
+
+def grown_error(error: float, backup: Backup, discount: float) -> float:
+    """That of Tv, given that of v."""
+    size = backup.extent.largest
+    growth = discount * (1 + backup.rounding.mass + _GROWTH_ROUNDINGS * UNIT)
+    return growth * error + backup_error(backup.rounding, discount, size + backup.change.largest, size)
 
 
 def certify(backup: Backup, discount: float, has_terminals: bool) -> Certificate:

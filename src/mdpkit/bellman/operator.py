@@ -55,6 +55,8 @@ class Rounding(NamedTuple):
     """The most roundings in a pair's expected reward."""
     rule_scale: float = 0.0
     """See `Rule.rounding_scale`. The maximum does not round."""
+    earlier: float = 0.0
+    """The error of other backups that this one is made of."""
 
 
 class Backup(NamedTuple):
@@ -231,6 +233,10 @@ class Operator(abc.ABC):
         A `bonus` on every reward is for stored models only. With a `threshold`, the sweeps may keep near the states
         whose action the chain last changed, and go on from them only while values move by more than that.
         """
+        raise NotImplementedError
+
+    def unpinned(self, values: Floats) -> Vector:
+        """As `vector`, but with the terminal states' entries kept. For a list of models that has such states."""
         raise NotImplementedError
 
     def stopping(self) -> Stopping:

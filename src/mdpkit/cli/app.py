@@ -104,7 +104,7 @@ def evaluate(
     from mdpkit.cli import outputs, report, sources
 
     outputs.prepare(source, output.out, picture, policy)
-    model = sources.model_from(source, aim)
+    model = sources.model_from(source, aim, by_time=True)
     acting = sources.policy_from(policy, model, aim)
     began = time.perf_counter()
     result = mk.evaluate(model, acting, threads=threads, **vars(aim))
@@ -128,7 +128,7 @@ def simulate(
 
     with outputs.on_ranks() as team:
         team.once(lambda: outputs.prepare(source, output.out, Picture(), policy, table_only=True))
-        model = team.together(lambda: sources.model_from(source, aim))
+        model = team.together(lambda: sources.model_from(source, aim, by_time=True))
         acting = team.together(lambda: sources.policy_from(policy, model, aim))
         settings: dict[str, Any] = {"comm": team, **vars(runs), **vars(aim)}
         result = mk.simulate(model, acting, seed=seed, trajectories=bool(output.out), threads=threads, **settings)

@@ -46,6 +46,9 @@ class Aim:
         str | None, Option(metavar="total|average", help="The plain sum, or the long-run payoff per step.")
     ] = None
     horizon: Annotated[int | None, Option(metavar="N", help="End after this many decisions.")] = None
+    repeat: Annotated[
+        bool | None, Option("--repeat", help="A list of models is a season, which begins again after the last.")
+    ] = None
 
 
 @dataclasses.dataclass

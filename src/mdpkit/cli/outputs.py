@@ -55,7 +55,11 @@ def check_table(out: Path | None) -> None:
 def check_size(model: Any, out: Path | None) -> None:
     """Of a table with a row per state, where the states are known before the solve."""
     if out and out.suffix.lower() == ".xlsx":
-        check_sheet_rows((model.grid_size() if model.grid else 0) if isinstance(model, mk.Model) else model.n_states)
+        check_sheet_rows(sum(map(_known_states, model if isinstance(model, list) else [model])))
+
+
+def _known_states(model: Any) -> int:
+    return int((0 if model.grid is None else model.grid_size()) if isinstance(model, mk.Model) else model.n_states)
 
 
 @contextlib.contextmanager

@@ -15,12 +15,14 @@ from numba.core import event
 
 import mdpkit as mk
 from mdpkit.cli.options import Output
+from mdpkit.criteria.criterion import Criterion
 from mdpkit.model.display import ROWS_SHOWN, counted, printable, with_margin
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import aim, payoff_name, signed
 from mdpkit.results.sampling import described
 from mdpkit.results.solution import Evaluation, Solution
+from mdpkit.results.times import EvaluationByTime
 from mdpkit.runtime.jit import Array
 
 # Only the look of the output rests on these.
@@ -60,12 +62,14 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     largest = float(abs(result.bias if averaged else result.value).max())
     decimals = max(math.ceil(-math.log10(min(max(result.error_bound, _FINEST), 1))), 0)
     number = f".{decimals}f" if _SMALLEST_FIXED <= largest < _LARGEST_FIXED or largest == 0 else ".6e"
-    print(f"Model   {source}: {_size(mdp)}")
+    by_time = isinstance(result, EvaluationByTime)
+    print(f"Model   {source}: {_size(mdp)}{' at time 0' if by_time else ''}")
     timed = result.horizon is not None
     span = f" over {counted(result.horizon or 0, 'step')}" if timed else ""
-    measure = (
-        " per step, in the long run" if averaged else f"{span} at discount {result.judged_by.applied(mdp).discount}"
-    )
+    if isinstance(result, EvaluationByTime) and not timed:
+        span = f" over seasons of {counted(result.times, 'step')}"
+    mdps = [moment.mdp for moment in result.moments] if isinstance(result, EvaluationByTime) else [mdp]
+    measure = " per step, in the long run" if averaged else f"{span} at {_discounts(mdps, result.judged_by)}"
     print(f"Aim     {aim(mdp.sense)}{measure}")
     within = f"{'average' if averaged else 'values'} within {_up(result.error_bound)} of"
     if result.sampling is not None:
@@ -85,8 +89,14 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
         print(f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per step")
     elif mdp.start is not None:
         print(f"Start   value {result.start_value:{number}}")
-    print("\nAt time 0:" if timed else "")
+    print("\nAt time 0:" if timed or by_time else "")
     _print_table(*result.head(), number, output.out)
+
+
+def _discounts(models: list[Any], criterion: Criterion) -> str:
+    discounts = [model.discount if criterion.discounts else 1.0 for model in models]
+    low, high = min(discounts), max(discounts)
+    return f"discount {low}" if low == high else f"discounts from {low:.6g} to {high:.6g}"
 
 
 def _print_worth(result: "Evaluation | mk.Learning") -> None:
@@ -121,9 +131,11 @@ def _size(mdp: Enumerated) -> str:
     return ", ".join(map(counted, (mdp.n_states, mdp.n_pairs, mdp.n_transitions), ("state", "pair", "transition")))
 
 
-def simulation(result: "mk.Simulation", model: "mk.Model | mk.MDP", source: str, output: Output) -> None:
+def simulation(result: "mk.Simulation", model: Any, source: str, output: Output) -> None:
     if output.as_json:
-        print_json(_simulation_record(result) | _fields(model, "discount sense"))
+        terms = _fields(model[0] if isinstance(model, list) else model, "discount sense")
+        terms |= {"discount": [own.discount for own in model]} if isinstance(model, list) else {}
+        print_json(_simulation_record(result) | terms)
         return
     print(f"Model    {source}")
     _print_runs(result, model)
@@ -210,16 +222,16 @@ def _simulation_record(result: "mk.Simulation") -> dict[str, Any]:
     return figures | {"runs": len(result.returns), "cut_short": int(result.cut_short.sum())}
 
 
-def _print_runs(result: "mk.Simulation", model: "mk.Model | mk.MDP") -> None:
+def _print_runs(result: "mk.Simulation", model: Any) -> None:
+    models = model if isinstance(model, list) else [model]
     runs = len(result.returns)
     cut_short = int(result.cut_short.sum())
-    name = payoff_name(model.sense)
-    discount = model.discount if result.judged_by.discounts else 1.0
+    name = payoff_name(models[0].sense)
     endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
     if result.judged_by.name != "average":
         mean = with_margin(result.mean, result.mean_interval.margin(result.mean))
-        print(f"Mean     {mean}  {name} at discount {discount}")
+        print(f"Mean     {mean}  {name} at {_discounts(models, result.judged_by)}")
     margin = result.average_interval.margin(result.average)
     if margin == math.inf and runs > 1:
         print(f"Average  {result.average:.6g}  {name} per step so far; it is still drifting, so raise --steps")
@@ -247,6 +259,9 @@ def _record(result: Evaluation) -> dict[str, Any]:
         record |= _fields(result, "gain gain_bounds") | {"bias": result.bias.tolist()}
     record |= {} if result.sampling is None else _fields(result, "estimate interval")
     record |= {"horizon": result.horizon} if result.horizon is not None else {}
+    if isinstance(result, EvaluationByTime):
+        record |= {"times": result.times, "discount": [moment.mdp.discount for moment in result.moments]}
+        record["by_time"] = result.to_frame().to_dict(as_series=False)
     record |= {"start_value": None if mdp.start is None else result.start_value, "states": mdp.states.tolist()}
     if isinstance(result, Solution):
         policy = [None if ends else action for action, ends in zip(result.policy.tolist(), mdp.terminal, strict=True)]

@@ -1,6 +1,7 @@
 """What a command's arguments name: a model or a policy, in a file or in the gallery."""
 
 import ast
+import dataclasses
 import inspect
 import runpy
 import sys
@@ -42,10 +43,10 @@ def file_of(source: str) -> Path:
     return Path(f"{file}.py" if colon else source)
 
 
-def model_from(source: Source, aim: Aim, *, any_kind: bool = False, comm: Any = None) -> Any:
-    """With `any_kind`, a Python file may also give a `Sampler` or an environment."""
+def model_from(source: Source, aim: Aim, *, any_kind: bool = False, by_time: bool = False, comm: Any = None) -> Any:
+    """A Python file may also give, with `any_kind`, a `Sampler` or an environment; and `by_time`, a list of models."""
     if _is_code(source.name):
-        return _coded(source, any_kind)
+        return _coded(source, any_kind, by_time=by_time)
     model = _from_data(source, discount_matters=aim == Aim(), comm=comm)
     if not isinstance(model, mk.MDP | Part):
         raise ValueError(f"{source.name} holds a result, not a model. Name the model that it came from.")
@@ -55,7 +56,7 @@ def model_from(source: Source, aim: Aim, *, any_kind: bool = False, comm: Any = 
 def solvable_from(source: Source, aim: Aim, team: Team) -> Any:
     """As `model_from`; but of a native file, each rank reads only its share."""
     if team.size == 1 or not _is_native(source.name):
-        return team.together(lambda: model_from(source, aim))
+        return team.together(lambda: model_from(source, aim, by_time=True))
     return model_from(source, aim, comm=team)
 
 
@@ -147,19 +148,32 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
         raise
 
 
-def _coded(source: Source, any_kind: bool) -> Any:
+def _coded(source: Source, any_kind: bool, *, by_time: bool = False) -> Any:
     _allow(source, "is code", "settings", "terminal", "start", "normalize")
     name = source.name
     values = settings_of(source.settings)
-    ends = _terms(source)["terminal"]
     model = named(name, mk.gallery.MODELS, "model")
     if callable(model):
         model = _called(name, model, values)
         values = {}
+    if _is_list_of_models(model):
+        if not by_time:
+            raise ValueError(f"{name} is a list of models, which only solve, evaluate and simulate take. Name one model.")
+        later = dataclasses.replace(source, start=None)
+        return [_with_settings(own, later if time else source, values) for time, own in enumerate(model)]
     if not isinstance(model, mk.Model | mk.MDP):
         if any_kind and not values and (isinstance(model, mk.Sampler) or hasattr(model, "action_space")):
             return model
         raise ValueError(f"{name} is a {type(model).__name__}. Name a model, or a function that returns one.")
+    return _with_settings(model, source, values)
+
+
+def _is_list_of_models(thing: Any) -> bool:
+    return isinstance(thing, list | tuple) and bool(thing) and all(isinstance(x, mk.Model | mk.MDP) for x in thing)
+
+
+def _with_settings(model: mk.Model | mk.MDP, source: Source, settings: dict[str, Any]) -> mk.Model | mk.MDP:
+    name, ends, values = source.name, _terms(source)["terminal"], dict(settings)
     values |= {"discount": source.discount} if source.discount is not None else {}
     values |= {"start": literal(source.start)} if source.start is not None else {}
     if isinstance(model, mk.MDP):
@@ -168,7 +182,7 @@ def _coded(source: Source, any_kind: bool) -> Any:
     else:
         values |= {"terminal": model.ends() | {_state(state): worth for state, worth in ends.items()}} if ends else {}
         values |= {"normalize": True} if source.normalize else {}
-    return model.replace(**values)
+    return model.replace(**values) if values else model
 
 
 def _allow(source: Source, reason: str, *names: str) -> None:
@@ -230,7 +244,7 @@ def _environment(source: Source) -> Any:
         return gymnasium.make(source.name.removeprefix("gym:"), **values)
 
 
-def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
+def policy_from(source: str, model: Any, aim: Aim) -> Any:
     if source == "optimal":
         return mk.solve(model, **vars(aim))
     if is_uniform(source):
@@ -244,6 +258,7 @@ def policy_from(source: str, model: mk.Model | mk.MDP, aim: Aim) -> Any:
         return saved
     from mdpkit.io.tables.policies import read_policy
 
+    model = model[0] if isinstance(model, list) else model
     return read_policy(Path(source), model if isinstance(model, mk.MDP) else mk.tabulate(model))
 
 
@@ -296,7 +311,9 @@ def named(source: str, gallery: dict[str, Any], usual_name: str) -> Any:
         where = str(file)
     if name not in scope:
         offered = [
-            key for key, value in scope.items() if isinstance(value, mk.Model | mk.MDP) or inspect.isfunction(value)
+            key
+            for key, value in scope.items()
+            if isinstance(value, mk.Model | mk.MDP) or inspect.isfunction(value) or _is_list_of_models(value)
         ]
         raise ValueError(f"{where} has no {usual_name} named {name!r}. It has {', '.join(offered) or 'none'}.")
     return scope[name]

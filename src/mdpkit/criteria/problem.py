@@ -19,6 +19,7 @@ from mdpkit.model.arguments import check_setting
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState, StateValues
 from mdpkit.model.mdp import MDP
+from mdpkit.model.timeline import Timeline
 
 CriterionName = Literal["discounted", "total", "average"]
 
@@ -67,7 +68,7 @@ def criterion_of(
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    model: Model | MDP | Part
+    model: Model | MDP | Part | Timeline
     criterion: Criterion
     rule: Rule | None
     """None for the maximum."""
@@ -99,4 +100,5 @@ class Problem:
         return method.given(given)
 
     def _limits(self) -> list[Limits]:
-        return [self.criterion.limits, self.rule_limits, *self.storage.limits(self.model)]
+        model = self.model.models[0] if isinstance(self.model, Timeline) else self.model
+        return [self.criterion.limits, self.rule_limits, *self.storage.limits(model)]

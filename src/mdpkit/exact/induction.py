@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from mdpkit.bellman.certificate import backup_error
+from mdpkit.bellman.certificate import grown_error
 from mdpkit.bellman.operator import Backup, Operator, Range
 from mdpkit.criteria.horizon import Horizon
 from mdpkit.criteria.problem import Problem
@@ -24,43 +24,54 @@ from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.progress import Progress
 from mdpkit.runtime.rounding import UNIT
 
-_GROWTH_ROUNDINGS = 8  # by which α times a row's sum may be off, beyond the row's own error; soundness rests on it
 _HISTORY_SPACING = 1.03  # the ratio of the steps of one entry of the history to those of the last
 
 
+class History:
+    """Keeps the last step, and ever fewer of those before it."""
+
+    def __init__(self) -> None:
+        self._kept: list[Step] = []
+        self.last = Step(0, 0.0, 0.0)
+
+    def add(self, step: Step) -> None:
+        if self.last.iteration and (not self._kept or self.last.iteration >= _HISTORY_SPACING * self._kept[-1].iteration):
+            self._kept.append(self.last)
+        self.last = step
+
+    def steps(self) -> list[Step]:
+        return [*self._kept, self.last]
+
+
 def settled(criterion: Horizon, mdp: Enumerated) -> tuple[Horizon, Floats]:
-    """The criterion with its terminal values tied to the model's labels, and those values in the solvers' sign."""
-    final = np.where(mdp.terminal, mdp.terminal_reward, criterion.final_rewards(mdp.state_labels, mdp.sense))
-    labelled = LabelledValues(mdp.state_labels, signed(final, mdp.sense), mdp.sense)
-    return dataclasses.replace(criterion, terminal_values=labelled), final
+    return criterion.settled(mdp.state_labels, mdp.sense, mdp.terminal, mdp.terminal_reward)
+
+
+def padded(error: float, size: float) -> float:
+    """With the rounding of adding it to values of this size."""
+    return error + 2 * UNIT * (size + error)
 
 
 def induce(
     stages: Iterable[tuple[int, Operator]], final: Floats, each: Callable[[Backup, Step], None] | None = None
 ) -> tuple[Enclosure, list[Step]]:
     """Apply each operator so many times, from the last step to the first."""
-    began = time.perf_counter()
+    began, history = time.perf_counter(), History()
     v = backup = None
-    step = Step(0, 0.0, 0.0)
-    history: list[Step] = []
+    error = 0.0
     for steps, operator in stages:
         v = operator.vector(final) if v is None else v
         for _ in range(steps):
-            backup, alpha = operator.backup(v), operator.discount
-            v, size = backup.value, backup.extent.largest
-            growth = alpha * (1 + backup.rounding.mass + _GROWTH_ROUNDINGS * UNIT)
-            error = growth * step.error_bound + backup_error(backup.rounding, alpha, size + backup.change.largest, size)
-            step = Step(step.iteration + 1, time.perf_counter() - began, error)
+            backup = operator.backup(v)
+            v, error = backup.value, grown_error(error, backup, operator.discount)
+            bound = padded(error, backup.extent.largest)
+            history.add(Step(history.last.iteration + 1, time.perf_counter() - began, bound))
             if each:
-                each(backup, step)
-            if not history or step.iteration >= _HISTORY_SPACING * history[-1].iteration:
-                history.append(step)
+                each(backup, history.last)
     if backup is None:
-        return Enclosure(final, final, final, Range(0.0, 0.0), 0.0), [step]
-    error += 2 * UNIT * (size + error)  # for adding it to the value
-    history = [*(entry for entry in history if entry is not step), step._replace(error_bound=error)]
+        return Enclosure(final, final, final, Range(0.0, 0.0), 0.0), history.steps()
     value, future = operator.to_numpy(backup.value), operator.to_numpy(backup.source)
-    return Enclosure(value, value, value, Range(-error, error), error, future), history
+    return Enclosure(value, value, value, Range(-bound, bound), bound, future), history.steps()
 
 
 def solve_over_horizon(problem: Problem, mdp: Enumerated, goal: Goal, line: Progress) -> HorizonSolution:

@@ -12,10 +12,12 @@ from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.criteria.criterion import Endless
 from mdpkit.criteria.problem import CriterionName, Problem, criterion_of
+from mdpkit.criteria.season import Season, posed
 from mdpkit.errors import ConvergenceWarning, ToleranceError
 from mdpkit.exact.checkpoint import Checkpoint
 from mdpkit.exact.induction import solve_over_horizon
 from mdpkit.exact.logged import allow_for_sampling
+from mdpkit.exact.times import ListedCourse, moments_of, season_of, solve_by_time
 from mdpkit.methods.driver import Run, run
 from mdpkit.methods.enhanced import Sweeps
 from mdpkit.methods.goal import Goal
@@ -26,15 +28,18 @@ from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import rewards_by_state
+from mdpkit.model.timeline import Models, Timeline
+from mdpkit.model.transforms.unrolling import Unrolled
 from mdpkit.policy.exploration import ExplorationLike
 from mdpkit.results.result import Interrupted, Result
 from mdpkit.results.solution import Solution
+from mdpkit.results.times import SolutionByTime
 from mdpkit.runtime.progress import Progress
 from mdpkit.runtime.team import Communicator, team_of
 
 
 def solve(
-    model: Model | MDP | Part,
+    model: Models | Part,
     method: str = "auto",
     tol: float | None = None,
     initial: ByState | None = None,
@@ -45,6 +50,7 @@ def solve(
     criterion: CriterionName | None = None,
     horizon: int | None = None,
     terminal_values: ByState | None = None,
+    repeat: bool | None = None,
     progress: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     comm: "Communicator | None" = None,
@@ -61,7 +67,8 @@ def solve(
     `estimate` and `interval` tell what it is really worth.
 
     Args:
-        model: A stored model, or a `Model` whose states can be listed.
+        model: A stored model, or a `Model` whose states can be listed. A list of them is a finite horizon with a model,
+            and a discount, for each time.
         method: "auto", "value", "policy", "modified", "enhanced", "async" or "lp". The default is nearly always best.
         tol: The largest error allowed in any state's value. By default it is 1e-6; tighter if all values are below 1;
             and looser only if float64 cannot certify that. One that is given and out of reach raises `ToleranceError`.
@@ -73,6 +80,7 @@ def solve(
             The last two ignore the discount. By default it is "total" if the discount is 1, and else "discounted".
         horizon: A number of decisions after which the sum stops.
         terminal_values: What each state is worth at the horizon, in any form that `initial` takes; 0 by default.
+        repeat: Whether a list of models is a season, which begins again after its last time.
         progress: Whether a long solve shows a line of progress.
         checkpoint: An .npz file to resume from, and to keep up to date.
         comm: An mpi4py communicator. Its ranks share out the states, and each gets the whole solution.
@@ -88,8 +96,11 @@ def solve(
         >>> solution.action("Worn"), round(solution.value_of("Worn"), 2), solution.error_bound < 1e-6
         ('service', 214.16, True)
     """
-    model = model if isinstance(model, Part) else check_model(model, undiscounted=True)
-    chosen = criterion_of(model.discount, criterion, horizon, terminal_values)
+    given: Model | MDP | Part | Timeline
+    if isinstance(model, Part):
+        given, chosen = model, criterion_of(model.discount, criterion, horizon, terminal_values)
+    else:
+        given, chosen = posed(model, repeat, criterion, horizon, terminal_values)
     check_setting("tol", tol, numbers.Real, math.ulp(0), "a number above 0")
     check_setting("time_limit", time_limit, numbers.Real, 0, "a number of seconds")
     check_count("max_iter", max_iter)
@@ -97,19 +108,27 @@ def solve(
     iterative = {"initial": initial, "max_iter": max_iter, "time_limit": time_limit, "checkpoint": checkpoint}
 
     with team_of(comm) as team, Progress(wanted=progress and team.rank == 0) as line:
-        problem = Problem(model, chosen, *rule_of(rule), Storage(threads, team, store, max_states))
+        problem = Problem(given, chosen, *rule_of(rule), Storage(threads, team, store, max_states))
         algorithm = problem.method(method, {"sweeps": sweeps, "exploration": exploration})
         for name, value in iterative.items():
             if value is not None:
                 problem.require(frozenset({Capability.ENDLESS}), name, "Leave it out.")
         goal = Goal(tol, max_iter, time_limit, team)
         file = None if checkpoint is None else Checkpoint(checkpoint, team)
-        mdp = problem.storage.listed(model, algorithm.needs | chosen.needs)
+        needs, cause = algorithm.needs | chosen.needs, None
         if isinstance(chosen, Endless):
+            if isinstance(given, Timeline):
+                if initial is not None or file:
+                    problem.require(frozenset({Capability.CONTRACTION}), "Resuming a season", "Start it afresh.")
+                mdp: Enumerated = season_of(ListedCourse(problem, needs), chosen)
+            else:
+                mdp = problem.storage.listed(given, needs)
             initial = (file and file.earlier(mdp, chosen.name)) or initial
             solution, cause = _iterate(problem, mdp, method, algorithm, initial, goal, line, file)
+        elif isinstance(given, Timeline):
+            solution = solve_by_time(problem, ListedCourse(problem, needs), goal, line)
         else:
-            solution, cause = solve_over_horizon(problem, mdp, goal, line), None
+            solution = solve_over_horizon(problem, problem.storage.listed(given, needs), goal, line)
 
     if tol is not None and tol < solution.error_bound < math.inf and cause not in ("max_iter", "time_limit"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
@@ -149,6 +168,9 @@ def _iterate(
     def solution_of(state: Run, *, latest: bool = False) -> Solution:
         done = state.ending == "converged"
         certificate = state.latest if latest and not done else state.certificate
+        if isinstance(mdp, Season | Unrolled):
+            moments = moments_of(mdp, certifier, certificate)
+            return SolutionByTime(moments, criterion, name, state.history, converged=done)
         enclosure, policy = certifier.enclosure(certificate), certifier.policy(certificate)
         return Solution(mdp, criterion, enclosure, policy, name, state.history, converged=done)
 
@@ -166,7 +188,7 @@ def _iterate(
         file.keep(lambda: solution_of(state, latest=True), now=True)
     solution = solution_of(state)
     solution.occupancy = certifier.operator.notes.occupancy
-    solution.notes = certifier.notes if problem.rule is None else None
+    solution.notes = certifier.notes if problem.rule is None and solution.mdp is mdp else None
     if state.ending == "interrupted":
         raise Interrupted(solution)
     return solution, certifier.stall_cause if state.ending == "rounding" else state.ending

@@ -18,7 +18,7 @@ from mdpkit.runtime.memory import require_room
 
 T = TypeVar("T")
 
-VERSION = 3
+VERSION = 4
 _ZIP_LENGTHS = 26  # where an entry's header has the lengths of the two fields that follow it
 _HEADER = "mdpkit"
 _WRITE_BITS = 0o222

@@ -19,16 +19,21 @@ from mdpkit.model.rows import offsets
 from mdpkit.model.terms import signed
 from mdpkit.native.archive import Archive, write_archive
 from mdpkit.native.packing import Fields, pack_labels, pack_outline, unpack_outline
+from mdpkit.native.times import read_by_time, write_by_time
 from mdpkit.policy.base import Policy
 from mdpkit.policy.schedule import PolicyByTime, PolicySequence, Schedule, ScheduledPolicy
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.horizon import HorizonSolution
 from mdpkit.results.solution import Evaluation, Solution
+from mdpkit.results.times import EvaluationByTime
 
 _SCHEDULE_ARRAYS = Schedule._fields[1:]
 
 
 def write_result(result: Evaluation, path: Path) -> None:
+    if isinstance(result, EvaluationByTime):
+        write_by_time(result, path)
+        return
     mdp, criterion = result.mdp, result.judged_by
     fields: Fields = pack_outline(mdp, Labels("action", 0))
     for name in ("criterion", "horizon", "error_bound", "value", "lower", "upper"):
@@ -88,6 +93,8 @@ def unpack_policy(archive: Archive, mdp: Outline, horizon: int | None = None) ->
 
 
 def read_result(archive: Archive) -> Evaluation:
+    if "times" in archive:
+        return read_by_time(archive)
     result = _read_result(archive)
     if "sampling" in archive:
         result.sampling = archive.array("sampling", "f", 3, result.mdp.n_states + 1)

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mdpkit.compiler.deferred import Deferred, deferred
 from mdpkit.compiler.tabulate import tabulate
 from mdpkit.errors import ModelError
 from mdpkit.model.functions import Model
@@ -16,7 +17,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, dense
 from mdpkit.policy.base import Policy
 from mdpkit.policy.functions import FunctionPolicy, UniformPolicy
-from mdpkit.policy.table import TablePolicy, are_probabilities, probability_columns
+from mdpkit.policy.table import TablePolicy, are_probabilities, probability_columns, some_actions
 
 
 class Acts(Protocol):
@@ -32,8 +33,8 @@ def is_uniform(given: Any) -> bool:
     return isinstance(given, str) and given == "uniform"
 
 
-def read_policy(given: PolicyLike, model: Model | MDP) -> Policy:
-    """A `Model` is tabulated only for a form that goes by the order of its states."""
+def read_policy(given: PolicyLike, model: Model | MDP, listed: MDP | Deferred | None = None) -> Policy:
+    """Unless they are `listed` already, a `Model`'s states are listed only for a form that goes by their order."""
     if isinstance(given, Policy):
         return given.for_model(model)
     if is_uniform(given):
@@ -41,9 +42,9 @@ def read_policy(given: PolicyLike, model: Model | MDP) -> Policy:
     method = getattr(given, "action", None)
     if callable(function := method if callable(method) else given):
         return FunctionPolicy(function, model.extra_for(function) if isinstance(model, Model) else ())
-    if isinstance(model, Model):
-        return _of_dict(given) if isinstance(given, Mapping) else _of_data(given, tabulate(model))
-    return _of_data(given, model)
+    if isinstance(model, Model) and listed is None:
+        return _of_dict(given) if isinstance(given, Mapping) else _of_data(given, deferred(model))
+    return _of_data(given, listed or model)
 
 
 def stored(model: Model | MDP, threads: int | None = None) -> MDP:
@@ -53,8 +54,7 @@ def stored(model: Model | MDP, threads: int | None = None) -> MDP:
 def stored_with(model: Model | MDP, given: PolicyLike, threads: int | None = None) -> tuple[MDP, Policy]:
     """The model stored, and the policy read for it."""
     mdp = stored(model, threads)
-    may_take_params = callable(given) or callable(getattr(given, "action", None))
-    return mdp, read_policy(given, model if may_take_params else mdp)
+    return mdp, read_policy(given, model, mdp)
 
 
 def policy_rows(mdp: MDP, given: PolicyLike) -> Rows:
@@ -69,7 +69,7 @@ def _of_dict(given: Mapping[Any, Any]) -> TablePolicy:
     return TablePolicy.of_choices(states, np.array([choice is None for choice in choices], bool), choices)
 
 
-def _of_data(given: Any, mdp: MDP) -> TablePolicy:
+def _of_data(given: Any, mdp: Any) -> TablePolicy:
     if is_pandas(given) or hasattr(given, "columns"):
         given = _from_frame(given, mdp)
     given = dense(given)
@@ -102,7 +102,7 @@ def _entry(given: Mapping[Any, Any], state: Any) -> Any:
     return given[state]
 
 
-def _from_frame(frame: Any, mdp: MDP) -> Any:
+def _from_frame(frame: Any, mdp: MDP | Deferred) -> Any:
     """By its columns of states, actions and perhaps probabilities; or else, for pandas, by its index."""
     present = set(getattr(frame, "columns", ()))
 
@@ -113,7 +113,7 @@ def _from_frame(frame: Any, mdp: MDP) -> Any:
         rows = zip(*(frame[name].to_list() for name in parts), strict=True) if present >= set(parts) else ()
         return [row if isinstance(labels[0], tuple) else row[0] for row in rows]
 
-    states, actions = column(mdp.state_labels), column(mdp.action_labels)
+    states, actions = column(mdp.state_labels), column(some_actions(mdp))
     if states and actions:
         randomised = "probability" in present - set(mdp.state_labels.columns(np.empty(0, np.int64)))
         chances = frame["probability"].to_list() if randomised else [1.0] * len(states)

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class PolicyByTime(Policy):
         return self.at_time(self.checked_time(time)).action(state)
 
     def table_over(self, mdp: MDP) -> TablePolicy:
-        raise ModelError("This policy changes with time, which only evaluate and simulate allow. Use policy_at(time).")
+        raise ModelError("This policy changes with time, which only evaluate, simulate and occupancy allow. Use policy_at(time).")
 
     def checked_time(self, time: Any) -> int:
         if not self.horizon:
@@ -56,6 +57,21 @@ class PolicySequence(PolicyByTime):
 
     def change_times(self) -> list[int]:
         return list(range(self.horizon))
+
+
+class SeasonalPolicy(PolicySequence):
+    """After its last table it begins again, so `horizon` is the length of its season."""
+
+    def at_time(self, time: int) -> TablePolicy:
+        return self.tables[time % self.horizon]
+
+    def checked_time(self, time: Any) -> int:
+        if not (isinstance(time, int | np.integer) and time >= 0):
+            raise ValueError(f"time must be a whole number from 0 up; got {time!r}.")
+        return int(time)
+
+    def stretches(self, steps: int) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(range(steps + 1))
 
 
 @dataclasses.dataclass(eq=False, repr=False)

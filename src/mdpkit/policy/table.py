@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mdpkit.compiler.deferred import Deferred
 from mdpkit.compiler.primitives import locate, read
 from mdpkit.compiler.runner import Runner
 from mdpkit.errors import ModelError
@@ -17,6 +18,7 @@ from mdpkit.model.matching import same_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, entries_of, offsets, pick
 from mdpkit.model.terms import SUM_TOLERANCE, without_rounding_below_zero
+from mdpkit.model.timeline import places
 from mdpkit.policy.base import InLoop, Policy
 from mdpkit.runtime.jit import Array, Floats, Ints, signed_int
 
@@ -150,17 +152,39 @@ class TablePolicy(Policy):
 
     def rows_in(self, mdp: MDP) -> Rows:
         """A row per state of the model, whose "successors" are the pairs taken there. A terminal state's is empty."""
+        table = self.fitted_to(mdp)
+        state = np.repeat(np.arange(mdp.n_states), np.diff(table.first))
+        chance = np.ones(len(state)) if table.probability is None else table.probability
+        return Rows.of(table.first, pairs_of(mdp, state, table.actions, table.code), chance).normalized()
+
+    def fitted_to(self, mdp: Enumerated) -> "TablePolicy":
+        """Over the model's states, with just the actions that it may take in those that are not terminal."""
         acting = np.flatnonzero(~mdp.terminal)
         own = acting if same_labels(self.states, mdp.state_labels) else self.states.positions(mdp.states[acting])
         if (lacking := (own < 0) | ~self.acting[own]).any():
             state = mdp.state_labels[acting[lacking.argmax()]]
             raise ModelError(f"The policy has no action for state {state!r}. Give one for each state.")
         entries, owner = entries_of(self.first, own)
-        chance = np.ones(len(entries)) if self.probability is None else self.probability[entries]
-        taken = chance > 0
-        state = acting[owner[taken]]
-        pairs = pairs_of(mdp, state, self.actions, self.code[entries[taken]])
-        return Rows.of(offsets(np.bincount(state, minlength=mdp.n_states)), pairs, chance[taken]).normalized()
+        chance = None
+        if self.probability is not None:
+            taken = self.probability[entries] > 0
+            entries, owner, chance = entries[taken], owner[taken], self.probability[entries[taken]]
+        first = offsets(np.bincount(acting[owner], minlength=mdp.n_states))
+        return TablePolicy(mdp.state_labels, first, self.actions, self.code[entries], chance)
+
+    def within(self, states: Labels) -> "TablePolicy":
+        """Over some of its states."""
+        return self.part(states, places(states, self.states))
+
+    def part(self, states: Labels, own: Ints | slice) -> "TablePolicy":
+        """Over those at some positions, which get new labels."""
+        if isinstance(own, slice) and own == slice(None):
+            return TablePolicy(states, self.first, self.actions, self.code, self.probability)
+        positions = np.arange(len(self.states))[own]
+        entries, owner = entries_of(self.first, positions)
+        probability = None if self.probability is None else self.probability[entries]
+        first = offsets(np.bincount(owner, minlength=len(states)))
+        return TablePolicy(states, first, self.actions, self.code[entries], probability)
 
     def table_over(self, mdp: MDP) -> Self:
         return self
@@ -206,7 +230,13 @@ def action_columns(actions: Labels, codes: Ints) -> dict[str, Array]:
 
 def are_probabilities(mdp: MDP, rows: Any) -> bool:
     """Whether rows of numbers are the probabilities of actions, and not actions that are tuples."""
-    return np.asarray(rows).dtype.kind == "f" or not (mdp.n_pairs and isinstance(mdp.action_labels[0], tuple))
+    actions = some_actions(mdp)
+    return np.asarray(rows).dtype.kind == "f" or not (len(actions) and isinstance(actions[0], tuple))
+
+
+def some_actions(mdp: MDP | Deferred) -> Labels:
+    """Enough to show what they look like."""
+    return mdp.example_actions if isinstance(mdp, Deferred) else mdp.action_labels
 
 
 def probability_columns(mdp: MDP, shape: tuple[int, ...]) -> Ints:
@@ -225,10 +255,12 @@ def pairs_of(mdp: MDP, state: Ints, actions: Labels, code: Ints) -> Ints:
     if actions is not mdp.action_labels:
         used, which = np.unique(code, return_inverse=True)
         own = mdp.action_labels.positions(label_array(actions.flat(used)))[which]
-    wanted = state * len(mdp.action_labels) + own
-    feasible = mdp.state_codes() * len(mdp.action_labels) + mdp.action_code
-    pairs: Ints = np.minimum(feasible.searchsorted(wanted), mdp.n_pairs - 1)
-    if (bad := np.flatnonzero((own < 0) | (feasible[pairs] != wanted))).size:
+    pairs, last = mdp.first_pair[state].astype(np.int64), mdp.first_pair[state + 1] - 1
+    while (pairs < last).any():  # bisect each state's own pairs, and so read few of them
+        middle = (pairs + last) // 2
+        beyond = (mdp.action_code[middle] < own) & (pairs < last)
+        pairs, last = np.where(beyond, middle + 1, pairs), np.where(beyond, last, middle)
+    if (bad := np.flatnonzero(mdp.action_code[pairs] != own)).size:
         where = state[bad[0]]
         choices = mdp.action_labels.listed(mdp.action_code[slice(*mdp.first_pair[where : where + 2])])
         raise infeasible(mdp.state_labels[where], actions[code[bad[0]]], choices)

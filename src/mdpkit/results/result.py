@@ -69,10 +69,6 @@ class Result(Policy, StateValues):
         vars(self).update(cloudpickle.loads(state))
 
 
-def inherited_criterion(policy: object) -> Criterion | None:
-    return policy.own_criterion() if isinstance(policy, Result) else None
-
-
 class ListedResult(Result):
     """One with an entry for each state of `mdp`."""
 

@@ -196,9 +196,15 @@ class Solution(Evaluation):
         converged: bool,
     ) -> None:
         super().__init__(mdp, criterion, enclosure, find_policy)
+        self.note_solve(method, history, converged=converged)
+
+    def note_solve(self, method: str, history: list[Step], *, converged: bool) -> None:
         self.method, self.history, self.converged = method, history, converged
         self.iterations: int = history[-1].iteration
         self.loss_bound: float = 2 * self.error_bound
+
+    def ending(self) -> str:
+        return f"{'converged' if self.converged else 'stopped early'} after {self.iterations:,} iterations"
 
     def notes_for(self, mdp: Enumerated) -> Notes | None:
         """What the solve found out, if it holds for this other model."""
@@ -213,8 +219,5 @@ class Solution(Evaluation):
     def __repr__(self) -> str:
         if self.sampling is not None and self.converged:
             return f"<Solution: {self.mdp.n_states:,} states, {self._summary()}>"
-        if self.horizon is None:
-            ending = f"{'converged' if self.converged else 'stopped early'} after {self.iterations:,} iterations"
-        else:
-            ending = f"over a horizon of {self.horizon:,}"
+        ending = self.ending() if self.horizon is None else f"over a horizon of {self.horizon:,}"
         return f"<Solution: {self.mdp.n_states:,} states, {self.method} {ending}, {self._summary()}>"

@@ -49,6 +49,8 @@ class Setting(NamedTuple):
     discount: float
     first_run: int = 0
     """Of this process, where ranks share the runs."""
+    hands_over: bool = False
+    """Whether another model takes over where the loop stops, and so is the one to say which states are terminal."""
 
 
 @inlined
@@ -102,6 +104,8 @@ def stored_runs(
 ) -> None:
     """States are positions, and the trace holds pairs for actions."""
     for run in range(begin, end):
+        if runs.ended[run]:
+            continue
         state = runs.state[run, 0]
         while policy.first[state] < policy.first[state + 1] and runs.length[run] < until:
             step, entry = runs.length[run], unsigned(policy.first[state])
@@ -119,7 +123,7 @@ def stored_runs(
             )
             state = np.int64(rows.successor[entry])
         runs.state[run, 0] = state
-        runs.ended[run] = policy.first[state] == policy.first[state + 1]
+        runs.ended[run] = not setting.hands_over and policy.first[state] == policy.first[state + 1]
 
 
 def model_runs(
@@ -139,9 +143,10 @@ def model_runs(
     for run in range(begin, end):
         at[0] = run
         state = read(runs.state, run, dynamics.like)
-        while has_any(dynamics.actions(state, *dynamics.action_args)):
+        while not (runs.ended[run] or (setting.hands_over and runs.length[run] >= until)):
             step = runs.length[run]
-            if step >= until:
+            runs.ended[run] = not has_any(dynamics.actions(state, *dynamics.action_args))
+            if runs.ended[run] or step >= until:
                 break
             action = conform(
                 policy(state, draw_uniform(setting.seed, setting.first_run + run, step, ACTION), *policy_args),
@@ -157,5 +162,3 @@ def model_runs(
             _record(runs, trace, setting, run, state, action, paid)
             state = after
             write(runs.state, run, state)
-        else:
-            runs.ended[run] = True

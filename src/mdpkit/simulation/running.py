@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,8 @@ from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import payoff_name, signed
 from mdpkit.policy.base import Policy
+from mdpkit.policy.following import check_feasible
 from mdpkit.policy.reading import policy_rows
-from mdpkit.policy.table import infeasible
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
 from mdpkit.simulation import episodes
@@ -57,6 +57,21 @@ class Done(NamedTuple):
     """A row of the runs' totals for each mark."""
 
 
+class Loop(NamedTuple):
+    advance: Callable[[int, int, int], None]
+    """Takes the runs from one up to another until a step."""
+    work: int
+    """Of a step."""
+
+
+class Leg(NamedTuple):
+    """Steps that one loop makes."""
+
+    first: int
+    end: int
+    loop: Loop
+
+
 def advance_runs(model: Model | MDP, policy: Policy, batch: Batch) -> Done:
     if isinstance(model, MDP):
         return _stored(model, policy, batch)
@@ -64,31 +79,56 @@ def advance_runs(model: Model | MDP, policy: Policy, batch: Batch) -> Done:
     return run(model, lambda runner: _functional(runner, policy, batch), "simulate", batch.threads, functions)
 
 
+def _legs(policy: Policy, batch: Batch, loop_of: Callable[[Policy], Loop]) -> Iterator[Leg]:
+    return (Leg(first, end, loop_of(policy.at_time(first))) for first, end in policy.stretches(batch.setting.steps))
+
+
 def _stored(mdp: MDP, policy: Policy, batch: Batch) -> Done:
-    if batch.starts is None:
-        assert mdp.start is not None
-        possible = np.flatnonzero(mdp.start)
-        first = possible[_draw_starts(batch, mdp.start[possible])]
-    else:
-        first = mdp.state_labels.positions(label_array(batch.starts))
-    runs, traced = _new_runs(first[:, None].copy(), batch.spent), _traced_steps(batch)
-    runs.ended[:] = mdp.terminal[first]
-    trace = Trace(np.empty((traced, 1), np.int64), np.empty((traced, 1), np.int64), np.empty(traced))
-
-    def loop_of(stage: Policy) -> tuple[Callable[..., None], int]:
-        arguments = batch.setting, runs, trace, policy_rows(mdp, stage), mdp.rows, mdp.payoffs
-        return lambda begin, end, until: episodes.stored_runs(begin, end, until, *arguments), _WORK_PER_STEP
-
-    marked = _advance(loop_of, policy, runs, batch, batch.threads)
-    made, columns = _steps_made(batch, runs)
-    columns |= mdp.state_labels.columns(trace.state[made, 0])
-    columns |= mdp.action_labels.columns(mdp.action_code[trace.action[made, 0]])
-    columns[payoff_name(mdp.sense)] = trace.payoff[made]
+    given = mdp.start if batch.starts is None else mdp.state_labels.positions(label_array(batch.starts))
+    assert given is not None
+    runs, trace = stored_start(given, batch)
+    runs.ended[:] = mdp.terminal[runs.state[:, 0]]
+    legs = _legs(policy, batch, lambda stage: stored_loop(mdp, stage, batch.setting, runs, trace))
+    marked = advance(legs, runs, batch, batch.threads)
+    made, columns = steps_made(batch, runs)
     last = runs.state[:, 0]
-    return Done(runs, signed(mdp.terminal_reward[last], mdp.sense), columns, (mdp.state_labels, last), marked)
+    worth = signed(mdp.terminal_reward[last], mdp.sense)
+    return Done(runs, worth, columns | stored_columns(mdp, trace, made), (mdp.state_labels, last), marked)
+
+
+def stored_start(start: Array, batch: Batch) -> tuple[Runs, Trace]:
+    """From a probability for each state or, if the batch has its own starts, from their positions."""
+    if batch.starts is None:
+        possible = np.flatnonzero(start)
+        start = possible[_draw_starts(batch, start[possible])]
+    traced = _traced_steps(batch)
+    trace = Trace(np.empty((traced, 1), np.int64), np.empty((traced, 1), np.int64), np.empty(traced))
+    return _new_runs(start[:, None].copy(), batch.spent), trace
+
+
+def stored_loop(mdp: MDP, policy: Policy, setting: Setting, runs: Runs, trace: Trace) -> Loop:
+    arguments = setting, runs, trace, policy_rows(mdp, policy), mdp.rows, mdp.payoffs
+    return Loop(lambda begin, end, until: episodes.stored_runs(begin, end, until, *arguments), _WORK_PER_STEP)
+
+
+def stored_columns(mdp: MDP, trace: Trace, made: Ints) -> Columns:
+    columns = mdp.state_labels.columns(trace.state[made, 0])
+    columns |= mdp.action_labels.columns(mdp.action_code[trace.action[made, 0]])
+    return columns | {payoff_name(mdp.sense): trace.payoff[made]}
 
 
 def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
+    runs, trace = model_start(runner, batch)
+    legs = _legs(policy, batch, lambda stage: model_loop(runner, stage, batch.setting, runs, trace, runner))
+    marked = advance(legs, runs, batch, runner.threads)
+    columns = model_columns(runner, runs, trace, batch)
+    labels, last = runner.encode("state", runs.state, exact=True)
+    if not batch.setting.steps:  # no loop has looked
+        runs.ended[:] = [not actions_at(runner.model, state) for state in labels.listed(last)]
+    return Done(runs, worth_of(runner.model, labels, last), columns, (labels, last), marked)
+
+
+def model_start(runner: Runner, batch: Batch) -> tuple[Runs, Trace]:
     model, traced = runner.model, _traced_steps(batch)
     if pair := first_pair(model):
         runner.spend((batch.setting.steps - batch.spent).sum() * (2 + len(outcomes_of(model, *pair))))
@@ -97,43 +137,47 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
         runs = _new_runs(runner.column_of("state", possible)[_draw_starts(batch, weights)], batch.spent)
     else:
         runs = _new_runs(runner.column_of("state", batch.starts), batch.spent)
-    trace = Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
-    bounded = model.grid is not None
-    grid = runner.grid_index() if bounded else runner.growing_index(runs.state[:0], 0)
+    return runs, Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
 
-    def loop_of(stage: Policy) -> tuple[Callable[..., None], int]:
-        def blame(run: int) -> None:
-            check_choice(model, stage, runner.label("state", runs.state, run))
 
-        def loop(*block: int) -> None:
-            runner.call(episodes.model_runs, blame, runner.dynamics, *block, *arguments)
+def model_loop(runner: Runner, policy: Policy, setting: Setting, runs: Runs, trace: Trace, ahead: Runner | None) -> Loop:
+    """The next states must be on the grid of the model `ahead`, if it has one."""
+    bounds = ahead if ahead and ahead.model.grid is not None else None
+    grid = bounds.grid_index() if bounds else runner.growing_index(runs.state[:0], 0)
+    arguments = setting, runs, trace, *policy.in_loop(runner), bounds is not None, grid
 
-        arguments = batch.setting, runs, trace, *stage.in_loop(runner), bounded, grid
-        return loop, max(_WORK_PER_STEP, stage.work_per_decision())
+    def blame(run: int) -> None:
+        state = runner.label("state", runs.state, run)
+        check_state(runner.model, state, bounds and bounds.model.grid_labels())
+        check_feasible(runner.model, policy, state)
 
-    marked = _advance(loop_of, policy, runs, batch, runner.threads)
-    made, columns = _steps_made(batch, runs)
+    def loop(*block: int) -> None:
+        runner.call(episodes.model_runs, blame, runner.dynamics, *block, *arguments)
+
+    return Loop(loop, max(_WORK_PER_STEP, policy.work_per_decision()))
+
+
+def model_columns(runner: Runner, runs: Runs, trace: Trace, batch: Batch) -> Columns:
+    made, columns = steps_made(batch, runs)
     if batch.traced:
         for kind, column in (("state", trace.state), ("action", trace.action)):
             labels, positions = runner.encode(kind, column[made], exact=False)
             columns |= labels.columns(positions)
-    columns[payoff_name(model.sense)] = trace.payoff[made]
-    labels, last = runner.encode("state", runs.state, exact=True)
+    return columns | {payoff_name(runner.model.sense): trace.payoff[made]}
+
+
+def worth_of(model: Model, labels: Labels, positions: Ints) -> Floats:
+    """What the model pays for ending in some states."""
     worth, ends = np.zeros(len(labels)), model.ends()
     if any(ends.values()):
         worth[:] = [ends.get(state, 0.0) for state in labels.listed(np.arange(len(labels)))]
-    if not batch.setting.steps:  # no loop has looked
-        runs.ended[:] = [not actions_at(model, state) for state in labels.listed(last)]
-    return Done(runs, worth[last], columns, (labels, last), marked)
+    return worth[positions]
 
 
 def check_choice(model: Model, policy: Policy, state: Any) -> None:
     """Raise `ModelError` if the model or the policy is at fault in this state."""
     check_state(model, state, None if model.grid is None else model.grid_labels())
-    if feasible := actions_at(model, state):
-        for action in policy.possible_actions(state):
-            if action not in feasible or any(p > 0 and math.isinf(x) for p, _, x in outcomes_of(model, state, action)):
-                raise infeasible(state, action, feasible)
+    check_feasible(model, policy, state)
 
 
 def _draw_starts(batch: Batch, weights: Floats) -> Ints:
@@ -151,17 +195,10 @@ def _traced_steps(batch: Batch) -> int:
     return len(batch.spent) * batch.setting.steps if batch.traced else 0
 
 
-def _advance(
-    loop_of: Callable[[Policy], tuple[Callable[..., None], int]],
-    policy: Policy,
-    runs: Runs,
-    batch: Batch,
-    threads: int | None,
-) -> Floats:
-    """Run each of the policy's stretches by its own loop, which comes with its work per step. Returns `Done.marked`."""
+def advance(legs: Iterable[Leg], runs: Runs, batch: Batch, threads: int | None) -> Floats:
+    """Returns `Done.marked`."""
     marked = np.zeros((len(batch.marks), len(runs.total)))
-    for first, end in policy.stretches(batch.setting.steps):
-        loop, work = loop_of(policy.at_time(first))
+    for first, end, (loop, work) in legs:
         pauses = sorted({first, end, *(mark for mark in batch.marks if first < mark < end)})
         for begin, pause in itertools.pairwise(pauses):
             for blocks, until in _passes(runs, begin, pause, work, threads):
@@ -185,7 +222,7 @@ def _blocks(n: int, going: Ints, work_each: int, threads: int | None) -> Blocks:
     return Blocks(n, len(going) * work_each, threads, lambda work: going[work // work_each])
 
 
-def _steps_made(batch: Batch, runs: Runs) -> tuple[Ints, Columns]:
+def steps_made(batch: Batch, runs: Runs) -> tuple[Ints, Columns]:
     """The entries of the trace that were written, and their runs and steps."""
     steps = batch.setting.steps
     made = np.flatnonzero(np.arange(steps) < runs.length[:, None]) if batch.traced else np.empty(0, np.int64)

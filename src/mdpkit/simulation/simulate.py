@@ -1,17 +1,20 @@
 """`simulate`: run a policy many times."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from mdpkit.compiler.states import states_of
+from mdpkit.compiler.times import times_of
 from mdpkit.criteria.average import Average
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.criteria.horizon import Horizon
-from mdpkit.criteria.problem import CriterionName, criterion_of
+from mdpkit.criteria.problem import CriterionName
+from mdpkit.criteria.season import posed
 from mdpkit.criteria.total import Total
 from mdpkit.errors import ConvergenceWarning, ModelError
 from mdpkit.model.arguments import check_count, check_model, check_required, checked_seed
@@ -19,15 +22,19 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of
 from mdpkit.model.matching import ByState, LabelledValues, by_state
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import Start, signed
-from mdpkit.policy.reading import PolicyLike, read_policy
-from mdpkit.results.result import inherited_criterion
+from mdpkit.model.terms import Sense, Start, signed
+from mdpkit.model.timeline import Models, Timeline
+from mdpkit.policy.base import Policy
+from mdpkit.policy.reading import read_policy
+from mdpkit.policy.times import Policies
+from mdpkit.results.times import inherited_from
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.team import Communicator, team_of
 from mdpkit.simulation.episodes import Setting
 from mdpkit.simulation.running import Batch, Columns, Done, advance_runs
 from mdpkit.simulation.simulation import Simulation, stretch_ends
+from mdpkit.simulation.times import advance_by_time
 
 # Only the check for memory rests on these.
 _BYTES_PER_RUN = 130
@@ -46,8 +53,8 @@ class _Share(NamedTuple):
 
 
 def simulate(
-    model: Model | MDP,
-    policy: PolicyLike,
+    model: Models,
+    policy: Policies,
     steps: int | None = None,
     runs: int = 1000,
     seed: int | None = None,
@@ -55,6 +62,7 @@ def simulate(
     criterion: CriterionName | None = None,
     horizon: int | None = None,
     terminal_values: ByState | None = None,
+    repeat: bool | None = None,
     start: Start | None = None,
     warmup: int = 0,
     trajectories: bool = False,
@@ -65,16 +73,17 @@ def simulate(
     """Independent runs of a policy, each until a terminal state or a limit of steps, with confidence intervals.
 
     Args:
-        model: A stored model, or a `Model`, which may have infinitely many states.
+        model: A stored model, or a `Model`, which may have infinitely many states; or a list with one for each time.
         policy: In any form that `evaluate` takes.
         steps: The most steps of a run. By default it is the horizon; or where the discount has fallen to 1e-6; or else
             10,000. The default comes after the warm-up.
         runs: How many.
         seed: The same seed gives the same result on any number of threads or ranks, and the same random numbers to any
             policy. Without one, a new one is drawn, and kept in the result.
-        criterion: As for `solve`. This and the next two are by default those of a result given as the policy.
+        criterion: As for `solve`. This and the next three are by default those of a result given as the policy.
         horizon: As for `solve`.
         terminal_values: As for `solve`.
+        repeat: As for `solve`.
         start: In place of the model's.
         warmup: The first steps of each run, which are left out of the average per step.
         trajectories: Whether to keep every step.
@@ -89,19 +98,20 @@ def simulate(
         >>> low < best.start_value < high
         True
     """
-    model = check_model(model, undiscounted=True)
-    chosen = criterion_of(model.discount, criterion, horizon, terminal_values, inherited_criterion(policy))
-    length = checked_steps(chosen, model.discount, steps, runs, warmup)
+    given, chosen = posed(model, repeat, criterion, horizon, terminal_values, *inherited_from(policy))
+    length = checked_steps(chosen, given.discount, steps, runs, warmup)
+    if isinstance(given, Timeline) and given.repeat and steps is None:
+        length = warmup + _whole_seasons(length - warmup, len(given), chosen)
     check_count("threads", threads)
     seed = checked_seed(seed)
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95; got {confidence!r}.")
     size = runs * (_BYTES_PER_RUN + (length * _BYTES_PER_TRACED_STEP if trajectories else 0))
     require_room(size, f"Keeping {runs:,} runs of {length:,} steps", "Record fewer.")
-    acting = read_policy(policy, model)
-    final = _final_values(chosen, model) if isinstance(chosen, Horizon) and length == chosen.horizon else None
-    model = model if start is None else model.replace(start=start)
-    if model.start is None:
+    acting = policy if isinstance(given, Timeline) else read_policy(policy, given)
+    final = _final_values(chosen, given) if isinstance(chosen, Horizon) and length == chosen.horizon else None
+    given = given if start is None else given.replace(start=start)
+    if given.start is None:
         raise ModelError("The model has no start. Give one with start=.")
     # The average stands for the long run, unless the user has asked about so many steps.
     for_long_run = isinstance(chosen, Average) or (steps is None and chosen.horizon is None)
@@ -109,12 +119,15 @@ def simulate(
 
     def share(seed: int, first: int, end: int) -> _Share:
         key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> np.uint64(1))
-        setting = Setting(key, length, int(warmup), model.discount if chosen.discounts else 1.0, first)
+        setting = Setting(key, length, int(warmup), given.discount if chosen.discounts else 1.0, first)
         batch = Batch(setting, np.zeros(end - first, np.int64), None, trajectories, marks, threads)
-        done = advance_runs(model, acting, batch)
+        if isinstance(given, Timeline):
+            done = advance_by_time(given, acting, batch, discounts=chosen.discounts)
+        else:
+            done = advance_runs(given, cast(Policy, acting), batch)
         worth, cut_short = done.worth, ~done.runs.ended
         if final is not None:
-            worth, cut_short = _worth_at_horizon(final, done, model), np.zeros(end - first, bool)
+            worth, cut_short = _worth_at_horizon(final, done, given.sense), np.zeros(end - first, bool)
         returns = done.runs.discounted + done.runs.weight * worth
         return _Share(returns, done.runs.total, done.runs.length, cut_short, done.marked.T, done.columns)
 
@@ -150,20 +163,27 @@ def checked_steps(criterion: Criterion, discount: float, steps: int | None, runs
     return int(steps)
 
 
-def _final_values(criterion: Horizon, model: Model | MDP) -> Horizon:
+def _whole_seasons(steps: int, times: int, criterion: Criterion) -> int:
+    """A discount is that of a whole season. Each quarter of a run has whole seasons, so that their averages compare."""
+    seasons = steps if criterion.discounts else steps / times
+    return 4 * math.ceil(seasons / 4) * times
+
+
+def _final_values(criterion: Horizon, model: Model | MDP | Timeline) -> Horizon:
     """With terminal values that can be asked about any few of the states."""
     given: Any = criterion.terminal_values
     if not (isinstance(given, Mapping) or np.ndim(given)):
         return criterion
+    model = times_of(model)[-1].closed if isinstance(model, Timeline) else model
     states = model.state_labels if isinstance(model, MDP) else states_of(model)
     return Horizon(criterion.horizon, LabelledValues(states, by_state(given, states, "terminal_values"), model.sense))
 
 
-def _worth_at_horizon(criterion: Horizon, done: Done, model: Model | MDP) -> Floats:
+def _worth_at_horizon(criterion: Horizon, done: Done, sense: Sense) -> Floats:
     labels, last = done.last
     going, worth = ~done.runs.ended, done.worth.copy()
     distinct, which = np.unique(last[going], return_inverse=True)
     if len(distinct):
-        rewards = criterion.final_rewards(Labels("state", labels.flat(distinct)), model.sense)
-        worth[going] = signed(rewards, model.sense)[which]
+        rewards = criterion.final_rewards(Labels("state", labels.flat(distinct)), sense)
+        worth[going] = signed(rewards, sense)[which]
     return worth

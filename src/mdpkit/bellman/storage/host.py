@@ -39,9 +39,12 @@ class HostOperator(Operator):
         self.work = model.n_transitions
 
     def vector(self, values: Floats | None) -> Floats:
+        return self._pinned(self.unpinned(0.0 if values is None else values))
+
+    def unpinned(self, values: Floats | float) -> Floats:
         v = empty(self._model.n_states)
-        v[:] = 0 if values is None else values
-        return self._pinned(v)
+        v[:] = values
+        return v
 
     def to_numpy(self, vector: Array) -> Array:
         return vector

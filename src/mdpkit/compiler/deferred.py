@@ -1,0 +1,113 @@
+"""A `Model` with its states listed, whose transitions are not looked at until something needs them all."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.compiler import runner as running
+from mdpkit.compiler.diagnose import first_pair
+from mdpkit.compiler.implicit import enumerated
+from mdpkit.compiler.outcomes import Dynamics
+from mdpkit.compiler.primitives import has_any, state_at
+from mdpkit.compiler.runner import Runner, encode_labels, run
+from mdpkit.compiler.states import check_grid_fits, states_of
+from mdpkit.compiler.tabulate import Size, start_of, tabulate
+from mdpkit.errors import ModelError
+from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.mdp import MDP
+from mdpkit.model.terms import signed, start_distribution, terminal_states
+from mdpkit.runtime.jit import Array, Ints, frozen
+from mdpkit.runtime.memory import available_memory
+
+_OF_STORED = {*vars(MDP), *(field.name for field in dataclasses.fields(MDP))}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Deferred(Enumerated):
+    """Asked for anything else that an `MDP` has, it tabulates the model."""
+
+    source: Model
+    idle: Array
+    threads: int | None
+    unchanged: Callable[[], bool] = lambda: True
+    """Whether the functions still give what a result was made from. They may read data that has changed since."""
+
+    @property
+    def terminal(self) -> Array:
+        return self.idle
+
+    @property
+    def n_pairs(self) -> int:
+        return self._counted.n_pairs
+
+    @property
+    def n_transitions(self) -> int:
+        return self._counted.n_transitions
+
+    @cached_property
+    def size(self) -> Size:
+        return Size.of(self.source, self.state_labels)
+
+    @cached_property
+    def example_actions(self) -> Labels:
+        """One, if there is any, to show what they look like."""
+        pair = first_pair(self.source)
+        return encode_labels(self.source, "action", [pair[1]] if pair else [], exact=True)[0]
+
+    def chosen_in(self, states: Ints | slice, choices: Array) -> tuple[Labels, Ints]:
+        return self.stored().chosen_in(states, choices)
+
+    def stored(self) -> MDP:
+        return self._stored
+
+    @cached_property
+    def _stored(self) -> MDP:
+        if not self.unchanged():
+            raise ModelError("The model's functions or data have changed since it was evaluated. Evaluate it again.")
+        return tabulate(self.source, threads=self.threads).replace(discount=self.discount)
+
+    @cached_property
+    def _counted(self) -> Enumerated:
+        return enumerated(self.source, is_small(self.size.outcomes), None, self.threads)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in _OF_STORED:
+            raise AttributeError(name)
+        return getattr(self.stored(), name)
+
+    def __repr__(self) -> str:
+        return f"<{self.n_states:,} states of {self.source}, not stored>"
+
+
+def is_small(outcomes: float) -> bool:
+    """Whether, for one pass over so many, plain Python that stores them is quicker than compiling."""
+    return outcomes <= running.PLAIN_WORK
+
+
+def deferred(model: Model, threads: int | None = None) -> Deferred:
+    check_grid_fits(model, available_memory())
+    states = states_of(model)
+
+    def job(runner: Runner) -> Array:
+        runner.spend(len(states))
+        idle = np.empty(len(states), bool)
+        runner.call(_mark_idle, runner.blame_state(states), runner.dynamics, runner.index(states), idle)
+        return frozen(idle)
+
+    idle = run(model, job, "idle", threads)
+    ends, worth = terminal_states(model.ends(), states)
+    terminal_reward = np.zeros(len(states))
+    terminal_reward[ends] = signed(worth, model.sense)
+    start = start_distribution(start_of(model), states, normalize=False)
+    return Deferred(states, frozen(terminal_reward), start, model.discount, model.sense, model, idle, threads)
+
+
+def _mark_idle(at: Ints, dynamics: Dynamics, index: Any, idle: Array) -> None:
+    for i in range(len(idle)):
+        at[0] = i
+        idle[i] = not has_any(dynamics.actions(state_at(index, i, dynamics.like), *dynamics.action_args))

@@ -1,0 +1,60 @@
+"""A season as one stored model, whose states are (time, state)."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from mdpkit.model.assemble import Draft, assemble
+from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import with_common_labels
+from mdpkit.model.mdp import MDP
+from mdpkit.model.outline import Outline
+from mdpkit.model.rows import Rows, offsets
+from mdpkit.model.timeline import Stage, round_the_season
+from mdpkit.runtime.jit import Floats, frozen
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Unrolled(MDP):
+    outlines: Sequence[Outline] = ()
+    """Of each time, whose states come in turn."""
+
+
+def unrolled(stages: Sequence[Stage], start: Floats | None) -> Unrolled:
+    """It has no discount. `start` goes by the states of time 0."""
+    first, targets = round_the_season(stages)
+    mdps = [stage.mdp.stored() for stage in stages]
+    used = [np.unique(mdp.action_code) for mdp in mdps]
+    actions, codes = with_common_labels([mdp.action_labels.flat(own) for mdp, own in zip(mdps, used, strict=True)], used)
+    states = [
+        (time, state) for time, stage in enumerate(stages) for state in stage.states.listed(np.arange(len(stage.states)))
+    ]
+    owners, successors = [], []
+    for time, (stage, mdp) in enumerate(zip(stages, mdps, strict=True)):
+        number = np.zeros(mdp.n_states, np.int64)
+        number[stage.own] = np.arange(first[time], first[time + 1])
+        owners.append(number[mdp.state_codes()])
+        successors.append(targets[time][mdp.rows.successor].astype(np.int32))
+    rows = Rows.of(
+        offsets(np.concatenate([mdp.rows.lengths() for mdp in mdps])),
+        np.concatenate(successors),
+        np.concatenate([mdp.rows.probability for mdp in mdps]),
+    )
+    draft = Draft(
+        states=Labels("state", np.fromiter(states, object, len(states))),
+        actions=actions,
+        state=np.concatenate(owners),
+        action=np.concatenate([code[mdp.action_code] for code, mdp in zip(codes, mdps, strict=True)]),
+        rows=rows,
+        payoff=np.concatenate([mdp.payoffs for mdp in mdps]),
+        sense=mdps[0].sense,
+        cancelled=max(mdp.cancelled_reward for mdp in mdps),
+        ends_if_idle=True,
+        extra_roundings=max(mdp.extra_roundings for mdp in mdps),
+    )
+    worth = np.concatenate([stage.mdp.terminal_reward[stage.own] for stage in stages])
+    weights = None if start is None else frozen(np.pad(start, (0, len(states) - len(start))))
+    mdp = dataclasses.replace(assemble(draft, discount=1), terminal_reward=frozen(worth), start=weights)
+    fields = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
+    return Unrolled(**fields, outlines=[stage.outline() for stage in stages])

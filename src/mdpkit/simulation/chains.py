@@ -1,0 +1,54 @@
+"""A policy's chain as sparse matrices."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.rows import Rows
+from mdpkit.model.timeline import Stage, round_the_season
+from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.simulation.elimination import Matrix
+
+
+class Cycle(NamedTuple):
+    """One chain over the states of every time in turn, and then over those part-way through a period."""
+
+    P: Matrix
+    """A terminal state's row is empty."""
+    first: Ints
+    """Where each time's states begin, and where the last's end."""
+    discount: Floats
+    """Of the move from each state."""
+
+
+def factors_of(chain: Enumerated) -> list[Matrix]:
+    """Their product is the transition matrix of a model with one action in each state that is not terminal."""
+    mdp = chain.stored()
+    return [Rows.of(mdp.rows.first[mdp.first_pair], *mdp.rows[1:]).to_scipy(mdp.n_states)]
+
+
+def cycle_of(stages: Sequence[Stage]) -> Cycle:
+    first, targets = round_the_season(stages)
+    periods, part_way, count = [], [], int(first[-1])
+    for stage, target in zip(stages, targets, strict=True):
+        decision, *steps = factors_of(stage.mdp)
+        blocks = []
+        for factor in (decision if isinstance(stage.own, slice) else decision[stage.own], *steps):
+            is_last = len(blocks) == len(steps)
+            successor = target[factor.indices] if is_last else count + factor.indices.astype(np.int64)
+            blocks.append((np.diff(factor.indptr), successor, factor.data))
+            count += 0 if is_last else factor.shape[1]
+        periods.append(blocks[0])
+        part_way += blocks[1:]
+    lengths, successor, probability = map(np.concatenate, zip(*periods, *part_way, strict=True))
+    kind = np.int32 if max(count, len(successor)) < 2**31 else np.int64
+    indptr = np.append(0, lengths.cumsum()).astype(kind)
+    P = sparse.csr_array((probability, successor.astype(kind), indptr), shape=(count, count))
+    P.sum_duplicates()
+    P.eliminate_zeros()
+    discount = np.ones(count)
+    discount[: first[-1]] = np.repeat([stage.mdp.discount for stage in stages], np.diff(first))
+    return Cycle(P, first, discount)
