@@ -169,7 +169,7 @@ def test_a_newer_file_and_a_bad_index_are_refused(tmp_path, monkeypatch):
     with pytest.raises(mk.ModelError, match="out of range"):
         mk.load(path)
     monkeypatch.setattr(archive, "VERSION", 1)
-    with pytest.raises(mk.ModelError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(mk.ModelError, match=r"format version 4.*Upgrade"):
         mk.load(path)
 
 

@@ -63,7 +63,7 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     decimals = max(math.ceil(-math.log10(min(max(result.error_bound, _FINEST), 1))), 0)
     number = f".{decimals}f" if _SMALLEST_FIXED <= largest < _LARGEST_FIXED or largest == 0 else ".6e"
     by_time = isinstance(result, EvaluationByTime)
-    print(f"Model   {source}: {_size(mdp)}{' at time 0' if by_time else ''}")
+    print(f"Model   {source}: {counted(mdp.n_states, 'state') + ' at time 0' if by_time else _size(mdp)}")
     timed = result.horizon is not None
     span = f" over {counted(result.horizon or 0, 'step')}" if timed else ""
     if isinstance(result, EvaluationByTime) and not timed:

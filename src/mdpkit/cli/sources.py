@@ -158,7 +158,9 @@ def _coded(source: Source, any_kind: bool, *, by_time: bool = False) -> Any:
         values = {}
     if _is_list_of_models(model):
         if not by_time:
-            raise ValueError(f"{name} is a list of models, which only solve, evaluate and simulate take. Name one model.")
+            raise ValueError(
+                f"{name} is a list of models, which only solve, evaluate and simulate take. Name one model."
+            )
         later = dataclasses.replace(source, start=None)
         return [_with_settings(own, later if time else source, values) for time, own in enumerate(model)]
     if not isinstance(model, mk.Model | mk.MDP):

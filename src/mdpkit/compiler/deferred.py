@@ -50,10 +50,6 @@ class Deferred(Enumerated):
         return self._counted.n_transitions
 
     @cached_property
-    def size(self) -> Size:
-        return Size.of(self.source, self.state_labels)
-
-    @cached_property
     def example_actions(self) -> Labels:
         """One, if there is any, to show what they look like."""
         pair = first_pair(self.source)
@@ -73,7 +69,8 @@ class Deferred(Enumerated):
 
     @cached_property
     def _counted(self) -> Enumerated:
-        return enumerated(self.source, is_small(self.size.outcomes), None, self.threads)
+        outcomes = Size.of(self.source, self.state_labels).outcomes
+        return enumerated(self.source, is_small(outcomes), None, self.threads)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in _OF_STORED:

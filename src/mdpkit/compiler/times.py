@@ -180,12 +180,12 @@ def _arrivals(time: Time) -> Labels:
 
 
 @shared
-def _admit(count: int, mass: float, probability: float, state: Any, reward: float, place: Any) -> int:
+def _admit(count: int, mass: float, probability: float, state: Any, reward: float, place: Any) -> Any:
     found, room = place
     return admit(found, count, room, state)
 
 
-def _arrive(at: Ints, dynamics: Dynamics, index: Any, n_states: int, found: Any, room: int) -> int:
+def _arrive(at: Ints, dynamics: Dynamics, index: Any, n_states: int, found: Any, room: int) -> Any:
     count = 0
     for i in range(n_states):
         at[0] = i

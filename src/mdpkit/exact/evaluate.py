@@ -26,8 +26,9 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.timeline import Models, Timeline
 from mdpkit.policy.base import Policy
 from mdpkit.policy.following import as_followed, followed, listed_with
+from mdpkit.policy.reading import PolicyLike
 from mdpkit.policy.schedule import PolicyByTime
-from mdpkit.policy.times import FollowedCourse, Policies
+from mdpkit.policy.times import FollowedCourse
 from mdpkit.results.sampling import Sampled, is_logged, sampling_figures
 from mdpkit.results.solution import Evaluation
 from mdpkit.results.times import EvaluationByTime, inherited_from
@@ -36,7 +37,7 @@ from mdpkit.runtime.progress import Progress
 
 def evaluate(
     model: Models,
-    policy: Policies,
+    policy: PolicyLike,
     *,
     criterion: CriterionName | None = None,
     horizon: int | None = None,

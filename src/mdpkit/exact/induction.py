@@ -1,10 +1,7 @@
 """A finite horizon, by backward induction. The only error is that of rounding, which adds up over the steps."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterable
-
-import numpy as np
 
 from mdpkit.bellman.certificate import grown_error
 from mdpkit.bellman.operator import Backup, Operator, Range
@@ -14,8 +11,6 @@ from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.methods.goal import Goal
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.matching import LabelledValues
-from mdpkit.model.terms import signed
 from mdpkit.policy.schedule import PolicyByTime, PolicySequence, Recorder
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.horizon import HorizonSolution
@@ -35,7 +30,9 @@ class History:
         self.last = Step(0, 0.0, 0.0)
 
     def add(self, step: Step) -> None:
-        if self.last.iteration and (not self._kept or self.last.iteration >= _HISTORY_SPACING * self._kept[-1].iteration):
+        if self.last.iteration and (
+            not self._kept or self.last.iteration >= _HISTORY_SPACING * self._kept[-1].iteration
+        ):
             self._kept.append(self.last)
         self.last = step
 

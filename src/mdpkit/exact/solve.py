@@ -22,7 +22,7 @@ from mdpkit.methods.driver import Run, run
 from mdpkit.methods.enhanced import Sweeps
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
-from mdpkit.model.arguments import check_count, check_model, check_setting
+from mdpkit.model.arguments import check_count, check_setting
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState

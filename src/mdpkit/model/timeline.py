@@ -14,11 +14,12 @@ from mdpkit.model.arguments import check_model
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import with_common_labels
 from mdpkit.model.matching import same_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.terms import Sense, Start
-from mdpkit.runtime.jit import Array, Floats, Ints
+from mdpkit.runtime.jit import Array, Ints
 
 Models: TypeAlias = Model | MDP | Sequence[Model | MDP]
 """A model, or a list with one for each time."""
@@ -147,3 +148,13 @@ def stacked(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
         columns = [part[name] if name in part else np.full(len(next(iter(part.values()))), None) for part in parts]
         table[name] = np.concatenate(columns, dtype=object if len({own.dtype.kind for own in columns}) > 1 else None)
     return table
+
+
+def common_actions(labels: Sequence[Labels], codes: Sequence[Ints]) -> tuple[Labels, list[Ints]]:
+    """One list of actions for several times that each have their own, and each time's codes in it."""
+    if all(own is labels[0] for own in labels):
+        return labels[0], list(codes)
+    used = [np.unique(own).astype(np.int64) for own in codes]
+    common, renamed = with_common_labels([own.flat(which) for own, which in zip(labels, used, strict=True)], used)
+    kind = np.min_scalar_type(len(common))
+    return common, [new[own].astype(kind) for new, own in zip(renamed, codes, strict=True)]

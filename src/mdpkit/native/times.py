@@ -15,7 +15,6 @@ from mdpkit.criteria.season import Moment
 from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import with_common_labels
 from mdpkit.model.matching import LabelledValues
 from mdpkit.model.outline import Outline
 from mdpkit.model.rows import offsets
@@ -63,14 +62,15 @@ def _pack_states(labels: list[Labels]) -> Fields:
 
 
 def _pack_tables(tables: list[TablePolicy]) -> Fields:
-    used = [np.unique(table.code).astype(np.int64) for table in tables]
-    actions, codes = with_common_labels([table.actions.flat(own) for table, own in zip(tables, used, strict=True)], used)
-    fields = pack_labels(actions, "actions")
-    fields["policy_counts"] = np.concatenate([np.diff(table.first).astype(np.int32) for table in tables])
-    fields["policy_actions"] = np.concatenate([own[table.code] for own, table in zip(codes, tables, strict=True)])
-    fields["randomised"] = np.array([table.probability is not None for table in tables])
-    chances = [table.probability for table in tables if table.probability is not None]
-    return fields | {"policy_probabilities": np.concatenate([np.empty(0), *chances])}
+    whole = TablePolicy.joined(Labels("state", 0), tables)
+    fields = pack_labels(whole.actions, "actions") | {
+        "policy_counts": np.diff(whole.first),
+        "policy_actions": whole.code,
+    }
+    if whole.probability is not None:
+        fields["randomised"] = np.array([table.probability is not None for table in tables])
+        fields["policy_probabilities"] = whole.probability
+    return fields
 
 
 def read_by_time(archive: Archive) -> EvaluationByTime:
@@ -119,19 +119,21 @@ def _enclosures(archive: Archive, sizes: Ints) -> list[Enclosure]:
 
     if archive["criterion"] == "average":
         gain = Range(*sorted(signed(bound, sense) for bound in archive["gain_bounds"]))
-        biases = zip(rewards("bias"), errors, strict=True)
-        return [Enclosure(*[np.zeros(len(bias))] * 3, gain, error, bias) for bias, error in biases]
+        return [Enclosure(0 * bias, 0 * bias, 0 * bias, gain, errors[0], bias) for bias in rewards("bias")]
     names = ("lower", "value", "upper") if sense == "max" else ("upper", "value", "lower")
     parts = zip(*map(rewards, names), errors, strict=True)
     return [Enclosure(low, middle, high, Range(0.0, 0.0), error) for low, middle, high, error in parts]
 
 
 def _tables(archive: Archive, states: list[Labels], sizes: Ints) -> list[TablePolicy]:
-    actions, firsts = unpack_labels(archive, "actions", "action"), list(map(offsets, _split(archive, "policy_counts", "i", sizes)))
-    entries, randomised = np.array([first[-1] for first in firsts]), archive.array("randomised", "b", len(sizes))
-    codes = _split(archive, "policy_actions", "i", entries)
-    chances = _split(archive, "policy_probabilities", "f", entries * randomised)
-    return [
-        TablePolicy(own, firsts[time], actions, codes[time], chances[time] if randomised[time] else None)
-        for time, own in enumerate(states)
-    ]
+    actions = unpack_labels(archive, "actions", "action")
+    firsts = list(map(offsets, _split(archive, "policy_counts", "i", sizes)))
+    entries = np.array([first[-1] for first in firsts])
+    chances: list[Array | None] = [None] * len(sizes)
+    if "randomised" in archive:
+        every = _split(archive, "policy_probabilities", "f", entries)
+        chances = [
+            every[time] if own else None for time, own in enumerate(archive.array("randomised", "b", len(sizes)))
+        ]
+    parts = zip(states, firsts, _split(archive, "policy_actions", "i", entries), chances, strict=True)
+    return [TablePolicy(own, first, actions, code, chance) for own, first, code, chance in parts]

@@ -12,9 +12,11 @@ from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
 from mdpkit.plots.section import Field, Section, section
+from mdpkit.plots.times import unfolded
 from mdpkit.results.horizon import HorizonSolution
 from mdpkit.results.result import ListedResult
 from mdpkit.results.solution import Evaluation
+from mdpkit.results.times import EvaluationByTime
 from mdpkit.runtime.jit import Floats, Ints
 
 _VISIBLE = 0.005  # of the values' range: narrower bounds are not shown
@@ -26,6 +28,8 @@ def draw(
     figure: Figure, result: ListedResult, x: str | None, y: str | None, at: Mapping[str, Any], *, actions: bool
 ) -> None:
     """`result` is an evaluation, a solution, or the fit of a stored model."""
+    judged = _criterion(result)
+    result = unfolded(result) if isinstance(result, EvaluationByTime) else result
     mdp = result.mdp
     decides = type(result) is not Evaluation and getattr(result, "horizon", None) != 0
     actions = actions and decides
@@ -56,7 +60,7 @@ def draw(
     if not stacked:
         grid[-1].set_title(name.capitalize())
     subject = f"{heading} and value" if by_time else f"{heading} and {name}" if actions else name.capitalize()
-    figure.suptitle(view.title(f"{subject}, {_criterion(result)}{caveat}"), wrap=True)
+    figure.suptitle(view.title(f"{subject}, {judged}{caveat}"), wrap=True)
 
 
 def _parts(labels: Labels, codes: Ints) -> list[Field]:
@@ -122,6 +126,8 @@ def _criterion(result: Any) -> str:
         low, high = (f"{bound:.4g}" for bound in result.gain_bounds)
         gain = f"{result.gain:.6g}" if low == high or result.error_bound < 1e-5 else f"{low} to {high}"
         return f"average {payoff_name(result.mdp.sense)} {gain} a step"
+    if isinstance(result, EvaluationByTime):
+        return f"horizon {result.times:,}" if result.horizon else f"a season of {result.times:,}"
     discounts = result.mdp.discount < 1 and (not isinstance(result, Evaluation) or result.judged_by.discounts)
     discount = f"discount {result.mdp.discount:.12g}" if discounts else "undiscounted"
     return discount if getattr(result, "horizon", None) is None else f"horizon {result.horizon:,}, {discount}"

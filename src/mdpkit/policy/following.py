@@ -5,18 +5,18 @@ import dataclasses
 import math
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from mdpkit.compiler.deferred import Deferred, deferred
-from mdpkit.compiler.diagnose import actions_at, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
 from mdpkit.compiler.primitives import locate, offers, read
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.tabulate import Size, store_dynamics
 from mdpkit.errors import ModelError
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import Labels, label_array
+from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
 from mdpkit.model.transforms.mixture import under_policy
@@ -26,7 +26,9 @@ from mdpkit.policy.table import TablePolicy, infeasible
 from mdpkit.runtime.jit import Array, Ints
 from mdpkit.runtime.memory import available_memory
 
-_OFFERS_PER_OUTCOME = 20  # actions that can be looked through in the time of one outcome; only speed rests on it
+# Only speed rests on these.
+_OFFERS_PER_OUTCOME = 20  # actions that can be looked through in the time of one outcome
+_SAMPLED_PAIRS = 4
 
 
 class Followed(NamedTuple):
@@ -42,8 +44,13 @@ def listed_with(model: Model | MDP, given: PolicyLike, threads: int | None = Non
     return listed, read_policy(given, model, listed)
 
 
+def table_in(model: MDP | Deferred, policy: Policy) -> TablePolicy:
+    """Most policies need only the states. One that needs the pairs, as the uniform one does, has them tabulated."""
+    return policy.table_over(cast(MDP, model))
+
+
 def followed(model: MDP | Deferred, policy: Policy) -> Followed:
-    table = policy.table_over(model)
+    table = table_in(model, policy)
     if isinstance(model, Deferred):
         table = table.fitted_to(model)
         model = _own_rows(model, table)
@@ -68,9 +75,8 @@ def _own_rows(listed: Deferred, table: TablePolicy) -> MDP:
     actions = _as_offered(table.actions, listed.example_actions)
 
     def job(runner: Runner) -> MDP:
-        whole, count = listed.size, len(table.code)
-        size = whole.times(count / max(whole.pairs, 1))
-        runner.spend(size.outcomes + whole.pairs / _OFFERS_PER_OUTCOME)
+        size, offers = _estimates(model, table, actions)
+        runner.spend(size.outcomes + offers / _OFFERS_PER_OUTCOME)
         dynamics, index = runner.dynamics, runner.index(states)
         taken = table.first.astype(np.int64), runner.column("action", actions, table.code), dynamics.like_action
         arguments = index, *taken, dynamics.actions, dynamics.action_args
@@ -84,6 +90,20 @@ def _own_rows(listed: Deferred, table: TablePolicy) -> MDP:
         raise
     _check_states(model, table, np.flatnonzero(np.diff(own.first_pair) < np.diff(table.first)))
     return own
+
+
+def _estimates(model: Model, table: TablePolicy, actions: Labels) -> tuple[Size, float]:
+    """From a few of the policy's pairs: the size of its rows, and the actions offered along with them."""
+    count = len(table.code)
+    entries = np.unique((evenly_spread(_SAMPLED_PAIRS) * count).astype(np.int64))[:count]
+    outcomes = offers = 0
+    for entry in entries:
+        state, action = table.states[table.first.searchsorted(entry, side="right") - 1], actions[table.code[entry]]
+        offered = actions_at(model, state)
+        offers += len(offered)
+        outcomes += len(outcomes_of(model, state, action)) if action in offered else 0
+    scale = count / max(len(entries), 1)
+    return Size(count, scale * outcomes, scale * outcomes), scale * offers
 
 
 def _taken(state: Any, index: Any, first: Ints, taken: Array, like: Any, actions: Any, extra: Any) -> Iterator[Any]:

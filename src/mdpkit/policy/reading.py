@@ -1,7 +1,7 @@
 """The one reader of the forms in which users give a policy."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,9 +24,10 @@ class Acts(Protocol):
     def action(self, state: Any, /) -> Any: ...
 
 
-PolicyLike: TypeAlias = Policy | Acts | Callable[..., Any] | Mapping[Any, Any] | ArrayLike | Literal["uniform"]
+PolicyLike: TypeAlias = Policy | Acts | Callable[..., Any] | Mapping[Any, Any] | Sequence[Any] | ArrayLike
 """A result, or any object with an `action` method; a function of the state; a dict; an action for each state, or an
-(S, A) array of probabilities; a frame with the columns state and action; or "uniform"."""
+(S, A) array of probabilities; a frame with the columns state and action; or "uniform". For a list of
+models, also a list of these."""
 
 
 def is_uniform(given: Any) -> bool:

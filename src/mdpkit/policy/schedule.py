@@ -11,9 +11,9 @@ import numpy as np
 from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import with_common_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
+from mdpkit.model.timeline import common_actions
 from mdpkit.policy.base import Policy
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Ints
@@ -34,7 +34,9 @@ class PolicyByTime(Policy):
         return self.at_time(self.checked_time(time)).action(state)
 
     def table_over(self, mdp: MDP) -> TablePolicy:
-        raise ModelError("This policy changes with time, which only evaluate, simulate and occupancy allow. Use policy_at(time).")
+        raise ModelError(
+            "This policy changes with time, which only evaluate, simulate and occupancy allow. Use policy_at(time)."
+        )
 
     def checked_time(self, time: Any) -> int:
         if not self.horizon:
@@ -172,7 +174,7 @@ class Recorder:
 
     def policy(self) -> ScheduledPolicy:
         steps_left, states, own_labels, own_codes = zip(*self._pieces, strict=True)
-        labels, codes = _with_common_labels(own_labels, own_codes)
+        labels, codes = common_actions(own_labels, own_codes)
         changes = [(where, what) for where, what in zip(states, codes, strict=True) if where is not None]
         schedule = Schedule(
             labels=labels,
@@ -189,13 +191,3 @@ class Recorder:
 def _differing(policy: Array, other: Array) -> Ints:
     differs = policy != other
     return np.flatnonzero(differs if differs.ndim == 1 else differs.any(axis=1))
-
-
-def _with_common_labels(labels: tuple[Labels, ...], codes: tuple[Ints, ...]) -> tuple[Labels, list[Ints]]:
-    """A matrix-free model's actions have no list of their own, so each piece comes with one."""
-    if all(own is labels[0] for own in labels):
-        return labels[0], list(codes)
-    used = [np.unique(own).astype(np.int64) for own in codes]
-    common, renamed = with_common_labels([own.flat(which) for own, which in zip(labels, used, strict=True)], used)
-    kind = np.min_scalar_type(len(common))
-    return common, [new[own].astype(kind) for new, own in zip(renamed, codes, strict=True)]

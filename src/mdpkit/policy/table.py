@@ -18,7 +18,7 @@ from mdpkit.model.matching import same_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, as_floats, entries_of, offsets, pick
 from mdpkit.model.terms import SUM_TOLERANCE, without_rounding_below_zero
-from mdpkit.model.timeline import places
+from mdpkit.model.timeline import common_actions, places
 from mdpkit.policy.base import InLoop, Policy
 from mdpkit.runtime.jit import Array, Floats, Ints, signed_int
 
@@ -92,6 +92,17 @@ class TablePolicy(Policy):
         counts = np.bincount(state[taken], minlength=len(states))
         probability = chance[taken] / total[state[taken]] if counts.max(initial=0) > 1 else None
         return cls(states, offsets(counts), actions, code[taken], probability)
+
+    @classmethod
+    def joined(cls, states: Labels, tables: Sequence["TablePolicy"]) -> Self:
+        """Over the states of each table in turn, which get new labels."""
+        actions, codes = common_actions([table.actions for table in tables], [table.code for table in tables])
+        first = offsets(np.concatenate([np.diff(table.first).astype(np.int64) for table in tables]))
+        probability = None
+        if any(table.probability is not None for table in tables):
+            chances = [np.ones(len(own.code)) if own.probability is None else own.probability for own in tables]
+            probability = np.concatenate(chances)
+        return cls(states, first, actions, np.concatenate(codes).astype(np.int64), probability)
 
     def action(self, state: Any) -> Any:
         return self._choice(self.states.position(state))

@@ -1,7 +1,7 @@
 """A policy in a list of models."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,13 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.timeline import Timeline
 from mdpkit.policy.base import Policy
-from mdpkit.policy.following import followed, listed_with
+from mdpkit.policy.following import followed, listed_with, table_in
 from mdpkit.policy.reading import PolicyLike, is_uniform
 from mdpkit.policy.schedule import PolicyByTime, SeasonalPolicy
 from mdpkit.policy.table import TablePolicy
 
-Policies: TypeAlias = PolicyLike | Sequence[PolicyLike]
-"""A policy or, for a list of models, a list with one for each time."""
 
-
-def policies_by_time(given: Policies, timeline: Timeline) -> list[Any]:
+def policies_by_time(given: PolicyLike, timeline: Timeline) -> list[Any]:
     """One that does not change with time for each model, in the form that it was given in."""
     if isinstance(given, list | tuple) and given and all(map(_is_no_action, given)):
         if len(given) != len(timeline):
@@ -32,7 +29,9 @@ def policies_by_time(given: Policies, timeline: Timeline) -> list[Any]:
         return [given] * len(timeline)
     if not isinstance(policy, SeasonalPolicy) and (timeline.repeat or policy.horizon != len(timeline)):
         raise ModelError(f"The policy is for a horizon of {policy.horizon:,}. Give a list of as many models.")
-    return [table for begin, end in policy.stretches(len(timeline)) for table in [policy.at_time(begin)] * (end - begin)]
+    return [
+        table for begin, end in policy.stretches(len(timeline)) for table in [policy.at_time(begin)] * (end - begin)
+    ]
 
 
 def _is_no_action(item: Any) -> bool:
@@ -50,7 +49,7 @@ def _stationary(given: Any, time: int) -> Any:
 class FollowedCourse(Course):
     """A list of models whose only action is to follow a policy. `tables` has that policy at each time built so far."""
 
-    def __init__(self, timeline: Timeline, given: Policies, threads: int | None = None) -> None:
+    def __init__(self, timeline: Timeline, given: PolicyLike, threads: int | None = None) -> None:
         super().__init__(timeline)
         self.policies, self._threads = policies_by_time(given, timeline), threads
         self._tables: dict[Any, TablePolicy] = {}
@@ -63,7 +62,7 @@ class FollowedCourse(Course):
         listed, policy = listed_with(model, self.policies[time], self._threads)
         if closed is not model:
             assert isinstance(closed, Model)
-            policy, listed = policy.table_over(listed), deferred(closed, self._threads)
+            policy, listed = table_in(listed, policy), deferred(closed, self._threads)
         chain, table = followed(listed, policy)
         self._tables[self.key(time)] = table.within(self.times[time].states)
         return chain

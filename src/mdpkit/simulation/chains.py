@@ -35,7 +35,7 @@ def cycle_of(stages: Sequence[Stage]) -> Cycle:
     periods, part_way, count = [], [], int(first[-1])
     for stage, target in zip(stages, targets, strict=True):
         decision, *steps = factors_of(stage.mdp)
-        blocks = []
+        blocks: list[tuple[Ints, Ints, Floats]] = []
         for factor in (decision if isinstance(stage.own, slice) else decision[stage.own], *steps):
             is_last = len(blocks) == len(steps)
             successor = target[factor.indices] if is_last else count + factor.indices.astype(np.int64)
@@ -43,10 +43,10 @@ def cycle_of(stages: Sequence[Stage]) -> Cycle:
             count += 0 if is_last else factor.shape[1]
         periods.append(blocks[0])
         part_way += blocks[1:]
-    lengths, successor, probability = map(np.concatenate, zip(*periods, *part_way, strict=True))
+    lengths, successor, probability = (np.concatenate(part) for part in zip(*periods, *part_way, strict=True))
     kind = np.int32 if max(count, len(successor)) < 2**31 else np.int64
     indptr = np.append(0, lengths.cumsum()).astype(kind)
-    P = sparse.csr_array((probability, successor.astype(kind), indptr), shape=(count, count))
+    P: Matrix = sparse.csr_array((probability, successor.astype(kind), indptr), shape=(count, count))
     P.sum_duplicates()
     P.eliminate_zeros()
     discount = np.ones(count)

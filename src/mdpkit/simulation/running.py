@@ -140,7 +140,9 @@ def model_start(runner: Runner, batch: Batch) -> tuple[Runs, Trace]:
     return runs, Trace(runner.empty("state", traced), runner.empty("action", traced), np.empty(traced))
 
 
-def model_loop(runner: Runner, policy: Policy, setting: Setting, runs: Runs, trace: Trace, ahead: Runner | None) -> Loop:
+def model_loop(
+    runner: Runner, policy: Policy, setting: Setting, runs: Runs, trace: Trace, ahead: Runner | None
+) -> Loop:
     """The next states must be on the grid of the model `ahead`, if it has one."""
     bounds = ahead if ahead and ahead.model.grid is not None else None
     grid = bounds.grid_index() if bounds else runner.growing_index(runs.state[:0], 0)
@@ -148,7 +150,7 @@ def model_loop(runner: Runner, policy: Policy, setting: Setting, runs: Runs, tra
 
     def blame(run: int) -> None:
         state = runner.label("state", runs.state, run)
-        check_state(runner.model, state, bounds and bounds.model.grid_labels())
+        check_state(runner.model, state, bounds.model.grid_labels() if bounds else None)
         check_feasible(runner.model, policy, state)
 
     def loop(*block: int) -> None:

@@ -17,7 +17,7 @@ from mdpkit.criteria.problem import CriterionName
 from mdpkit.criteria.season import posed
 from mdpkit.criteria.total import Total
 from mdpkit.errors import ConvergenceWarning, ModelError
-from mdpkit.model.arguments import check_count, check_model, check_required, checked_seed
+from mdpkit.model.arguments import check_count, check_required, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of
 from mdpkit.model.matching import ByState, LabelledValues, by_state
@@ -25,8 +25,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Sense, Start, signed
 from mdpkit.model.timeline import Models, Timeline
 from mdpkit.policy.base import Policy
-from mdpkit.policy.reading import read_policy
-from mdpkit.policy.times import Policies
+from mdpkit.policy.reading import PolicyLike, read_policy
 from mdpkit.results.times import inherited_from
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import require_room
@@ -54,7 +53,7 @@ class _Share(NamedTuple):
 
 def simulate(
     model: Models,
-    policy: Policies,
+    policy: PolicyLike,
     steps: int | None = None,
     runs: int = 1000,
     seed: int | None = None,

@@ -13,18 +13,18 @@ from mdpkit.compiler.times import Course
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import payoff_name, signed
-from mdpkit.model.timeline import Stage, Timeline, at_time, stacked
+from mdpkit.model.terms import signed
+from mdpkit.model.timeline import Timeline, at_time, stacked
 from mdpkit.policy.base import Policy
-from mdpkit.policy.reading import read_policy, stored
-from mdpkit.policy.times import Policies, policies_by_time
+from mdpkit.policy.reading import PolicyLike, read_policy, stored
+from mdpkit.policy.times import policies_by_time
 from mdpkit.runtime.jit import Ints
 from mdpkit.simulation import running
-from mdpkit.simulation.episodes import Setting, Trace
+from mdpkit.simulation.episodes import Setting
 from mdpkit.simulation.running import Batch, Done, Leg, Loop
 
 
-def advance_by_time(timeline: Timeline, given: Policies, batch: Batch, *, discounts: bool) -> Done:
+def advance_by_time(timeline: Timeline, given: PolicyLike, batch: Batch, *, discounts: bool) -> Done:
     policies = policies_by_time(given, timeline)
     settings = [
         batch.setting._replace(discount=model.discount if discounts else 1.0, hands_over=True)
@@ -37,7 +37,9 @@ def advance_by_time(timeline: Timeline, given: Policies, batch: Batch, *, discou
     for time, model in enumerate(models):
         with at_time(time):
             read.append(read_policy(policies[time], model))
-    others = {code_of(function) or function: function for model in models for function in model.functions}
+    others = {
+        code_of(function) or function: function for model in models for function in (model.actions, model.transitions)
+    }
     functions = dict.fromkeys(function for policy in read for function in policy.user_functions())
     job = partial(_functional, timeline=timeline, policies=read, settings=settings, batch=batch)
     return run(models[0], job, "simulate", batch.threads, [*others.values(), *functions])
@@ -58,13 +60,13 @@ def _stored(course: Course, policies: list[Any], settings: list[Setting], batch:
     labels = course.times[0].states
     traced: list[tuple[Ints, running.Columns]] = []
 
-    def prepared(time: int) -> tuple[Stage, MDP, Ints, Ints, Loop]:
+    def prepared(time: int) -> tuple[MDP, Ints, Ints, Loop]:
         stage = course.stage(time)
         mdp, model = stage.mdp, course.times[time].model
         assert isinstance(mdp, MDP)
         with at_time(time):
             loop = running.stored_loop(mdp, read_policy(policies[time], model), settings[time], runs, trace)
-        return stage, mdp, np.arange(mdp.n_states)[stage.own], stage.ahead(np.arange(len(stage.following)), -1), loop
+        return mdp, np.arange(mdp.n_states)[stage.own], stage.ahead(np.arange(len(stage.following)), -1), loop
 
     def end(mdp: MDP, ending: Ints) -> None:
         worth[ending], runs.ended[ending] = signed(mdp.terminal_reward[state[ending]], mdp.sense), True
@@ -75,7 +77,7 @@ def _stored(course: Course, policies: list[Any], settings: list[Setting], batch:
         for step in range(steps + 1):
             going = np.flatnonzero(~runs.ended)
             if step < len(timeline) or timeline.repeat:
-                stage, mdp, own, onward, loop = prepare(step % len(timeline))
+                mdp, own, onward, loop = prepare(step % len(timeline))
                 state[going] = own[state[going]]
             else:  # at the horizon, only the last model's own states can be terminal
                 going = going[np.isin(state[going], own)]
@@ -98,7 +100,9 @@ def _stored(course: Course, policies: list[Any], settings: list[Setting], batch:
     return Done(runs, worth, columns, (labels, np.where(runs.ended, 0, state)), marked)
 
 
-def _functional(first: Runner, timeline: Timeline, policies: list[Policy], settings: list[Setting], batch: Batch) -> Done:
+def _functional(
+    first: Runner, timeline: Timeline, policies: list[Policy], settings: list[Setting], batch: Batch
+) -> Done:
     """All the times' runners keep their states in the form of the first's."""
     steps, models = batch.setting.steps, [model for model in timeline.models if isinstance(model, Model)]
     runs, trace = running.model_start(first, batch)
@@ -109,7 +113,7 @@ def _functional(first: Runner, timeline: Timeline, policies: list[Policy], setti
     def prepared(time: int) -> Loop:
         after = timeline.after(time)
         bounds = models[after] if after is not None else None if grids_differ else models[time]
-        terms = settings[time], runs, trace, bounds and runner_of(bounds)
+        terms = settings[time], runs, trace, runner_of(bounds) if bounds else None
         loop = running.model_loop(runner_of(models[time]), policies[time], *terms)
         return loop._replace(advance=at_time(time)(loop.advance))
 
@@ -129,7 +133,9 @@ def _functional(first: Runner, timeline: Timeline, policies: list[Policy], setti
     labels, positions = first.encode("state", runs.state, exact=True)
     going, idle = np.flatnonzero(~runs.ended), np.zeros(len(labels), bool)
     reached, grid = np.unique(positions[going]), None if last.grid is None else last.grid_labels()
-    idle[reached] = [(grid is None or state in grid) and not actions_at(last, state) for state in labels.listed(reached)]
+    idle[reached] = [
+        (grid is None or state in grid) and not actions_at(last, state) for state in labels.listed(reached)
+    ]
     runs.ended[going] = idle[positions[going]]
     collect(last, going[runs.ended[going]])
     return Done(runs, worth, running.model_columns(first, runs, trace, batch), (labels, positions), marked)

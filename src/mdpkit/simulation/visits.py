@@ -17,9 +17,9 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start
 from mdpkit.model.timeline import Models, Stage, Timeline, gathered, places
 from mdpkit.policy.following import followed, listed_with
-from mdpkit.policy.reading import read_policy, stored
+from mdpkit.policy.reading import PolicyLike, read_policy, stored
 from mdpkit.policy.table import TablePolicy
-from mdpkit.policy.times import FollowedCourse, Policies
+from mdpkit.policy.times import FollowedCourse
 from mdpkit.results.times import inherited_from
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import require_room
@@ -32,7 +32,7 @@ _NO_START = "The model has no start. Give one with start=."
 
 def occupancy(
     model: Models,
-    policy: Policies,
+    policy: PolicyLike,
     *,
     start: Start | None = None,
     pairs: bool = False,
@@ -83,10 +83,15 @@ def occupancy(
     if given.start is None:
         raise ModelError(_NO_START)
     if final and (pairs or chosen.horizon is None):
-        raise ValueError("final= adds the states at the end of a horizon. Give horizon= and no pairs=, or leave it out.")
+        raise ValueError(
+            "final= adds the states at the end of a horizon. Give horizon= and no pairs=, or leave it out."
+        )
+    if chosen.horizon == 0:
+        raise ValueError("Over a horizon of 0 there is no time to give a distribution for. Give horizon= from 1 up.")
     if chosen.horizon is not None:
         if not isinstance(given, Timeline):
-            given, policy = Timeline.of([given] * chosen.horizon, repeat=False), read_policy(policy, given)
+            policy = read_policy(policy, given)
+            given = Timeline.of([given] * chosen.horizon, repeat=False)
         return _over_time(FollowedCourse(given, policy), pairs=pairs, final=final)
     walk = _Walk.of(given, policy)
     cycle = cycle_of(walk.stages)
@@ -98,7 +103,9 @@ def occupancy(
     return walk.answer(_by_time(cycle, counts), pairs=pairs)
 
 
-def stationary_distribution(model: Models, policy: Policies, *, start: Start | None = None, pairs: bool = False) -> Any:
+def stationary_distribution(
+    model: Models, policy: PolicyLike, *, start: Start | None = None, pairs: bool = False
+) -> Any:
     """The long-run share of time in each state under a policy, even if its chain is periodic. Terminal states absorb.
 
     Up to 1,000 states, every share is right to nearly all of its digits, however rarely parts of the chain reach each
@@ -160,7 +167,9 @@ class _Walk(NamedTuple):
     def answer(self, rows: list[Floats], *, pairs: bool) -> Any:
         if pairs:
             rows = list(map(_by_pair, self.models, self.tables, rows))
-        return _joined(rows, self.models if pairs else [own.states for own in self.stages]) if self.seasonal else rows[0]
+        return (
+            _joined(rows, self.models if pairs else [own.states for own in self.stages]) if self.seasonal else rows[0]
+        )
 
 
 def _over_time(course: FollowedCourse, *, pairs: bool, final: bool) -> Any:
@@ -193,8 +202,8 @@ def _by_pair(model: Any, table: TablePolicy, by_state: Floats) -> Floats:
     mdp = stored(model)
     spread = np.zeros(mdp.n_states)
     spread[places(table.states, mdp.state_labels)] = by_state
-    by_pair: Floats = spread @ table.rows_in(mdp).to_scipy(mdp.n_pairs)
-    return by_pair
+    rows = table.rows_in(mdp)
+    return np.bincount(rows.successor.astype(np.int64), rows.scaled(spread).probability, mdp.n_pairs)
 
 
 def _by_time(cycle: Cycle, figures: Floats) -> list[Floats]:

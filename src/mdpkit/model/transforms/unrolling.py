@@ -7,11 +7,10 @@ import numpy as np
 
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import with_common_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.model.timeline import Stage, round_the_season
+from mdpkit.model.timeline import Stage, common_actions, round_the_season
 from mdpkit.runtime.jit import Floats, frozen
 
 
@@ -25,10 +24,11 @@ def unrolled(stages: Sequence[Stage], start: Floats | None) -> Unrolled:
     """It has no discount. `start` goes by the states of time 0."""
     first, targets = round_the_season(stages)
     mdps = [stage.mdp.stored() for stage in stages]
-    used = [np.unique(mdp.action_code) for mdp in mdps]
-    actions, codes = with_common_labels([mdp.action_labels.flat(own) for mdp, own in zip(mdps, used, strict=True)], used)
+    actions, codes = common_actions([mdp.action_labels for mdp in mdps], [mdp.action_code for mdp in mdps])
     states = [
-        (time, state) for time, stage in enumerate(stages) for state in stage.states.listed(np.arange(len(stage.states)))
+        (time, state)
+        for time, stage in enumerate(stages)
+        for state in stage.states.listed(np.arange(len(stage.states)))
     ]
     owners, successors = [], []
     for time, (stage, mdp) in enumerate(zip(stages, mdps, strict=True)):
@@ -45,7 +45,7 @@ def unrolled(stages: Sequence[Stage], start: Floats | None) -> Unrolled:
         states=Labels("state", np.fromiter(states, object, len(states))),
         actions=actions,
         state=np.concatenate(owners),
-        action=np.concatenate([code[mdp.action_code] for code, mdp in zip(codes, mdps, strict=True)]),
+        action=np.concatenate(codes).astype(np.int64),
         rows=rows,
         payoff=np.concatenate([mdp.payoffs for mdp in mdps]),
         sense=mdps[0].sense,
