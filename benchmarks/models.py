@@ -1,4 +1,4 @@
-"""The eight benchmark models as plain arrays, and a check of any answer that does not use mdpkit."""
+"""The nine benchmark models as plain arrays, and a check of any answer that does not use mdpkit."""
 
 import itertools
 from typing import NamedTuple
@@ -154,6 +154,22 @@ def forest(ages: int = 500_000, discount: float = 0.99) -> Arrays:
     return _rectangular(successor, np.array([[0.01, 0.99], [0.5, 0.5]]), reward, discount)
 
 
+def pendulum(side: int = 151, torques: int = 9, discount: float = 0.999) -> Arrays:
+    """Swing a pendulum upright with a weak motor. Angle and speed lie on a grid, with bilinear interpolation."""
+    gravity, seconds, top_speed = 15.0, 0.05, 8.0
+    angles, speeds = np.linspace(-np.pi, np.pi, side, endpoint=False), np.linspace(-top_speed, top_speed, side)
+    angle, speed, torque = np.meshgrid(angles, speeds, np.linspace(-2, 2, torques), indexing="ij")
+    new_speed = np.clip(speed + seconds * (gravity * np.sin(angle) + 3 * torque), -top_speed, top_speed)
+    row, down = np.divmod((angle + seconds * new_speed + np.pi) * side / (2 * np.pi), 1)
+    column, across = np.divmod((new_speed + top_speed) * (side - 1) / (2 * top_speed), 1)
+    corners = list(itertools.product((0, 1), repeat=2))
+    successor = np.stack([(row + i) % side * side + np.minimum(column + j, side - 1) for i, j in corners], axis=-1)
+    weight = np.stack([(down if i else 1 - down) * (across if j else 1 - across) for i, j in corners], axis=-1)
+    cost = angle**2 + 0.1 * speed**2 + 0.001 * torque**2
+    shape = side * side, torques, len(corners)
+    return _rectangular(successor.reshape(shape), weight.reshape(shape), -cost.reshape(shape[:2]), discount)
+
+
 def frozen_lake() -> mk.MDP:
     """Gymnasium's FrozenLake 8x8, at discount 0.99."""
     import gymnasium
@@ -164,7 +180,9 @@ def frozen_lake() -> mk.MDP:
     return mk.from_table(columns, discount=0.99, start=0, terminal={row[2] for row in rows if row[5]})
 
 
-SUITE = {build.__name__: build for build in (random, dense, queue, maze, network, savings, perishable, forest)}
+SUITE = {
+    build.__name__: build for build in (random, dense, queue, maze, network, savings, perishable, forest, pendulum)
+}
 
 
 def episodic(model: Arrays, goal: int) -> Arrays:

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import mdpkit as mk
 from benchmarks.models import SUITE, renumbered, residual_bound, stored
-from mdpkit.bellman.storage.stored import chain, expectation, ilu, ordering, pruning, sharing
+from mdpkit.bellman.storage.stored import chain, expectation, ilu, ordering, partition, pruning, sharing
 from mdpkit.bellman.storage.stored.operator import StoredOperator
 from mdpkit.methods import driver
 from mdpkit.runtime import helpers, memory, threads
@@ -83,7 +83,7 @@ def force(patch, short_cut):
         patch.setattr(sharing, "_pays", lambda mdp: mdp.n_pairs > 0)
         patch.setattr(sharing, "_LEAST_REPEATS", 1e-30)
     elif short_cut == "ordering":
-        patch.setattr(ordering, "_WIDEST_BORDER", 1)
+        patch.setattr(partition, "_WIDEST_BORDER", 1)
         patch.setattr(ordering, "_FIRST_PATIENCE", 0)
 
 

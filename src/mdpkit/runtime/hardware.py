@@ -54,6 +54,22 @@ def _reread(_: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, index), _optional(generate)
 
 
+def _compare_and_swap(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        outcome = builder.cmpxchg(_address(context, builder, signature, arguments), *arguments[2:], "seq_cst")
+        return builder.extract_value(outcome, 0)
+
+    return types.int64(array, index, types.int64, types.int64), _optional(generate)
+
+
+def _call_at(_: Any, address: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)] * 4)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return types.int64(*[types.int64] * 5), generate
+
+
 def _short_loop(_: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
@@ -71,3 +87,10 @@ prefetch: Any = intrinsic(_prefetch)
 
 reread: Any = intrinsic(_reread)
 """(array, index): a 64-bit entry that another thread may have changed, read anew each time. It may read as 0."""
+
+compare_and_swap: Any = intrinsic(_compare_and_swap)
+"""(array, index, old, new): in one indivisible step, replace a 64-bit entry if it is `old`. Returns what it was.
+It may do nothing, and return 0."""
+
+call_at: Any = intrinsic(_call_at)
+"""(address, a, b, c, d): call a C function of up to four integers. This one is never left out."""

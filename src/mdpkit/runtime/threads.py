@@ -3,25 +3,28 @@
 import contextlib
 import contextvars
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mdpkit.runtime.helpers import side_by_side
+from mdpkit.runtime.helpers import MOST_THREADS, packed_side_by_side, side_by_side
 from mdpkit.runtime.jit import Ints
 from mdpkit.runtime.limits import core_limits
+from mdpkit.runtime.packing import packer_for
 
 T = TypeVar("T")
 
 SMALLEST_BLOCK = 40_000
-"""Handing work to a thread takes about as long as this many transitions."""
+"""In transitions. A thread would gain less than it costs to hand them over."""
 
 LARGEST_BLOCK = 50_000_000
 """Kernels ignore Ctrl-C, so none runs for more transitions than this."""
 
 _PASS_OVERHEAD = 50  # what a pass costs apart from its work, in transitions; only the wait for Ctrl-C rests on it
+_GIL_TURN = 0.5  # what each thread that enters from Python delays the others by, in smallest blocks (speed)
 _limit = contextvars.ContextVar("threads", default=0)
 
 
@@ -56,22 +59,37 @@ class Blocks:
     ) -> None:
         self.work = work
         worthwhile = work // SMALLEST_BLOCK
-        self.threads = max(1, min(threads or available_threads(), worthwhile)) if worthwhile > 1 else 1
+        self.threads = max(1, min(threads or available_threads(), worthwhile, MOST_THREADS)) if worthwhile > 1 else 1
         count = self.threads * (1 + work // (LARGEST_BLOCK * self.threads))
         cuts: list[int] = []
         if count > 1:
             steps = np.arange(1, count)
             cuts = (item_at(steps * work // count).clip(0, n) if item_at else steps * n // count).tolist()
         self.ranges: list[tuple[int, int]] = list(itertools.pairwise([0, *sorted(cuts), n]))
+        self._cuts = np.array([0, *sorted(cuts), n], np.int64)
 
     def run(self, kernel: Callable[..., T], *args: Any) -> list[T]:
-        """`kernel(first, end, *args)` of each block, in order."""
-        if len(self.ranges) == 1:
-            return [kernel(*self.ranges[0], *args)]
-        waves = (self.ranges[first : first + self.threads] for first in range(0, len(self.ranges), self.threads))
-        return [result for wave in waves for result in side_by_side(kernel, [(*block, *args) for block in wave])]
+        """`kernel(begin, end, *args)` of each block, in order."""
+        if self.threads == 1:
+            return [kernel(*block, *args) for block in self.ranges]
+        waves = (self._cuts[first : first + self.threads + 1] for first in range(0, len(self.ranges), self.threads))
+        return [result for wave in waves for result in in_parallel(kernel, wave, args, self.work)]
 
     def repeats(self, wanted: int) -> int:
         """How many passes, up to `wanted`, one kernel call may make. Odd, so that two buffers end as after one pass."""
         most = 1 if len(self.ranges) > 1 else min(wanted, LARGEST_BLOCK // (self.work + _PASS_OVERHEAD))
         return max(1, most if most % 2 else most - 1)
+
+
+def in_parallel(kernel: Callable[..., T], cuts: Ints, args: tuple[Any, ...], work: int = LARGEST_BLOCK) -> list[T]:
+    """`kernel(begin, end, *args)` between each two cuts, which are 64-bit, on up to a thread each."""
+    if len(cuts) == 2:
+        return [kernel(*cuts.tolist(), *args)]
+    if packer := packer_for(kernel, args):
+        return packed_side_by_side(kernel, packer, cuts, args)
+    # Python's calls queue for the GIL, so p threads take about work/p + p turns. The blocks stay as they are.
+    blocks = list(itertools.pairwise(cuts.tolist()))
+    threads = max(1, min(len(blocks), math.isqrt(int(work / (_GIL_TURN * SMALLEST_BLOCK)))))
+    shares = [(blocks[len(blocks) * i // threads : len(blocks) * (i + 1) // threads],) for i in range(threads)]
+    results = side_by_side(lambda share: [kernel(*block, *args) for block in share], shares)
+    return [result for share in results for result in share]

@@ -40,10 +40,7 @@ class DistributedChain:
 
 
 class CoupledLU:
-    """Ghosts are empty rows that come first in the order, so that all the entries which lead to them are in L.
-
-    Set between the two triangular solves, their values then make Eisenstat's product that of the whole matrix.
-    """
+    """The incomplete factors of all ranks together. To each rank's parts, ghosts are just another part."""
 
     exact = False
 
@@ -57,4 +54,4 @@ class CoupledLU:
         return self._local.transform(residual)
 
     def apply(self, y: Floats, out: Floats) -> None:
-        self._local.apply_around(y, out, lambda: self._halo.exchange(out, self._sent))
+        self._local.apply(y, out, lambda t: self._halo.exchange(t, self._sent))

@@ -112,6 +112,8 @@ class StoredChain:
         self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)
         if self._stale:
             self._factors.factor(self._rows, self.discount, self._orderings.current(v, self._rows), self._stride)
+            if self._factors.exact_within_parts and (halves := self._orderings.halve()):  # exact on two threads
+                self._factors.factor(self._rows, self.discount, halves, self._stride)
             self._stale = False
         return self._factors
 

@@ -1,18 +1,16 @@
 """Optimising Gauss-Seidel sweeps."""
 
 import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.bellman.rules.rule import Rule, newton_step
 from mdpkit.bellman.storage.stored.ordering import Ordering
+from mdpkit.bellman.storage.stored.partition import Partition
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import offsets
 from mdpkit.runtime.hardware import CACHE_LINE, prefetch, short_loop
-from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_signed, as_unsigned, frozen, kernel, unsigned
+from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, unsigned
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.threads import Blocks
 
@@ -40,48 +38,75 @@ def gauss_seidel(
     mdp: MDP, ordering: Ordering, v: Floats, seeds: Array, terms: Terms, rule: Rule | None = None
 ) -> Floats:
     """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
-    sweep = _sweep if rule is None else partial(_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
-    size = _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
-    order, model = ordering.order, (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward)
+    partition, n, size = ordering.partition, len(v), _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
+    model, blocks = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward), Blocks(n, n, partition.threads)
+    sweep, *extras = (_sweep,) if rule is None else (_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
+    old = empty(n) if partition.coupled and partition.parts > 1 else None
+
+    def there_and_back(order: Ints | None, place: Ints | None, model: Arrays, seeds: Array, v: Floats) -> None:
+        for step in (1, -1):
+            if old is not None:
+                blocks.run(_copy, v, old)
+            for run in (partition.on_parts, partition.on_border)[::step]:
+                run(sweep, step, partition.cuts, order, place, model, terms, seeds, v, old, *extras)
+
     if ordering.scattered and ordering.gathered is None and fits(_ROOM_FOR_COPY * size):
-        ordering.gathered = np.arange(len(order), dtype=order.dtype), _gathered(mdp, model, ordering)
+        ordering.gathered = _gathered(mdp, model, partition)
     if ordering.gathered is None:
-        _there_and_back(sweep, ordering, order, model, terms, seeds.copy(), v)
+        there_and_back(partition.order, partition.place, model, seeds.copy(), v)
         return v
-    by_place = v.take(as_signed(order))
-    _there_and_back(sweep, ordering, *ordering.gathered, terms, seeds.take(as_signed(order)), by_place)
-    return by_place.take(as_signed(ordering.place), out=v, mode="clip")  # the default mode would buffer
+    by_place, seeds_by_place = empty(n), empty(n, bool)
+    blocks.run(_to_places, partition.order, v, seeds, by_place, seeds_by_place)
+    there_and_back(None, None, ordering.gathered, seeds_by_place, by_place)
+    blocks.run(_from_places, partition.place, by_place, v)
+    return v
 
 
-def _gathered(mdp: MDP, model: Arrays, ordering: Ordering) -> Arrays:
+def _gathered(mdp: MDP, model: Arrays, partition: Partition) -> Arrays:
     """The model's arrays, with its states renumbered by place."""
-    order = ordering.order
-    pairs = as_unsigned(offsets(np.diff(mdp.first_pair).take(as_signed(order))).astype(np.int64))
-    entries = as_unsigned(offsets(np.diff(mdp.rows.first.take(mdp.first_pair)).take(as_signed(order))))
-    copy = pairs, *(empty(len(array), array.dtype) for array in model[1:])
-    copy[1][-1] = mdp.n_transitions  # where the last row ends
-    blocks = Blocks(len(order), mdp.n_transitions, 2 if ordering.threaded else 1)
-    blocks.run(_gather, order, ordering.place, model, entries, copy)
+    sizes = partition.on_all(_measure, partition.cuts, partition.order, *model[:2])
+    copy = tuple(empty(len(array), array.dtype) for array in model)
+    copy[0][-1], copy[1][-1] = mdp.n_pairs, mdp.n_transitions  # where the last state and the last row end
+    before = np.cumsum([(0, 0), *sizes], axis=0, dtype=np.uint64)
+    partition.on_all(_gather, partition.cuts, before, partition.order, partition.place, model, copy)
     return tuple(map(frozen, copy))
 
 
-def _there_and_back(one_way: Callable[..., None], ordering: Ordering, *arguments: Any) -> None:
-    def sweep(part: int, step: int) -> None:
-        low, high = ordering.cuts[part : part + 2]
-        begin, end = (low, high) if step > 0 else (high - 1, low - 1)
-        one_way(begin, end, step, *arguments)
-
-    ordering.on_halves(sweep, 1)
-    sweep(2, 1)
-    sweep(2, -1)
-    ordering.on_halves(sweep, -1)
+@kernel
+def _copy(begin: int, end: int, v: Floats, out: Floats) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        out[i] = v[i]
 
 
 @kernel
-def _gather(begin: int, end: int, order: Ints, place: Ints, model: Arrays, entries_before: Ints, copy: Arrays) -> None:
-    first_pair, first, successor, probability, reward = model
-    pairs_before, new_first, new_successor, new_probability, new_reward = copy
+def _to_places(begin: int, end: int, order: Ints, v: Floats, seeds: Array, new_v: Floats, new_seeds: Array) -> None:
     for i in range(unsigned(begin), unsigned(end)):
+        new_v[i], new_seeds[i] = v[order[i]], seeds[order[i]]
+
+
+@kernel
+def _from_places(begin: int, end: int, place: Ints, by_place: Floats, v: Floats) -> None:
+    for state in range(unsigned(begin), unsigned(end)):
+        v[state] = by_place[place[state]]
+
+
+@kernel
+def _measure(part: int, _: int, cuts: Ints, order: Ints, first_pair: Ints, first: Ints) -> tuple[int, int]:
+    """A part's pairs and transitions."""
+    pairs = entries = unsigned(0)
+    for i in range(unsigned(cuts[part]), unsigned(cuts[part + 1])):
+        own, others = first_pair[order[i]], first_pair[order[i] + ONE]
+        pairs += others - own
+        entries += first[others] - first[own]
+    return pairs, entries
+
+
+@kernel
+def _gather(part: int, _: int, cuts: Ints, before: Ints, order: Ints, place: Ints, model: Arrays, copy: Arrays) -> None:
+    first_pair, first, successor, probability, reward = model
+    new_first_pair, new_first, new_successor, new_probability, new_reward = copy
+    pairs, entries, end = before[part, 0], before[part, 1], unsigned(cuts[part + 1])
+    for i in range(unsigned(cuts[part]), end):
         if i + unsigned(2 * _STATES_AHEAD) < end:  # in two stages, since one address is read from the other
             prefetch(first, first_pair[order[i + unsigned(2 * _STATES_AHEAD)]])
             prefetch(reward, first_pair[order[i + unsigned(2 * _STATES_AHEAD)]])
@@ -91,7 +116,8 @@ def _gather(begin: int, end: int, order: Ints, place: Ints, model: Arrays, entri
                 prefetch(successor, k)
                 prefetch(probability, k)
         own, others = first_pair[order[i]], first_pair[order[i] + ONE]
-        pair_shift, shift = pairs_before[i] - own, unsigned(entries_before[i]) - first[own]
+        new_first_pair[i], pair_shift, shift = pairs, pairs - own, entries - first[own]
+        pairs, entries = others + pair_shift, first[others] + shift
         for pair in range(own, others):
             short_loop()
             new_first[pair + pair_shift], new_reward[pair + pair_shift] = first[pair] + shift, reward[pair]
@@ -100,55 +126,88 @@ def _gather(begin: int, end: int, order: Ints, place: Ints, model: Arrays, entri
             new_successor[k + shift], new_probability[k + shift] = place[successor[k]], probability[k]
 
 
+@inlined
+def _through(table: Ints | None, i: int) -> int:
+    """From a place to its state, or back. A gathered model needs no table."""
+    if table is None:
+        return unsigned(i)
+    return unsigned(table[i])
+
+
+@inlined
+def _seen(state: int, place: Ints | None, begin: int, size: int, v: Floats, old: Floats | None) -> float:
+    """A state's value, as a part sees it. Were it to see what other threads are writing, results would not repeat."""
+    if old is None:
+        return v[state]  # type: ignore[no-any-return]
+    return (v if _through(place, state) - begin < size else old)[state]  # type: ignore[no-any-return]
+
+
 @kernel
-def _sweep(begin: int, end: int, step: int, order: Ints, model: Arrays, terms: Terms, seeds: Array, v: Floats) -> None:
+def _sweep(
+    part: int,
+    _: int,
+    step: int,
+    cuts: Ints,
+    order: Ints | None,
+    place: Ints | None,
+    model: Arrays,
+    terms: Terms,
+    seeds: Array,
+    v: Floats,
+    old: Floats | None,
+) -> None:
     """Optimise the states one after another, with each action's self-loop divided out."""
     first_pair, first, successor, probability, reward = model
     discount, bonus, inertia, threshold = terms
     reach = _REACH
-    for place in range(begin, end, step):
-        state = unsigned(order[unsigned(place)])
+    begin, size = unsigned(cuts[part]), unsigned(cuts[part + 1] - cuts[part])
+    for i in range(size):
+        state = _through(order, begin + i if step > 0 else begin + size - ONE - i)
         reach = _REACH if seeds[state] else reach - 1
         if reach < 0 or first_pair[state] == first_pair[state + ONE]:
             continue
-        best, old = -math.inf, v[state]
+        best, before = -math.inf, v[state]
         v[state] = 0.0  # so that `move` leaves the self-loop out
-        extra = bonus + inertia * old
+        extra = bonus + inertia * before
         for pair in range(first_pair[state], first_pair[state + ONE]):
             stay = move = 0.0
             k, stop = unsigned(first[pair]), unsigned(first[pair + ONE])
             while True:
                 short_loop()
-                move += probability[k] * v[successor[k]]
+                move += probability[k] * _seen(successor[k], place, begin, size, v, old)
                 stay += probability[k] * (successor[k] == state)
                 k += ONE
                 if k >= stop:
                     break
             q = (reward[pair] + extra + discount * move) * (1 / (1 + inertia - discount * stay))
             best = q if q > best else best
-        v[state], seeds[state] = best, seeds[state] | (abs(best - old) > threshold)
+        v[state], seeds[state] = best, seeds[state] | (abs(best - before) > threshold)
         reach = _REACH if seeds[state] else reach
 
 
 @kernel
 def _sweep_by_rule(
-    rule: Rule,
-    q: Floats,
-    stay: Floats,
-    begin: int,
-    end: int,
+    part: int,
+    _: int,
     step: int,
-    order: Ints,
+    cuts: Ints,
+    order: Ints | None,
+    place: Ints | None,
     model: Arrays,
     terms: Terms,
     seeds: Array,
     v: Floats,
+    old: Floats | None,
+    rule: Rule,
+    q: Floats,
+    stay: Floats,
 ) -> None:
     """A rule's self-loops cannot be divided out, so each state takes a Newton step."""
     first_pair, first, successor, probability, reward = model
     reach = _REACH
-    for place in range(begin, end, step):
-        state = unsigned(order[unsigned(place)])
+    begin, size = unsigned(cuts[part]), unsigned(cuts[part + 1] - cuts[part])
+    for i in range(size):
+        state = _through(order, begin + i if step > 0 else begin + size - ONE - i)
         own, others = first_pair[state], first_pair[state + ONE]
         reach = _REACH if seeds[state] else reach - 1
         if reach < 0 or own == others:
@@ -156,7 +215,7 @@ def _sweep_by_rule(
         for pair in range(own, others):
             q[pair], stay[pair] = reward[pair], 0.0
             for k in range(first[pair], first[pair + ONE]):
-                q[pair] += terms.discount * probability[k] * v[successor[k]]
+                q[pair] += terms.discount * probability[k] * _seen(successor[k], place, begin, size, v, old)
                 stay[pair] += probability[k] * (successor[k] == state)
         change = newton_step(rule, q[own:others], stay[own:others], terms.discount, v[state])
         v[state] += change

@@ -1,12 +1,14 @@
 """A diagonal incomplete LU factorisation of I - αP, which is exact on triangular and tridiagonal chains.
 
-With each row divided by its pivot, the matrix is D - L - U, and its approximate factors are (I - L)(I - U). Eisenstat's
-trick (1981) applies Â = (I - L)⁻¹(D - L - U)(I - U)⁻¹ for the price of the two triangular solves alone. Entries are
-kept as one flat list of (row, column, weight), since a loop per row would spend its time on mispredicted branches.
+With each row divided by its pivot, the matrix is D - L - U - C, and its approximate factors are (I - L)(I - U). The
+coupling C has the entries that lead to another thread's or another rank's part of the states, so that the parts can be
+solved at once. Eisenstat's trick (1981) applies Â = (I - L)⁻¹(D - L - U - C)(I - U)⁻¹ for the price of the two
+triangular solves and C. Entries are kept as one flat list of (row, column, weight), since a loop per row would spend
+its time on mispredicted branches.
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -18,97 +20,104 @@ from mdpkit.runtime.memory import empty
 
 # Only speed rests on these.
 _NO_FILL = 1e-14  # dropped fill up to which the factors count as exact
+_COUPLING_SHARE = 0.6  # how far the coupling is compensated, beside dropped fill
 _ROWS_AHEAD = 12  # that are prefetched
 _SHORTEST_SEARCH = cast(int, np.uint64(3))  # a loop of fixed length is predicted right
 _LONGEST_SEARCH = 32  # a longer row is not searched for its way back, which only makes a pivot a little too large
 
-Spans = tuple[int, ...]
-"""Where a part's places begin and end, then its entries of L, and then its entries of U."""
+# A part's spans: where its places begin, and its entries of L, of U and of C. Each is followed by where they end.
+_PLACES, _LOWER, _UPPER, _COUPLING = 0, 2, 4, 6
 
 
 class IncompleteLU:
-    """Vectors in preconditioned form go by the places of an ordering. Its halves are done at once, its border alone."""
+    """Vectors in preconditioned form go by the places of an ordering. Its parts are done at once, its border alone."""
 
     def __init__(self, n: int, rows: Rows) -> None:
         self._inverse_pivot, self._diagonal, self._scratch = empty(n), empty(n), empty(n)
         self._upper_span = empty((n, 2), rows.first.dtype)
         self._entries: tuple[Ints, Floats] = empty((0, 2), rows.successor.dtype), empty(0)
         self.patience, self.exact = 0, False
+        self.exact_within_parts = False
+        """Whether most parts dropped no fill."""
 
     def factor(self, rows: tuple[Array, ...], discount: float, ordering: Ordering, stride: int = 0) -> None:
         """`rows` are (low, high, successor, probability). If there is a `stride`, no row is longer."""
-        self._ordering, self.patience, cuts = ordering, ordering.patience, ordering.cuts
-        self.exact = True  # until some part drops fill
-        # Each part has room for all its entries, which L fills from the front and U from the back.
-        starts = np.array(cuts) * stride if stride else offsets((rows[1] - rows[0])[ordering.order])[list(cuts)]
+        self._partition = partition = ordering.partition
+        self.patience, cuts = ordering.patience, partition.cuts[: len(partition.cuts) - partition.coupled]
+        # Each part has room for all its entries, which L fills from the front and U from the back, and as much for C.
+        room = np.diff(cuts) * stride if stride else partition.on_all(_count, cuts, partition.order, *rows[:2])
+        starts = offsets(np.multiply(room, 1 + partition.coupled))
         if starts[-1] > len(self._entries[1]):  # pages that are never written cost nothing
             size = int(starts[-1]) * 5 // 4
             self._entries = empty((size, 2), self._entries[0].dtype), empty(size)
-        matrix: Any = ordering.order, ordering.place, *rows, discount, ordering.compensation
-        factors: Any = *self._entries, self._upper_span, self._scratch, self._inverse_pivot, self._diagonal
-
-        def factor_part(part: int) -> Spans:
-            low, high = starts[part : part + 2].tolist()
-            lower_end, upper_begin, dropped = _factor(cuts[part], cuts[part + 1], low, high, *matrix, *factors)
-            if dropped > _NO_FILL:
-                self.exact = False
-            return *cuts[part : part + 2], low, lower_end, upper_begin, high
-
-        self._parts = [(part, *self._entries) for part in (*ordering.on_halves(factor_part), factor_part(2))]
-        self._on_halves(_scale, self._inverse_pivot, self._diagonal)
-        _scale(*self._parts[2], self._inverse_pivot, self._diagonal)
+        middles = starts[:-1] + room
+        spans = np.column_stack([cuts[:-1], cuts[1:], starts[:-1], starts[:-1], *[middles] * 4]).astype(np.int64)
+        self._factors = spans, *self._entries
+        matrix = partition.order, partition.place, *rows, discount, ordering.compensation
+        figures = self._upper_span, self._scratch, self._inverse_pivot, self._diagonal
+        dropped = partition.on_all(_factor, *self._factors, partition.coupled, partition.ghosts, *matrix, *figures)
+        partition.on_all(_scale, *self._factors, self._inverse_pivot, self._diagonal)
+        self.exact = max(dropped) <= _NO_FILL and not np.diff(spans[:, _COUPLING:]).any()
+        self.exact_within_parts = sorted(dropped[: partition.parts])[partition.parts // 2] <= _NO_FILL
 
     def transform(self, residual: Floats) -> Floats:
         out = empty(len(residual))
-        arguments = self._ordering.order, self._inverse_pivot, residual, out
-        self._on_halves(_enter, *arguments)
-        _enter(*self._parts[2], *arguments)
+        self._partition.on_all(_enter, *self._factors, self._partition.order, self._inverse_pivot, residual, out)
         return out
 
-    def apply(self, y: Floats, out: Floats) -> None:
-        _backward(*self._parts[2], y, out)
-        self._on_halves(_apply, True, self._diagonal, y, out, self._scratch)
-        _apply(*self._parts[2], False, self._diagonal, y, out, self._scratch)
-
-    def apply_around(self, y: Floats, out: Floats, between: Callable[[], object]) -> None:
-        """`apply`, with a call between its two triangular solves."""
-        _backward(*self._parts[2], y, out)
-        self._on_halves(_backward, y, out)
-        between()
-        self._on_halves(_apply, False, self._diagonal, y, out, self._scratch)
-        _apply(*self._parts[2], False, self._diagonal, y, out, self._scratch)
+    def apply(self, y: Floats, out: Floats, exchange: Callable[[Floats], object] | None = None) -> None:
+        """C needs all of (I - U)⁻¹y. With several ranks, an `exchange` fills in that vector's ghosts."""
+        partition, factors = self._partition, self._factors
+        t, w = (self._scratch, out) if partition.coupled else (out, self._scratch)
+        in_one_go = not (partition.coupled or exchange)
+        partition.on_border(_backward, *factors, y, t)
+        if not in_one_go:
+            partition.on_parts(_backward, *factors, y, t)
+        if exchange:
+            exchange(t)
+        partition.on_parts(_forward, *factors, in_one_go, self._diagonal, y, t, w, out, self._scratch)
+        partition.on_border(_forward, *factors, False, self._diagonal, y, t, w, out, self._scratch)
 
     @property
     def place(self) -> Ints:
-        return self._ordering.place
+        return self._partition.place
 
     def recover(self, y: Floats) -> Floats:
         x = empty(len(y))
-        arguments = self._ordering.order, y, self._scratch, x
-        _leave(*self._parts[2], *arguments)
-        self._on_halves(_leave, *arguments)
+        arguments = *self._factors, self._partition.order, y, self._scratch, x
+        self._partition.on_border(_leave, *arguments)
+        self._partition.on_parts(_leave, *arguments)
         return x
 
     def solve_transposed(self, residual: Floats) -> Floats:
         """The factors' guess at the x with (I - αP)ᵀx = residual: all the steps of a solve, in reverse."""
-        t = residual[self._ordering.order]
-        for spans, position, weight in self._parts:
-            _substitute_transposed(spans[4], spans[5], position, weight, t)
-        for spans, position, weight in reversed(self._parts):
-            _substitute_transposed(spans[2], spans[3], position, weight, t)
-        x: Floats = (t * self._inverse_pivot)[self._ordering.place]
+        partition, t = self._partition, residual[self._partition.order]
+        if partition.coupled:
+            partition.on_parts(_transposed, *self._factors, t)
+        else:  # both halves would write to the border
+            _transposed(0, partition.parts + 1, *self._factors, t)
+        x: Floats = (t * self._inverse_pivot)[partition.place]
         return x
 
-    def _on_halves(self, function: Any, *arguments: Any) -> None:
-        self._ordering.on_halves(lambda half: function(*self._parts[half], *arguments))
+
+@kernel
+def _count(part: int, _: int, cuts: Ints, order: Ints, low: Ints, high: Ints) -> int:
+    """A part's entries."""
+    count = 0
+    for i in range(cuts[part], cuts[part + 1]):
+        count += signed_int(high[order[i]] - low[order[i]])
+    return count
 
 
 @kernel
 def _factor(
-    begin: int,
-    end: int,
-    front: int,
-    back: int,
+    part: int,
+    _: int,
+    spans: Ints,
+    position: Ints,
+    weight: Floats,
+    coupled: bool,
+    ghosts: int,
     order: Ints,
     place: Ints,
     low: Ints,
@@ -117,33 +126,42 @@ def _factor(
     probability: Floats,
     discount: float,
     compensation: float,
-    position: Ints,
-    weight: Floats,
     upper_span: Ints,
     upper_sum: Floats,
     pivot: Floats,
     diagonal: Floats,
-) -> tuple[int, int, float]:
-    """Sort the entries into L and U, and find the pivots and how much fill is dropped."""
-    lower, upper = unsigned(front), unsigned(back)
-    for i in range(unsigned(begin), unsigned(end)):
+) -> float:
+    """Sort the entries into L, U and C, and find the pivots. Returns how much fill is dropped."""
+    span = spans[part]
+    begin, end = _span(span, _PLACES)
+    front = lower = unsigned(span[_LOWER])
+    upper = coupling = unsigned(span[_COUPLING])
+    nearest = max(begin, unsigned(ghosts))  # of the places that L and U may lead to
+    for i in range(begin, end):
         if i + unsigned(2 * _ROWS_AHEAD) < end:
             prefetch(low, order[i + unsigned(2 * _ROWS_AHEAD)])
             prefetch(high, order[i + unsigned(2 * _ROWS_AHEAD)])
             prefetch(successor, low[order[i + unsigned(_ROWS_AHEAD)]])
             prefetch(probability, low[order[i + unsigned(_ROWS_AHEAD)]])
-        own, onward = 1.0, 0.0  # the diagonal entry, and the sum of those in U
+        own, onward, outward = 1.0, 0.0, 0.0  # the diagonal entry, and the sums of those in U and in C
         upper_span[i, 1] = upper
         for k in range(low[order[i]], high[order[i]]):
             short_loop()
             j, entry = unsigned(place[successor[k]]), discount * probability[k]
+            if coupled and not nearest <= j < end and j != i:
+                position[coupling, 0], position[coupling, 1], weight[coupling] = i, j, entry
+                coupling += ONE
+                outward += entry
+                continue
             slot = lower if j < i else upper - ONE  # free in any case, so a self-loop may scribble on it
             position[slot, 0], position[slot, 1], weight[slot] = i, j, entry
             lower, upper = lower + unsigned(j < i), upper - unsigned(j > i)
             own, onward = own - entry * (j == i), onward + entry * (j > i)
-        pivot[i], diagonal[i], upper_sum[i], upper_span[i, 0] = own, own, onward, upper
+        diagonal[i], upper_sum[i], upper_span[i, 0] = own, onward, upper
+        pivot[i] = own - compensation * _COUPLING_SHARE * outward
+    span[_LOWER + 1], span[_UPPER], span[_COUPLING + 1] = lower, upper, coupling
     dropped = 0.0
-    for k in range(unsigned(front), lower):
+    for k in range(front, lower):
         i, j = position[k, 0], position[k, 1]
         way_back, length = 0.0, unsigned(upper_span[j, 1] - upper_span[j, 0])
         for step in range(max(length, _SHORTEST_SEARCH) if length <= _LONGEST_SEARCH else unsigned(0)):
@@ -154,67 +172,96 @@ def _factor(
         returning = weight[k] * way_back + compensation * fill
         dropped += abs(fill)
         pivot[i] = max(pivot[i] - returning / pivot[j], 1 - discount)
-    return signed_int(lower), signed_int(upper), dropped
+    return dropped
+
+
+@inlined
+def _span(span: Ints, which: int) -> tuple[int, int]:
+    return unsigned(span[which]), unsigned(span[which + 1])
 
 
 @kernel
-def _scale(part: Spans, position: Ints, weight: Floats, pivot: Floats, diagonal: Floats) -> None:
+def _scale(part: int, _: int, spans: Ints, position: Ints, weight: Floats, pivot: Floats, diagonal: Floats) -> None:
     """Divide each row by its pivot, and leave the pivots inverted."""
-    for i in range(unsigned(part[0]), unsigned(part[1])):
+    for i in range(*_span(spans[part], _PLACES)):
         pivot[i] = 1 / pivot[i]
         diagonal[i] *= pivot[i]
-    for begin, end in (part[2:4], part[4:6]):
-        for k in range(unsigned(begin), unsigned(end)):
+    for which in (_LOWER, _UPPER, _COUPLING):
+        for k in range(*_span(spans[part], which)):
             weight[k] *= pivot[position[k, 0]]
 
 
 @inlined
-def _substitute(begin: int, end: int, position: Ints, weight: Floats, x: Floats) -> None:
-    for k in range(unsigned(begin), unsigned(end)):
+def _substitute(span: Ints, which: int, position: Ints, weight: Floats, x: Floats) -> None:
+    for k in range(*_span(span, which)):
         x[position[k, 0]] += weight[k] * x[position[k, 1]]
 
 
 @kernel
-def _substitute_transposed(begin: int, end: int, position: Ints, weight: Floats, x: Floats) -> None:
-    for k in range(end - 1, begin - 1, -1):
-        x[position[k, 1]] += weight[k] * x[position[k, 0]]
+def _transposed(first: int, end: int, spans: Ints, position: Ints, weight: Floats, x: Floats) -> None:
+    """x ← (I - L)⁻ᵀ(I - U)⁻ᵀx, on some parts."""
+    for part in range(first, end):
+        for k in range(spans[part, _UPPER + 1] - 1, spans[part, _UPPER] - 1, -1):
+            x[position[k, 1]] += weight[k] * x[position[k, 0]]
+    for part in range(end - 1, first - 1, -1):
+        for k in range(spans[part, _LOWER + 1] - 1, spans[part, _LOWER] - 1, -1):
+            x[position[k, 1]] += weight[k] * x[position[k, 0]]
 
 
 @inlinable_kernel
-def _backward(part: Spans, position: Ints, weight: Floats, y: Floats, out: Floats) -> None:
-    """out ← (I - U)⁻¹y"""
-    for i in range(unsigned(part[0]), unsigned(part[1])):
-        out[i] = y[i]
-    _substitute(part[4], part[5], position, weight, out)
+def _backward(part: int, _: int, spans: Ints, position: Ints, weight: Floats, y: Floats, t: Floats) -> None:
+    """t ← (I - U)⁻¹y"""
+    for i in range(*_span(spans[part], _PLACES)):
+        t[i] = y[i]
+    _substitute(spans[part], _UPPER, position, weight, t)
 
 
 @kernel
 def _enter(
-    part: Spans, position: Ints, weight: Floats, order: Ints, inverse_pivot: Floats, r: Floats, out: Floats
+    part: int, _: int, spans: Ints, position: Ints, weight: Floats, order: Ints, scale: Floats, r: Floats, out: Floats
 ) -> None:
     """out ← (I - L)⁻¹r, scaled and put in order."""
-    for i in range(unsigned(part[0]), unsigned(part[1])):
-        out[i] = r[order[i]] * inverse_pivot[i]
-    _substitute(part[2], part[3], position, weight, out)
+    for i in range(*_span(spans[part], _PLACES)):
+        out[i] = r[order[i]] * scale[i]
+    _substitute(spans[part], _LOWER, position, weight, out)
 
 
 @kernel
-def _leave(part: Spans, position: Ints, weight: Floats, order: Ints, y: Floats, t: Floats, x: Floats) -> None:
+def _leave(
+    part: int, end: int, spans: Ints, position: Ints, weight: Floats, order: Ints, y: Floats, t: Floats, x: Floats
+) -> None:
     """x ← (I - U)⁻¹y, by state."""
-    _backward(part, position, weight, y, t)
-    for i in range(unsigned(part[0]), unsigned(part[1])):
+    _backward(part, end, spans, position, weight, y, t)
+    for i in range(*_span(spans[part], _PLACES)):
         x[order[i]] = t[i]
 
 
 @kernel
-def _apply(
-    part: Spans, position: Ints, weight: Floats, both: bool, diagonal: Floats, y: Floats, t: Floats, w: Floats
+def _forward(
+    part: int,
+    end: int,
+    spans: Ints,
+    position: Ints,
+    weight: Floats,
+    backward_first: bool,
+    diagonal: Floats,
+    y: Floats,
+    t: Floats,
+    w: Floats,
+    out: Floats,
+    other: Floats,
 ) -> None:
-    """t ← t + (I - L)⁻¹(y + (D - 2I)t), which is Ây if t was (I - U)⁻¹y. With `both`, that comes first."""
-    if both:
-        _backward(part, position, weight, y, t)
-    for i in range(unsigned(part[0]), unsigned(part[1])):
+    """w ← (I - L)⁻¹(y + (D - 2I - C)t), and then out ← t + w, which is Ây if t is (I - U)⁻¹y.
+
+    `out` is one of t and w. The `other` is left for other parts to read.
+    """
+    span = spans[part]
+    if backward_first:
+        _backward(part, end, spans, position, weight, y, t)
+    for i in range(*_span(span, _PLACES)):
         w[i] = y[i] + (diagonal[i] - 2) * t[i]
-    _substitute(part[2], part[3], position, weight, w)
-    for i in range(unsigned(part[0]), unsigned(part[1])):
-        t[i] += w[i]
+    for k in range(*_span(span, _COUPLING)):
+        w[position[k, 0]] -= weight[k] * t[position[k, 1]]
+    _substitute(span, _LOWER, position, weight, w)
+    for i in range(*_span(span, _PLACES)):
+        out[i] += other[i]

@@ -1,68 +1,43 @@
-"""Orders of the states that carry a change far in one pass, for Gauss-Seidel sweeps and incomplete factors.
-
-An order is cut in two halves that no transition joins, and a border between them that comes last. The second half is
-reversed, so that both run towards the border. Two threads can then take a half each, and a line of states is still
-solved exactly (the twisted factorisation of van der Vorst, 1987).
-"""
+"""Orders of the states that carry a change far in one pass, for Gauss-Seidel sweeps and incomplete factors."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Self
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from mdpkit.bellman.operator import Notes
 from mdpkit.bellman.storage.host import has_few_actions
-from mdpkit.bellman.storage.stored.searches import breadth_first, depth_first, flows_one_way
+from mdpkit.bellman.storage.stored.distances import by_distance
+from mdpkit.bellman.storage.stored.partition import Halves, Partition, find_halves, in_halves, in_tiles
+from mdpkit.bellman.storage.stored.searches import depth_first, flows_one_way
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import mark_all
-from mdpkit.runtime.hardware import short_loop
-from mdpkit.runtime.helpers import side_by_side
-from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, kernel, unsigned
-from mdpkit.runtime.memory import empty
+from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
-
-T = TypeVar("T")
 
 _GIVEN, _BREADTH_FIRST, _DEPTH_FIRST = range(3)
 
 # Only speed rests on these.
-_WIDEST_BORDER = 1 / 8  # of the states; with a wider one the order is not cut in halves
 _FIRST_PATIENCE, _LATER_PATIENCE = 3, 60  # see `System.patience`: for the user's own order, and for the next
 _PATIENCE_GROWTH, _MOST_GROWTHS = 1.3, 10  # from each further order to the next
+_SMALLEST_TILE = 3  # in smallest blocks of work, since each further tile costs some steps
 _COMPENSATION = 0.7  # see `Ordering.compensation`
 
 
 @dataclasses.dataclass
 class Ordering:
-    order: Ints
-    """The state at each place."""
-    place: Ints
-    """Of each state."""
-    cuts: tuple[int, int, int, int]
-    """Between them lie the two halves and the border."""
-    threaded: bool = False
+    partition: Partition
     scattered: bool = False
     """Whether going through the model in this order would jump about in memory."""
     compensation: float = 0.0
     """The share of dropped fill that incomplete factors put on their pivots (Gustafsson, 1978)."""
     patience: int = _FIRST_PATIENCE
-    gathered: tuple[Ints, tuple[Array, ...]] | None = None
-    """0, 1, 2, ... and a copy of the model in this order, once one has been made."""
+    gathered: tuple[Array, ...] | None = None
+    """A copy of the model in this order, once one has been made."""
 
     @classmethod
-    def plain(cls, n: int, kind: DTypeLike) -> "Ordering":
-        order = np.arange(n, dtype=kind)
-        return cls(order, order, (0, n, n, n))
-
-    @property
-    def split(self) -> bool:
-        return self.cuts[1] < self.cuts[3]
-
-    def on_halves(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        calls = [(0, *arguments), (1, *arguments)]
-        return side_by_side(function, calls) if self.threaded else [function(*call) for call in calls]
+    def plain(cls, n: int, kind: DTypeLike) -> Self:
+        return cls(Partition.plain(n, kind))
 
 
 class Orderings:
@@ -74,80 +49,80 @@ class Orderings:
     """
 
     def __init__(self, mdp: MDP, threads: int | None, notes: Notes, leading: int = 0) -> None:
-        """The `leading` states stay first in every order, which is then not cut in halves."""
+        """The `leading` states are ghosts, which stay first in every order."""
         self._mdp, self._threads, self._notes, self._leading = mdp, threads, notes, leading
         self._searchable = has_few_actions(mdp)
         self._current: Ordering | None = None
+        self._unhalved = False  # whether the current order is in tiles, and has not been tried in halves
+        self._early: Floats | None = None
 
     def current(self, v: Floats, rows: tuple[Array, ...] | None = None) -> Ordering:
         """`v` shows which states are best. `rows` are those of a policy not seen before."""
         notes = self._notes
         turn = notes.orders_tried % 3
         if turn == _DEPTH_FIRST and rows:
-            self._current = self._arranged(depth_first(*rows), split=False)
+            self._current = self._ordering(in_tiles(self._mdp, depth_first(*rows), 1, self._leading), scattered=True)
         elif self._current is None and turn == _BREADTH_FIRST:
-            unsearched = notes.by_distance is None and self._searchable
+            # After sweeps from a lower bound, the highest value is only that of the state which has looked furthest.
+            v = v if self._early is None or self._early.min() == self._early.max() else self._early
+            self._early, unsearched = None, notes.by_distance is None and self._searchable
             if unsearched and not (notes.orders_tried == 1 and flows_one_way(self._mdp, v)):
-                notes.by_distance = breadth_first(self._mdp, v)
-            self._current = self._arranged(notes.by_distance, split=self._searchable)
-            self._current.compensation = _COMPENSATION
+                notes.by_distance = by_distance(self._mdp, v == v.max(), self._threads)
+            self._cut(notes.by_distance)
         elif self._current is None:
-            self._current = self._arranged(None, split=self._searchable)
-            if notes.orders_tried == 0 and self._searchable and not (self._current.split or self._leading):
+            if notes.orders_tried == 0 and self._splittable and self._own_halves is None:
                 self.advance()  # the user's numbers say nothing of who is near whom
                 return self.current(v)
+            self._early = None if rows or notes.orders_tried else v.copy()
+            self._cut(None)
+        assert self._current is not None
         return self._current
 
     def advance(self) -> None:
         self._notes.orders_tried += 1
-        self._current = None
+        self._current, self._unhalved = None, False
 
-    def _arranged(self, sequence: Ints | None, *, split: bool) -> Ordering:
-        mdp, scattered = self._mdp, sequence is not None
-        n, kind = mdp.n_states, mdp.rows.successor.dtype
-        sequence = np.arange(n, dtype=kind) if sequence is None else sequence
-        if self._leading:
-            sequence = np.r_[np.arange(self._leading, dtype=kind), sequence[sequence >= self._leading]]
-            split = False
-        side, border = np.zeros(n, np.uint8), np.zeros(n, np.uint8)
-        blocks = Blocks(n, mdp.n_transitions, self._threads, mdp.state_at)
-        if split:
-            mark_all(sequence[n // 2 :], side)
-            blocks.run(_mark_border, as_unsigned(mdp.first_pair), *mdp.rows[:2], side, border)
-        if np.count_nonzero(border) > _WIDEST_BORDER * n:
-            side[:] = border[:] = 0
-            split = False
-        order, place = empty(n, kind), empty(n, kind)
-        cuts = _arrange(sequence, side, border, n - int(np.count_nonzero(border)), order, place)
+    def halve(self) -> Ordering | None:
+        """The current order in halves, which from now on stand in place of its tiles; or None if it has none."""
+        if not self._unhalved or self._current is None:
+            return None
+        self._unhalved, scattered = False, self._current.scattered
+        if (partition := self._in_halves(self._notes.by_distance if scattered else None)) is None:
+            return None
+        self._current = self._ordering(partition, scattered=scattered)
+        return self._current
+
+    def _cut(self, sequence: Ints | None) -> None:
+        partition = self._own_partition if sequence is None else self._partition(sequence)
+        self._current = self._ordering(partition, scattered=sequence is not None)
+        self._unhalved = partition.coupled
+
+    def _partition(self, sequence: Ints | None) -> Partition:
+        parts = Blocks(self._mdp.n_states, self._mdp.n_transitions // _SMALLEST_TILE, self._threads).threads
+        if parts > 2:
+            return in_tiles(self._mdp, sequence, parts, self._leading)
+        return self._in_halves(sequence) or in_tiles(self._mdp, sequence, 1, self._leading)
+
+    def _in_halves(self, sequence: Ints | None) -> Partition | None:
+        if not self._splittable:
+            return None
+        halves = self._own_halves if sequence is None else find_halves(self._mdp, sequence, self._threads)
+        return None if halves is None else in_halves(self._mdp, sequence, halves, self._threads)
+
+    @property
+    def _splittable(self) -> bool:
+        return self._searchable and not self._leading
+
+    @cached_property
+    def _own_halves(self) -> Halves | None:
+        return find_halves(self._mdp, None, self._threads)
+
+    @cached_property
+    def _own_partition(self) -> Partition:
+        return self._partition(None)
+
+    def _ordering(self, partition: Partition, *, scattered: bool) -> Ordering:
         tried = self._notes.orders_tried
-        patience = (
-            int(_LATER_PATIENCE * _PATIENCE_GROWTH ** min(tried - 1, _MOST_GROWTHS)) if tried else _FIRST_PATIENCE
-        )
-        return Ordering(order, place, (0, *cuts, n), split and blocks.threads > 1, scattered, patience=patience)
-
-
-@kernel
-def _mark_border(
-    begin: int, end: int, first_pair: Ints, first: Ints, successor: Ints, side: Ints, border: Ints
-) -> None:
-    """Where a transition crosses, its target is on the border. That also puts last any state that all others go to."""
-    for state in range(unsigned(begin), unsigned(end)):
-        own = side[state]
-        for k in range(first[first_pair[state]], first[first_pair[state + ONE]]):
-            short_loop()
-            if side[successor[k]] != own and not border[successor[k]]:
-                border[successor[k]] = 1
-
-
-@kernel
-def _arrange(sequence: Ints, side: Ints, border: Ints, inner: int, order: Ints, place: Ints) -> tuple[int, int]:
-    rising, falling, last = 0, inner, inner
-    for state in sequence:
-        if border[state]:
-            at, last = last, last + 1
-        elif side[state]:
-            at = falling = falling - 1
-        else:
-            at, rising = rising, rising + 1
-        order[unsigned(at)], place[state] = state, at
-    return rising, inner
+        later = int(_LATER_PATIENCE * _PATIENCE_GROWTH ** min(tried - 1, _MOST_GROWTHS))
+        compensation = _COMPENSATION if tried % 3 == _BREADTH_FIRST else 0.0
+        return Ordering(partition, scattered, compensation, later if tried else _FIRST_PATIENCE)
