@@ -10,8 +10,9 @@ from mdpkit.approximation.architecture import example_state
 from mdpkit.approximation.lralp import Relevance
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_count, check_model, check_required, checked_seed
+from mdpkit.model.axes import axis_length
 from mdpkit.model.functions import Model
-from mdpkit.model.lattice import Form, axis_length
+from mdpkit.model.lattice import Form
 from mdpkit.model.mdp import MDP
 from mdpkit.policy.reading import PolicyLike
 from mdpkit.simulation.state_sampling import discounted_visits, drawn_starts, spaced_visits
@@ -47,7 +48,8 @@ def geometric_states(model: Model | MDP, ratio: float, n: int, seed: int | None 
     uniform = rng.random((n, *np.shape(example)))
     if model.grid is None:
         return (np.log1p(-uniform) // np.log(ratio)).astype(np.int64)
-    low, step, count = np.array([(axis.start, axis.step, min(axis_length(axis), 2**62)) for axis in model.axes()]).T
+    axes = [axis for axis in model.axes() if isinstance(axis, range)]  # all, since the states are made of ints
+    low, step, count = np.array([(axis.start, axis.step, min(axis_length(axis), 2**62)) for axis in axes]).T
     steps = np.log1p(-uniform * (1 - ratio ** (1.0 * step * count))) // (step * np.log(ratio))
     return np.asarray(low + step * np.minimum(steps.astype(np.int64), count - 1))
 

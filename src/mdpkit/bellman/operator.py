@@ -239,6 +239,13 @@ class Operator(abc.ABC):
         """As `vector`, but with the terminal states' entries kept. For a list of models that has such states."""
         raise NotImplementedError
 
+    near_search_pays = False
+    """Whether `search_nearby` is offered, and the states have actions enough to gain by it."""
+
+    def search_nearby(self, wanted: bool) -> None:
+        """While it is wanted, a backup tries only actions near the last best ones, and so must never be certified."""
+        raise NotImplementedError
+
     def stopping(self) -> Stopping:
         """For a method that needs `Capability.STORED_ROWS`."""
         raise NotImplementedError

@@ -27,6 +27,7 @@ class Undiscounted(Operator):
         self.discount = 1.0
         self.space, self.notes, self.work = inner.space, inner.notes, inner.work
         self.has_terminals, self.gauss_seidel_pays = inner.has_terminals, inner.gauss_seidel_pays
+        self.near_search_pays = inner.near_search_pays
         self._zeros = self.space.combine((0, inner.vector(None)))
         self._acting = self.space.combine((1, inner.shifted(self._zeros, 1.0)), (-1, inner.shifted(self._zeros, 0.0)))
         self._chain: Chain | None = None
@@ -57,6 +58,9 @@ class Undiscounted(Operator):
 
     def sharpen(self) -> None:
         self._inner.sharpen()
+
+    def search_nearby(self, wanted: bool) -> None:
+        self._inner.search_nearby(wanted)
 
     def chain(self) -> Chain:
         if self._chain is None:

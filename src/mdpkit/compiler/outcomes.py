@@ -1,6 +1,6 @@
 """The one walk over a pair's outcomes. Every loop folds its own `visit` over them, and none asks `transitions` itself.
 
-So this is the only place that says what a valid outcome is, and how a pair's outcomes come about.
+So this is the only place that says what a valid outcome is. `steps` makes one `Dynamics` of a period in several steps.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _EXACT_SUM = 1e-12  # probabilities that sum to within this of 1 need no rescali
 class Dynamics(NamedTuple):
     """A model as a loop sees it: `actions(state, *action_args)` and `transitions(state, action, *extra)`."""
 
-    like: Any  # Numba warns of any tuple that begins with a function
+    like: Any  # a next state; it comes first, since Numba warns of any tuple that begins with a function
     like_action: Any
     actions: Any
     action_args: tuple[Any, ...]
@@ -61,7 +61,7 @@ def walk(
     """
     mass = lost = drawn_reward = 0.0
     forbidden = False
-    drawn = state
+    drawn = dynamics.like
     for chance, following, payoff in dynamics.transitions(state, action, *dynamics.extra):
         probability = float(chance)
         if probability > 0:
@@ -84,14 +84,14 @@ def walk(
 
 
 @shared_with_users
-def sample(dynamics: Dynamics, state: Any, action: Any, visit: Any, total: Any, context: Any, uniform: float) -> Walk:
+def rescaled_walk(
+    dynamics: Dynamics, state: Any, action: Any, visit: Any, total: Any, context: Any, uniform: float
+) -> Walk:
     """The walk of a step that is taken. It is made once more if the uniform number must be rescaled."""
     rescaled = False
     while True:
         found: Walk = walk(dynamics, state, action, visit, total, context, uniform)
-        if found.forbidden:
-            raise ValueError("a forbidden action")
-        if rescaled or abs(found.mass - 1) < _EXACT_SUM:
+        if rescaled or found.forbidden or abs(found.mass - 1) < _EXACT_SUM:
             return found
         uniform *= found.mass
         rescaled = True

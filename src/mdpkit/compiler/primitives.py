@@ -23,11 +23,12 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which sprea
 _LARGEST_POSITION = 2**63 - 1
 _NUMPY = np.integer, np.bool_, np.float64
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
+_WITH_USERS = {name: value for name, value in _INLINE.items() if name != "_nrt"}
 
 shared = register_jitable(**_INLINE)
 """For a function that is the same in both dialects."""
 
-shared_with_users = register_jitable(**{name: value for name, value in _INLINE.items() if name != "_nrt"})
+shared_with_users = register_jitable(**_WITH_USERS)
 """The same for one that allocates, or calls the user's code, which may. It counts references if its caller does."""
 
 
@@ -45,13 +46,40 @@ class PointIndex(NamedTuple):
     slots: Ints
 
 
-def _compiled(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+class Crossing(NamedTuple):
+    """The index of a step that leads from one list of states to another: `state_at` reads one, `locate` the other."""
+
+    source: Any
+    like: Any
+    """A state of the source."""
+    target: Any
+
+
+def compiled_for(plain: Callable[..., Any], first: type | None = None) -> Callable[[Callable[..., Any]], Any]:
+    """Give a function its compiled dialect; with `first`, for a first argument of that class of named tuple."""
+
     def register(compiled: Callable[..., Any]) -> Any:
+        def choose(*kinds: Any) -> Any:
+            return compiled if first is None or getattr(kinds[0], "instance_class", None) is first else None
+
         compiled.__qualname__ = plain.__name__  # machine code is linked by name
-        overload(plain, jit_options=_INLINE, strict=False)(lambda *_: compiled)
+        overload(plain, jit_options=_INLINE, strict=False)(choose)
         return compiled
 
     return register
+
+
+def by_class(special: dict[type, Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """One function for both dialects, which hands on to another by the class of named tuple of its first argument."""
+
+    def chosen(*arguments: Any) -> Any:
+        return special.get(type(arguments[0]), otherwise)(*arguments)
+
+    def choose(*kinds: Any) -> Any:
+        return special.get(getattr(kinds[0], "instance_class", tuple), otherwise)
+
+    overload(chosen, jit_options=_WITH_USERS, strict=False)(choose)
+    return chosen
 
 
 def _members(kind: Any) -> list[Any] | None:
@@ -70,7 +98,7 @@ def _spread_bits(builder: Any, word: Any) -> Any:
 
 
 @intrinsic
-def _parts(_: Any, label: Any) -> Any:
+def words_of(_: Any, label: Any) -> Any:
     """Its words."""
     target = types.UniTuple(types.int64, _width(label))
 
@@ -88,7 +116,7 @@ def _parts(_: Any, label: Any) -> Any:
 
 
 @intrinsic
-def _whole(_: Any, parts: Any, like: Any) -> Any:
+def label_of(_: Any, parts: Any, like: Any) -> Any:
     """The label with these words."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -110,7 +138,7 @@ def _whole(_: Any, parts: Any, like: Any) -> Any:
 
 
 @intrinsic
-def _with_part(_: Any, parts: Any, axis: Any, value: Any) -> Any:
+def with_item(_: Any, parts: Any, axis: Any, value: Any) -> Any:
     """The tuple with one item replaced."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -144,7 +172,7 @@ def conform(label: Any, like: Any) -> Any:
     return label
 
 
-@_compiled(conform)
+@compiled_for(conform)
 def _(label: Any, like: Any) -> Any:
     return _conformed(label, like)
 
@@ -154,30 +182,30 @@ def same(label: Any, other: Any) -> Any:
     return label == other
 
 
-@_compiled(same)
+@compiled_for(same)
 def _(label: Any, other: Any) -> Any:
-    return _parts(label) == _parts(other)
+    return words_of(label) == words_of(other)
 
 
 def read(column: Array, i: int, like: Any) -> Any:
     return column[i]
 
 
-@_compiled(read)
+@compiled_for(read)
 def _(column: Array, i: int, like: Any) -> Any:
-    parts = _parts(like)
+    parts = words_of(like)
     for axis in range(len(parts)):
-        parts = _with_part(parts, axis, column[unsigned(i), axis])
-    return _whole(parts, like)
+        parts = with_item(parts, axis, column[unsigned(i), axis])
+    return label_of(parts, like)
 
 
 def write(column: Array, i: int, label: Any) -> None:
     column[i] = label
 
 
-@_compiled(write)
+@compiled_for(write)
 def _(column: Array, i: int, label: Any) -> None:
-    parts = _parts(label)
+    parts = words_of(label)
     for axis in range(len(parts)):
         column[unsigned(i), axis] = parts[axis]
 
@@ -186,7 +214,7 @@ def state_at(index: Any, i: int, like: Any) -> Any:
     return index.states[i]
 
 
-@_compiled(state_at)
+@compiled_for(state_at, PointIndex)
 def _(index: PointIndex, i: int, like: Any) -> Any:
     if len(index.slots):
         return read(index.points, i, like)
@@ -194,8 +222,8 @@ def _(index: PointIndex, i: int, like: Any) -> Any:
     rest = unsigned(i)
     for axis in range(len(parts) - 1, 0, -1):
         rest, step = divmod(rest, unsigned(index.shape[axis]))
-        parts = _with_part(parts, axis, index.low[axis] + np.int64(step))
-    return _whole(_with_part(parts, 0, index.low[0] + np.int64(rest)), like)
+        parts = with_item(parts, axis, index.low[axis] + np.int64(step))
+    return label_of(with_item(parts, 0, index.low[0] + np.int64(rest)), like)
 
 
 @shared
@@ -217,10 +245,10 @@ def hashed(label: Any) -> int:
     return hash(label)
 
 
-@_compiled(hashed)
+@compiled_for(hashed)
 def _(label: Any) -> Any:
     key = _MIX
-    for part in _parts(label):
+    for part in words_of(label):
         key = (key ^ np.uint64(part)) * _MIX
         key = (key ^ (key >> np.uint64(32))) * _MIX
         key ^= key >> np.uint64(29)
@@ -240,9 +268,11 @@ def _bits(_: Any, x: Any) -> Any:
     return types.int64(types.float64), generate
 
 
-@_compiled(checksum)
+@compiled_for(checksum)
 def _(before: int, x: float, y: float, n: int) -> int:
-    return hashed((_bits(x), _bits(y), n, before))
+    key = np.uint64(before)
+    key = ((key << np.uint64(23)) | (key >> np.uint64(41))) ^ np.uint64(_bits(y))
+    return np.int64(key * _MIX + ((np.uint64(_bits(x)) >> np.uint64(29)) ^ np.uint64(_bits(x) + n)) * _MIX)  # type: ignore[return-value]
 
 
 def locate(index: Any, state: Any) -> Any:
@@ -250,9 +280,9 @@ def locate(index: Any, state: Any) -> Any:
     return index.positions.get(state, -1)
 
 
-@_compiled(locate)
+@compiled_for(locate, PointIndex)
 def _(index: PointIndex, state: Any) -> Any:
-    parts = _parts(state)
+    parts = words_of(state)
     if len(index.slots):
         return np.int64(index.slots[_slot(index, parts)])
     position = 0
@@ -262,6 +292,16 @@ def _(index: PointIndex, state: Any) -> Any:
         inside &= unsigned(step) < unsigned(index.shape[axis])
         position = position * index.shape[axis] + step
     return position & _LARGEST_POSITION if inside else -1  # it wraps on a huge grid, where only membership is asked
+
+
+@compiled_for(state_at, Crossing)
+def _(index: Crossing, i: int, like: Any) -> Any:
+    return state_at(index.source, i, index.like)
+
+
+@compiled_for(locate, Crossing)
+def _(index: Crossing, state: Any) -> Any:
+    return locate(index.target, state)
 
 
 def admit(index: Any, count: int, room: int, state: Any) -> int:
@@ -274,9 +314,9 @@ def admit(index: Any, count: int, room: int, state: Any) -> int:
     return count + 1
 
 
-@_compiled(admit)
+@compiled_for(admit)
 def _(index: PointIndex, count: int, room: int, state: Any) -> int:
-    slot = _slot(index, _parts(state))
+    slot = _slot(index, words_of(state))
     if index.slots[slot] >= 0:
         return count
     if count < room:
@@ -290,7 +330,7 @@ def spread(label: Any, out: Floats) -> None:
     out[: np.size(label)] = label
 
 
-@_compiled(spread)
+@compiled_for(spread)
 def _(label: Any, out: Floats) -> None:
     numbers = indexable(label)
     for axis in range(len(numbers)):
@@ -410,6 +450,39 @@ def nth(options: Iterable[Any], wanted: int, like: Any) -> Any:
     return choice
 
 
+def with_positions(options: Iterable[Any], scratch: Array, like: Any) -> Any:
+    """Something that has a length, and that `item_of` can read. Compiled code may copy the actions to the column."""
+    return options if isinstance(options, range | list | tuple | np.ndarray) else list(options)
+
+
+@overload(with_positions, strict=False, jit_options=_WITH_USERS)
+def _(options: Any, scratch: Any, like: Any) -> Any:
+    def copied(options: Any, scratch: Array, like: Any) -> Array:
+        count = 0
+        for option in options:
+            if count == len(scratch):
+                raise ValueError("the actions differ between calls")
+            write(scratch, count, conform(option, like))
+            count += 1
+        return scratch[:count]
+
+    is_direct = isinstance(options, types.RangeType) or (isinstance(options, types.Array) and options.ndim == 1)
+    return (lambda options, scratch, like: options) if is_direct else copied
+
+
+def item_of(options: Any, i: int, like: Any) -> Any:
+    return options[i]
+
+
+@overload(item_of, strict=False, jit_options=_WITH_USERS)
+def _(options: Any, i: Any, like: Any) -> Any:
+    if isinstance(options, types.RangeType):
+        return lambda options, i, like: options.start + i * options.step
+    return (
+        (lambda options, i, like: options[i]) if options.ndim == 1 else lambda options, i, like: read(options, i, like)
+    )
+
+
 def offers(options: Iterable[Any], action: Any) -> bool:
     found = False
     for option in options:  # to the end, so that a compiled generator frees what it holds
@@ -439,6 +512,6 @@ def draw(choice: Any, uniform: float) -> Any:
     return drawn
 
 
-@_compiled(draw)
+@compiled_for(draw)
 def _(choice: Any, uniform: float) -> Any:
     return choice

@@ -16,13 +16,14 @@ import numpy as np
 from mdpkit.compiler import cache
 from mdpkit.compiler.capture import Capture, code_of
 from mdpkit.compiler.codec import label_shape
-from mdpkit.compiler.diagnose import check_state
+from mdpkit.compiler.diagnose import check_state, some_labels
 from mdpkit.compiler.obstacles import NO_ROOM, NUMBA_REMEDY, Difference, Obstacle, Uncompilable
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import ListIndex, locate
 from mdpkit.compiler.shapes import digest_of
+from mdpkit.compiler.steps import chained, chance_step, onto_grid, thinned
 from mdpkit.errors import SlowModelWarning
-from mdpkit.model.functions import Model
+from mdpkit.model.functions import Model, ThinnedModel
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, encode_objects, on_axes
 from mdpkit.model.terms import SUM_TOLERANCE, signed
@@ -54,15 +55,53 @@ class Runner(abc.ABC):
     may_hold_floats = True
     """In its states."""
 
-    def __init__(self, model: Model, like: Any = None, like_action: Any = None) -> None:
+    def __init__(self, model: Model) -> None:
         self.model = model
-        actions, transitions, extra = self._functions()
-        action_args = extra
+        self.actions, (transitions, *then), self.extra = self._functions()
+        """The user's own `actions`, which knows nothing of `terminal`; and the params, if there are any."""
+        actions, action_args = self.actions, self.extra
         if ends := list(model.ends()):
             index = self.growing_index(self.column_of("state", ends), len(ends))
-            actions, action_args = self.own(_unless_ended), (index, actions, extra)
+            actions, action_args = self.own(_unless_ended), (index, actions, self.extra)
+        likes = self.like(self.kind_after(0)), self.like("action")
         terms = signed(1.0, model.sense), math.inf if model.normalize else SUM_TOLERANCE
-        self.dynamics = Dynamics(like, like_action, actions, action_args, transitions, extra, *terms)
+        self.steps = [Dynamics(*likes, actions, action_args, transitions, self.extra, *terms)]
+        """The decision, and each chance step. Each gives the states that the user's function gives."""
+        for step, function in enumerate(then, 1):
+            extra = self.extra[: len(model.step_extras[step])]
+            self.steps.append(chance_step(self.own, self.steps[0], function, extra, self.like(self.kind_after(step))))
+
+    @functools.cached_property
+    def dynamics(self) -> Dynamics:
+        """Of a whole period."""
+        whole = self.onto_grid(chained(self.own, self.steps[0], self.steps[1:]))
+        return thinned(self.own, whole) if isinstance(self.model, ThinnedModel) else whole
+
+    def onto_grid(self, last: Dynamics) -> Dynamics:
+        """The step that ends a period, with the move onto the grid if the model has one."""
+        return onto_grid(self.own, last, self._axes(), bool(self.model.clip)) if self.model.moves_onto_grid else last
+
+    def kind_after(self, step: int) -> str:
+        """The kind of label that a step leads to. States part-way through a period need not be like the others."""
+        return "state" if step == len(self.model.then) else f"state after step {step}"
+
+    def like(self, kind: str) -> Any:
+        """An example that tells compiled code the type of such labels."""
+        return None
+
+    def are_alike(self, kind: str, other: str) -> bool:
+        """Whether labels of the two kinds have the same types, as 3 and 3.0 have not."""
+        states, _, part_way = self._examples
+        examples = {self.kind_after(step): labels for step, labels in enumerate([*part_way, states])}
+        return label_shape(examples[kind], 0) == label_shape(examples[other], 0)
+
+    @functools.cached_property
+    def _examples(self) -> tuple[list[Any], list[Any], list[list[Any]]]:
+        return some_labels(self.model)
+
+    def crossing(self, source: Any, kind: str, target: Any) -> Any:
+        """The index of a step from labels of this `kind`."""
+        return ListIndex(source.states, target.positions)
 
     def call(self, loop: Callable[..., T], blame: Callable[[int], None], *arguments: Any) -> T:
         """`loop(at, dynamics, ...)`. The loop keeps in `at[0]` where it is, so that `blame` can explain a failure."""
@@ -124,8 +163,11 @@ class Runner(abc.ABC):
     @abc.abstractmethod
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]: ...
 
-    def _functions(self) -> tuple[Any, Any, tuple[Any, ...]]:
-        return self.model.actions, self.model.transitions, self.model.extra
+    def _functions(self) -> tuple[Any, list[Any], tuple[Any, ...]]:
+        return self.model.actions, [self.model.transitions, *self.model.then], self.model.extra
+
+    def _axes(self) -> Any:
+        return self.model.axis_grid
 
     def _enter(self, loop: Callable[..., Any], *arguments: Any) -> Any:
         return loop(*arguments)
@@ -245,7 +287,7 @@ def run(
     also: Sequence[Callable[..., Any]] = (),
 ) -> T:
     """Do a job with the best runner. It may be begun more than once. `also` are other user functions that it calls."""
-    functions = [model.actions, model.transitions, *also]
+    functions = [*model.functions, *also]
     codes: Any = *(code_of(each) or type(each) for each in functions), type(model.some_state())
     plain_work = _plain_work(codes)
 

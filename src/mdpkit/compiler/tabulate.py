@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, evenly_spread, one_path
 from mdpkit.compiler.filling import Piece, fill, fill_recorded
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import PointIndex
@@ -36,6 +36,8 @@ _SPARE = 1.5  # room beyond an estimate
 _SPARE_PAIRS, _SPARE_TRANSITIONS = 64, 1024  # further room, for estimates near 0
 _GROWTH = 3  # of a piece that was too small
 _WORK_PER_OUTCOME = 4  # in transitions of a stored backup
+
+_ROUNDINGS_PER_STEP = 4  # a sum or two differences, a division and a product
 
 
 def tabulate(
@@ -83,17 +85,26 @@ class Size(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, states: Labels, span: range | None = None, count: int = _SAMPLED_STATES) -> "Size":
-        """From one action in each of a few states."""
+        """From one action in each of a few states, with the steps of a period multiplied out."""
+        return cls.by_step(model, states, span, count)[-1]
+
+    @classmethod
+    def by_step(cls, model: Model, states: Labels, span: range | None, count: int) -> list["Size"]:
+        """Of the decision alone, and of the whole period."""
         span = range(len(states)) if span is None else span
         spread = evenly_spread(count)
         sample = states.listed(np.unique(span.start + (spread * len(span)).astype(np.int64))[: len(span)])
-        totals = np.zeros(3)
+        totals = np.zeros((2, 3))
+        corners = 2**model.real_axes
         for turn, state in enumerate(sample):
             if actions := actions_at(model, state):
-                outcomes = outcomes_of(model, state, actions[int(spread[-1 - turn] * len(actions))])
-                distinct = {repr(outcome[1:2]) for outcome in outcomes if isinstance(outcome, tuple | list)}
-                totals += len(actions) * np.array([1, len(outcomes), len(distinct)])
-        return cls(*(totals * len(span) / max(len(sample), 1)).tolist())
+                path = one_path(model, state, actions[int(spread[-1 - turn] * len(actions))])
+                lengths = [float(len(outcomes)) for outcomes in path]
+                distinct = [len({repr(x[1:2]) for x in outcomes if isinstance(x, tuple | list)}) for outcomes in path]
+                merged = min(math.prod(distinct) * corners, len(states) if model.then else math.inf)
+                per_pair = [[1, lengths[0], distinct[0]], [1, math.prod(lengths) * corners, merged]]
+                totals += len(actions) * np.array(per_pair, float)
+        return [cls(*row) for row in (totals * len(span) / max(len(sample), 1)).tolist()]
 
     @property
     def bytes(self) -> float:
@@ -202,43 +213,56 @@ def _assembled(model: Model, draft: Draft) -> MDP:
 def draft_dynamics(
     runner: Runner, dynamics: Dynamics, states: Labels, index: Any, size: Size, memory: float, span: range
 ) -> Draft:
-    """Of a span of the states. Threads fill small pieces of their own, in waves, and then copy them to their place."""
-    model = runner.model
+    """Of a span of the states."""
+    whole, findings = filled(runner, dynamics, index, len(states), size, memory, span, runner.blame_state(states))
+    actions, codes = runner.encode("action", whole.action, exact=False)
+    return _draft(runner.model, states, actions, codes, whole, findings)
+
+
+def filled(
+    runner: Runner,
+    dynamics: Dynamics,
+    index: Any,
+    n_successors: int,
+    size: Size,
+    memory: float,
+    span: range,
+    blame: Callable[[int], None],
+) -> tuple[Piece, list[float]]:
+    """And the findings of `fill`. Threads fill small pieces of their own, in waves, and copy them to their place."""
     threads = size.blocks(len(span), runner.threads).threads
     waves = math.ceil((size.outcomes + len(span)) / (threads * _PIECE))
     cuts = np.unique(np.linspace(span.start, span.stop, waves * threads + 1).round().astype(int)).tolist()
     scratch = [_piece_for(runner, size.times(2 * _SPARE / max(len(cuts) - 1, 1)), math.inf) for _ in range(threads)]
-    slots = [np.empty(len(states), np.uint32) for _ in scratch]
+    slots = [np.empty(n_successors, np.uint32) for _ in scratch]
     lost = [np.zeros(piece.counts[1]) for piece in scratch]
 
     def fill_piece(thread: int, begin: int, end: int) -> tuple[Piece, tuple[float, ...]]:
         while True:
             piece = scratch[thread]
             arguments = dynamics, index, begin, end, piece, slots[thread], lost[thread]
-            pairs, entries, found = runner.call(fill, runner.blame_state(states), *arguments)
+            pairs, entries, found = runner.call(fill, blame, *arguments)
             if pairs >= 0:
                 return piece.part((0, 0), (pairs, entries)), found
             scratch[thread] = _piece_for(runner, Size(piece.counts[0], 0, piece.counts[1]).times(_GROWTH), memory)
             lost[thread] = np.zeros(scratch[thread].counts[1])
 
     whole = _piece_for(runner, size.times(_SPARE), memory)
-    filled = np.zeros(2, int)  # pairs and transitions
+    done = np.zeros(2, int)  # pairs and transitions
     worst = np.zeros(4)  # of the findings of `fill`
     for wave in range(0, len(cuts) - 1, threads):
         ranges = itertools.pairwise(cuts[wave : wave + threads + 1])
         pieces, findings = zip(*side_by_side(fill_piece, [(i, *cut) for i, cut in enumerate(ranges)]), strict=True)
-        ends = np.cumsum([filled, *(piece.counts for piece in pieces)], axis=0)
+        ends = np.cumsum([done, *(piece.counts for piece in pieces)], axis=0)
         if (ends[-1] > whole.counts).any():
             before = whole
             whole = _piece_for(runner, Size(ends[-1, 0], 0, ends[-1, 1]).times(_SPARE), memory)
-            whole.part((0, 0), filled).copy_from(before.part((0, 0), filled))
+            whole.part((0, 0), done).copy_from(before.part((0, 0), done))
         side_by_side(Piece.copy_from, [(whole.part(*ends[i : i + 2]), piece) for i, piece in enumerate(pieces)])
-        filled = ends[-1]
+        done = ends[-1]
         worst = np.max([worst, *findings], axis=0)
 
-    whole = whole.part((0, 0), filled)
-    actions, codes = runner.encode("action", whole.action, exact=False)
-    return _draft(model, states, actions, codes, whole, worst.tolist())
+    return whole.part((0, 0), done), worst.tolist()
 
 
 def _draft(model: Model, states: Labels, actions: Labels, codes: Ints, whole: Piece, findings: Any) -> Draft:
@@ -256,8 +280,13 @@ def _draft(model: Model, states: Labels, actions: Labels, codes: Ints, whole: Pi
         cancelled,
         survey,
         ends_if_idle=True,
-        extra_roundings=1,
+        extra_roundings=1 + step_roundings(model),
     )
+
+
+def step_roundings(model: Model) -> int:
+    """Those that chance steps and the sharing among real points add to a path's probability. Soundness rests on it."""
+    return _ROUNDINGS_PER_STEP * (len(model.then) + model.real_axes)
 
 
 def start_of(model: Model) -> dict[Any, float] | None:

@@ -112,7 +112,7 @@ class Basis:
     def inline(self, runner: Runner) -> Inline:
         add = runner.users(self.add_own, Features(len(self), self._functions))
         weigh = runner.users(self._weigh_own, Features(0, []))  # it calls the same functions, so one check serves
-        return Inline(self._table, self._width, runner.dynamics.extra, add, weigh)
+        return Inline(self._table, self._width, runner.extra, add, weigh)
 
     def at(self, states: Labels, positions: Ints) -> Matrix:
         """A row for each of the states at these positions."""

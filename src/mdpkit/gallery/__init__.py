@@ -1,11 +1,11 @@
 """Worked models, to solve, to time, and to read as examples of `Model`."""
 
 from mdpkit.gallery.games import tetris, tetris_features
-from mdpkit.gallery.households import savings
+from mdpkit.gallery.households import household, savings
 from mdpkit.gallery.inventory import lost_sales, perishable
 from mdpkit.gallery.navigation import location, maze
 from mdpkit.gallery.queues import last_buffer_first, longest_queue_first, network, queue
-from mdpkit.gallery.replacement import automobile, bus, bus_features, forest
+from mdpkit.gallery.replacement import automobile, bus, bus_features, forest, parts
 from mdpkit.gallery.unstructured import random
 
 MODELS = {
@@ -19,6 +19,8 @@ MODELS = {
         perishable,
         lost_sales,
         savings,
+        household,
+        parts,
         maze,
         forest,
         random,
@@ -36,12 +38,14 @@ __all__ = [
     "bus",
     "bus_features",
     "forest",
+    "household",
     "last_buffer_first",
     "location",
     "longest_queue_first",
     "lost_sales",
     "maze",
     "network",
+    "parts",
     "perishable",
     "queue",
     "random",

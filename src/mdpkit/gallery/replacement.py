@@ -1,9 +1,13 @@
 """When to start afresh."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from mdpkit.model.functions import Model
+from mdpkit.runtime.jit import Floats
 
 # Howard, Dynamic Programming and Markov Processes (1960), by age in quarters from 0 to 40.
 # fmt: off
@@ -153,3 +157,63 @@ def bus_features(mileage: int, action: int) -> dict[str, float]:
     """
     replaces = action == REPLACE
     return {"replacement": float(replaces), "maintenance": 0.0 if replaces else mileage / 1000}
+
+
+class Parts(NamedTuple):
+    wear: Floats
+    """The chance that each part wears by one level in a period."""
+    running_cost: Floats
+    """Of a part, by its level of wear."""
+    repair_cost: float
+
+
+def parts(count: int = 6, levels: int = 4, repair_cost: float = 3.0, discount: float = 0.95) -> Model:
+    """Parts that wear independently, and one crew that can renew one of them in each period.
+
+    The state is the wear of each part, and the action is the part to renew, or -1 for none. Each part has a chance step
+    of its own, so that a backup goes through 2·count outcomes a state, and not 2^count a pair.
+
+    Args:
+        count: The number of parts.
+        levels: The number of levels of wear. A part at the last one has failed.
+        repair_cost: Of renewing a part.
+        discount: For each period.
+
+    Example:
+        >>> mk.solve(mk.gallery.parts(count=3)).action((0, 3, 1))
+        1
+    """
+    State = tuple[int, ...]
+
+    def actions(state: State, p: Parts) -> range:
+        return range(-1, len(state))
+
+    def transitions(state: State, part: int, p: Parts) -> Iterator[tuple[float, State, float]]:
+        if part < 0:
+            yield 1.0, state, 0.0
+        else:
+            yield 1.0, _with_wear(state, part, 0), p.repair_cost
+
+    def run(state: State, p: Parts, part: int) -> Iterator[tuple[float, State, float]]:
+        cost = p.running_cost[state[part]]
+        yield 1 - p.wear[part], state, cost
+        yield p.wear[part], _with_wear(state, part, min(state[part] + 1, len(p.running_cost) - 1)), cost
+
+    params = Parts(np.linspace(0.1, 0.3, count), 8 * np.linspace(0, 1, levels) ** 3, repair_cost)
+    return Model(
+        actions,
+        transitions,
+        then=[functools.partial(run, part=part) for part in range(count)],
+        start=(0,) * count,
+        grid=(levels,) * count,
+        fields=[f"wear_{part}" for part in range(count)],
+        params=params,
+        discount=discount,
+        sense="min",
+    )
+
+
+def _with_wear(state: tuple[int, ...], part: int, level: int) -> tuple[int, ...]:
+    wear = list(state)
+    wear[part] = level
+    return tuple(wear)

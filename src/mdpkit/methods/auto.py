@@ -8,6 +8,7 @@ from mdpkit.bellman.linear.correction import Correction
 from mdpkit.bellman.operator import Backup, Chain, Operator, Vector
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
+from mdpkit.methods.nearby import with_near_search
 from mdpkit.methods.safeguard import safeguarded
 
 # Only speed rests on these.
@@ -84,4 +85,4 @@ def _reduction(changed: float, round_: int) -> float:
     return float(min(_LEAST_REDUCTION, changed**_SETTLING_POWER, (_USUAL_ROUNDS / round_) ** _LATE_POWER))
 
 
-METHOD = Method(adaptive)
+METHOD = Method(with_near_search(adaptive))

@@ -163,6 +163,10 @@ class Labels:
             raise UnknownLabelError(self.describe_unknown(label))
         return position
 
+    def around(self, label: Any) -> list[tuple[float, int]]:
+        """The positions that a label stands for, with their weights: its own, unless it lies between real points."""
+        return [(1.0, self.position(label))]
+
     def describe_unknown(self, label: object) -> str:
         close = self.closest(label)
         examples = listing(self.listed(np.arange(min(len(self), 6))), most=5)

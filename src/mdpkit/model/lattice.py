@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.errors import TooLargeError
+from mdpkit.model.axes import Axis, axis_length
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.runtime.jit import Array, Ints, frozen
 
@@ -180,18 +181,16 @@ class UnlistedGrid(LatticeLabels):
         return np.fromiter(map(position, coordinates.tolist()), np.int64, len(coordinates))
 
 
-def axis_length(axis: range) -> int:
-    """`len` fails beyond 64 bits."""
-    return (axis[-1] - axis[0]) // axis.step + 1
-
-
-def on_axes(axes: Sequence[range], label: Any) -> bool:
+def on_axes(axes: Sequence[Axis], label: Any) -> bool:
     """Whether the label is a point of the grid. As a dict would see it, 3.0 is 3."""
     parts = label if isinstance(label, tuple) else (label,)
-    return len(parts) == len(axes) and all(
-        (isinstance(part, _WHOLE) or (isinstance(part, float) and part.is_integer())) and int(part) in axis
-        for axis, part in zip(axes, parts, strict=True)
-    )
+    return len(parts) == len(axes) and all(map(_on_axis, axes, parts))
+
+
+def _on_axis(axis: Axis, part: Any) -> bool:
+    if isinstance(axis, range):
+        return (isinstance(part, _WHOLE) or (isinstance(part, float) and part.is_integer())) and int(part) in axis
+    return part in axis
 
 
 class NamedLabels(Labels):
@@ -253,7 +252,7 @@ def subset(labels: Labels, positions: Ints) -> Labels:
     """Those at some rising positions."""
     if isinstance(labels, LatticeLabels):
         return SortedLabels(labels.kind, labels.form, labels.coordinates(positions))
-    return Labels(labels.kind, labels.take(positions))
+    return Labels(labels.kind, labels.flat(positions))
 
 
 def encode_objects(

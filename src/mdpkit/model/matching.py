@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError, blaming
+from mdpkit.model.axes import AxisGrid
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.rows import as_floats
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -192,4 +193,6 @@ def positions_in(own: Labels, states: Labels, name: str) -> Ints | slice:
 
 def same_labels(one: Labels, other: Labels) -> bool:
     """Whether they are equal, and in the same order."""
+    if isinstance(one, AxisGrid) and isinstance(other, AxisGrid) and one.axes == other.axes:
+        return True
     return one is other or (len(one) == len(other) and np.array_equal(one.array, other.array))

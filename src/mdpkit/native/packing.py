@@ -9,6 +9,7 @@ import numpy as np
 
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
+from mdpkit.model.axes import AxisGrid, axes_of
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, NamedLabels, SortedLabels
@@ -29,6 +30,10 @@ def pack_labels(labels: Labels, name: str) -> Fields:
         if isinstance(labels, GridLabels):
             return {name: {"grid": [list(map(int, labels.low)), list(map(int, labels.shape))]} | form}
         return {name: form, f"{name}_points": labels.points}
+    if isinstance(labels, AxisGrid):
+        axes = [[x.start, x.stop, x.step] if isinstance(x, range) else None for x in labels.axes]
+        reals = {f"{name}_axis_{i}": x.points for i, x in enumerate(labels.axes) if not isinstance(x, range)}
+        return {name: {"axes": axes, "example": _to_json(labels.example), "fields": labels.fields}} | reals
     if labels.numbered:
         return {name: len(labels)}
     listed = [_to_json(label) for label in labels.array] if labels.array.dtype == object else labels.array
@@ -37,6 +42,9 @@ def pack_labels(labels: Labels, name: str) -> Fields:
 
 def unpack_labels(archive: Archive, name: str, kind: str) -> Labels:
     packed, types = archive[name], dict[Any, Any]()
+    if isinstance(packed, dict) and "axes" in packed:
+        grid = [range(*x) if x else archive.array(f"{name}_axis_{i}", "f", -1) for i, x in enumerate(packed["axes"])]
+        return AxisGrid(axes_of(tuple(grid))[0], _from_json(packed["example"], types), packed["fields"])
     if isinstance(packed, dict):
         form = Form(_from_json(packed["example"], types), packed["fields"] and tuple(packed["fields"]))
         if "grid" in packed:

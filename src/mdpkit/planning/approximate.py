@@ -14,8 +14,8 @@ from mdpkit.errors import ConvergenceWarning, ModelError, SlowModelWarning
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.features.builders import FeaturesLike
 from mdpkit.model.arguments import check_count, check_model, check_setting, checked_seed
+from mdpkit.model.axes import axis_length
 from mdpkit.model.functions import Model
-from mdpkit.model.lattice import axis_length
 from mdpkit.model.mdp import MDP
 from mdpkit.model.sampler import Sampler
 from mdpkit.planning import sampler

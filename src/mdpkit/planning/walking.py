@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.outcomes import Dynamics, sample
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.outcomes import walk as walk_outcomes
 from mdpkit.compiler.primitives import (
     conform,
@@ -26,6 +26,7 @@ from mdpkit.compiler.primitives import (
     shared_with_users,
     write,
 )
+from mdpkit.compiler.steps import sample
 from mdpkit.planning.greedy import Values, room_for, value_at
 from mdpkit.policy.functions import any_action
 from mdpkit.runtime.jit import Array, Floats, Ints

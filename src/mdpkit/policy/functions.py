@@ -26,7 +26,7 @@ class FunctionPolicy(Policy):
         return self.function(state, *self.extra)
 
     def in_loop(self, runner: Runner) -> InLoop:
-        return runner.own(ask), (runner.dynamics.extra[: len(self.extra)], runner.users(self.function))
+        return runner.own(ask), (runner.extra[: len(self.extra)], runner.users(self.function))
 
     def user_functions(self) -> list[Callable[..., Any]]:
         return [self.function]

@@ -15,7 +15,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import offsets
 from mdpkit.model.timeline import common_actions
 from mdpkit.policy.base import Policy
-from mdpkit.policy.table import TablePolicy
+from mdpkit.policy.table import TablePolicy, blended
 from mdpkit.runtime.jit import Array, Ints
 from mdpkit.runtime.memory import require_room
 
@@ -87,7 +87,10 @@ class ScheduledPolicy(PolicyByTime):
     horizon: int
 
     def action(self, state: Any, time: int = 0) -> Any:
-        position, steps_left = self.states.position(state), self.horizon - self.checked_time(time)
+        around, steps_left = self.states.around(state), self.horizon - self.checked_time(time)
+        return blended([(share, self._choice(position, steps_left)) for share, position in around])
+
+    def _choice(self, position: int, steps_left: int) -> Any:
         rank, following = self.first[position : position + 2]
         return None if rank == following else self.schedule.labels[self.schedule.code(steps_left, rank)]
 

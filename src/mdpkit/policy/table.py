@@ -105,7 +105,7 @@ class TablePolicy(Policy):
         return cls(states, first, actions, np.concatenate(codes).astype(np.int64), probability)
 
     def action(self, state: Any) -> Any:
-        return self._choice(self.states.position(state))
+        return blended([(share, self._choice(position)) for share, position in self.states.around(state)])
 
     def _choice(self, position: int) -> Any:
         own = slice(*self.first[position : position + 2])
@@ -216,6 +216,24 @@ class TablePolicy(Policy):
 
     def user_functions(self) -> list[Callable[..., Any]]:
         return []
+
+
+def blended(choices: list[tuple[float, Any]]) -> Any:
+    """The choice in a state between the points of a grid, from the share and the choice of each point around it.
+
+    Real numbers and probabilities are interpolated, and anything else is that of the nearest point.
+    """
+    nearest = max(choices, key=lambda choice: choice[0])[1]
+    acting = [(share, choice) for share, choice in choices if choice is not None]
+    if nearest is None or all(choice == nearest for _, choice in acting):
+        return nearest
+    total = sum(share for share, _ in acting)
+    if isinstance(nearest, dict):
+        actions = dict.fromkeys(action for _, mix in acting for action in mix)
+        return {action: sum(share * mix.get(action, 0.0) for share, mix in acting) / total for action in actions}
+    if isinstance(nearest, float) and all(isinstance(choice, float | int) for _, choice in acting):
+        return sum(share * choice for share, choice in acting) / total
+    return nearest
 
 
 def _look_up(

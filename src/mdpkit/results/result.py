@@ -91,7 +91,7 @@ class ListedResult(Result):
         return self.mdp.sense
 
     def value_of(self, state: Any) -> float:
-        return float(self.value[self.mdp.state_labels.position(state)])
+        return float(sum(share * self.value[position] for share, position in self.mdp.state_labels.around(state)))
 
     def values_for(self, states: Labels, name: str) -> Floats:
         return self.value[positions_in(self.mdp.state_labels, states, name)]

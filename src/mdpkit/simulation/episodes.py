@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.outcomes import Dynamics, ignore, sample
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import conform, has_any, locate, offers, read, shared, write
+from mdpkit.compiler.steps import draw_outcome, scrambled
 from mdpkit.model.rows import Rows, pick
-from mdpkit.runtime.jit import Array, Floats, Ints, inlined, kernel, signed_int, unsigned
+from mdpkit.runtime.jit import Array, Floats, Ints, kernel, signed_int, unsigned
 
 START, ACTION, OUTCOME = range(3)
 """The uses of random numbers."""
 
 _NO_WEIGHT = 1e-150  # a discount below this counts as 0, since subnormal numbers are slow
 
-_GOLDEN, _FIRST, _SECOND = (np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Runs(NamedTuple):
@@ -53,18 +54,10 @@ class Setting(NamedTuple):
     """Whether another model takes over where the loop stops, and so is the one to say which states are terminal."""
 
 
-@inlined
-def _scrambled(x: Any) -> Any:
-    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
-    x = (x ^ (x >> np.uint64(30))) * _FIRST
-    x = (x ^ (x >> np.uint64(27))) * _SECOND
-    return x ^ (x >> np.uint64(31))
-
-
 @kernel
 def draw_uniform(seed: int, run: int, step: int, use: int) -> float:
-    stream = _scrambled(np.uint64(seed) + np.uint64(run) * _GOLDEN)
-    return float(np.int64(_scrambled(stream + np.uint64(3 * step + use) * _GOLDEN) >> np.uint64(11))) * 2.0**-53
+    stream = scrambled(np.uint64(seed) + np.uint64(run) * _GOLDEN)
+    return float(np.int64(scrambled(stream + np.uint64(3 * step + use) * _GOLDEN) >> np.uint64(11))) * 2.0**-53
 
 
 @shared
@@ -155,10 +148,9 @@ def model_runs(
             if not offers(dynamics.actions(state, *dynamics.action_args), action):
                 raise ValueError("an infeasible action")
             uniform = draw_uniform(setting.seed, setting.first_run + run, step, OUTCOME)
-            found = sample(dynamics, state, action, ignore, 0, 0, uniform)
-            after, paid = found.drawn, dynamics.sign * found.drawn_reward
+            after, reward = draw_outcome(dynamics, state, action, uniform)
             if bounded and locate(grid, after) < 0:
                 raise ValueError("off the grid")
-            _record(runs, trace, setting, run, state, action, paid)
+            _record(runs, trace, setting, run, state, action, dynamics.sign * reward)
             state = after
             write(runs.state, run, state)

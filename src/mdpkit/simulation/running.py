@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.diagnose import actions_at, check_state, first_pair, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, check_state, check_step, first_pair, one_path
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, label_array
@@ -131,7 +131,7 @@ def _functional(runner: Runner, policy: Policy, batch: Batch) -> Done:
 def model_start(runner: Runner, batch: Batch) -> tuple[Runs, Trace]:
     model, traced = runner.model, _traced_steps(batch)
     if pair := first_pair(model):
-        runner.spend((batch.setting.steps - batch.spent).sum() * (2 + len(outcomes_of(model, *pair))))
+        runner.spend((batch.setting.steps - batch.spent).sum() * (2 + sum(map(len, one_path(model, *pair)))))
     if batch.starts is None:
         possible, weights = model.starts()
         runs = _new_runs(runner.column_of("state", possible)[_draw_starts(batch, weights)], batch.spent)

@@ -9,15 +9,16 @@ import numba
 import numpy as np
 
 from mdpkit.compiler import codec
+from mdpkit.compiler.axes import AxisIndex
 from mdpkit.compiler.backend import verify
 from mdpkit.compiler.backend.arguments import Like, Own, flatten
 from mdpkit.compiler.backend.entries import Entry, entry_for
 from mdpkit.compiler.capture import Capture, Captured
-from mdpkit.compiler.diagnose import some_labels
 from mdpkit.compiler.obstacles import NUMBA_REMEDY, Obstacle, Uncompilable, Unfaithful, explain, place_of
-from mdpkit.compiler.primitives import PointIndex, admit, locate, read
+from mdpkit.compiler.primitives import Crossing, PointIndex, admit, locate, read
 from mdpkit.compiler.runner import Features, Runner, Variant, encode_labels
 from mdpkit.compiler.shapes import Shape
+from mdpkit.model.axes import AxisGrid
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, LatticeLabels, encode_points
@@ -47,18 +48,23 @@ class CompiledRunner(Runner):
         self._last_encoded: tuple[Labels, Array] | None = None
         self._last_calls: dict[Any, tuple[Any, ...]] = {}
 
-        states, actions = some_labels(model)
-        room = max(_LEAST_ROOM, _SPARE_ROOM + max(codec.label_shape([x[0]], 0).width for x in (states, actions)))
-        self._labels = labels or {
+        self.model = model
+        states, actions, part_way = self._examples
+        examples = states, actions, *part_way
+        room = max(_LEAST_ROOM, _SPARE_ROOM + max(codec.label_shape([x[0]], 0).width for x in examples))
+        self._labels = dict(labels or {}) or {
             "state": _shape_of(states, room, model.transitions),
             "action": _shape_of(actions, room, model.actions),
         }
-        self._forms = {"state": self._form("state", model.fields), "action": self._form("action")}
+        for step, (own, source) in enumerate(zip(part_way, [model.transitions, *model.then], strict=False)):
+            self._labels[self.kind_after(step)] = _shape_of(own, room, source)
+        self._forms = {kind: self._form(kind, model.fields if kind == "state" else None) for kind in self._labels}
         self.may_hold_floats = any(part.kind == "float" for part in self._labels["state"].within())
         self._numpy_actions = any(map(_holds_numpy, actions))
-        things = [model.actions, model.transitions, *also, *model.extra]
+        things = [*model.functions, *also, *model.extra]
         self._capture = Capture(things, room=max(room, _MOST_ROOM) if variant.roomy else room, fixed=variant.fixed)
-        super().__init__(model, Like(self._labels["state"]), Like(self._labels["action"]))
+        self._last_axes: tuple[AxisGrid, AxisIndex] | None = None
+        super().__init__(model)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledRunner, (self.model, self.threads, self._also, self._variant, self._labels)
@@ -72,16 +78,34 @@ class CompiledRunner(Runner):
             return None
         return Form.of(codec.decoded(shape, np.zeros((1, shape.width), np.int64))[0], fields)
 
-    def _functions(self) -> tuple[Any, Any, tuple[Any, ...]]:
-        def giver(function: Any, gives: Shape) -> Captured:
+    def _functions(self) -> tuple[Any, list[Any], tuple[Any, ...]]:
+        def giver(function: Any, gives: Shape, *, takes_actions: bool) -> Captured:
             own = self._captured(function)
-            return dataclasses.replace(own, shape=Shape("giver", (own.shape, gives), detail=self._numpy_actions))
+            shape = Shape("giver", (own.shape, gives), detail=takes_actions and self._numpy_actions)
+            return dataclasses.replace(own, shape=shape)
 
         extra = tuple(map(self._capture.of, self.model.extra))
         if extra and extra[0].shape.kind == "opaque":
             raise Obstacle(f"{place_of(self.model.transitions)}: it takes params, and {extra[0].shape.detail}.")
-        outcome = Shape("outcome", (self._labels["state"],))
-        return giver(self.model.actions, self._labels["action"]), giver(self.model.transitions, outcome), extra
+        steps = [
+            giver(function, Shape("outcome", (self._labels[self.kind_after(step)],)), takes_actions=not step)
+            for step, function in enumerate([self.model.transitions, *self.model.then])
+        ]
+        return giver(self.model.actions, self._labels["action"], takes_actions=True), steps, extra
+
+    def like(self, kind: str) -> Like:
+        return Like(self._labels[kind])
+
+    def crossing(self, source: Any, kind: str, target: Any) -> Any:
+        return source if source is target else Crossing(source, self.like(kind), target)
+
+    def _axes(self, grid: AxisGrid | None = None) -> AxisIndex:
+        grid = self.model.axis_grid if grid is None else grid
+        if self._last_axes is None or self._last_axes[0] is not grid:
+            if any(max(-axis[0], axis[-1]) > _FARTHEST for axis in grid.axes if isinstance(axis, range)):
+                raise Obstacle("Its grid reaches beyond 62 bits. Make it smaller.")
+            self._last_axes = grid, AxisIndex.of(grid)
+        return self._last_axes[1]
 
     def _captured(self, function: Any) -> Captured:
         own = self._capture.of(function)
@@ -122,7 +146,10 @@ class CompiledRunner(Runner):
         for other in self._others:
             other.verify(states)
 
-    def index(self, labels: Labels) -> PointIndex:
+    def index(self, labels: Labels) -> PointIndex | AxisIndex:
+        if isinstance(labels, AxisGrid) and codec.label_shape([labels[0]], 0) == self._labels["state"]:
+            self._listings.append(labels)
+            return self._axes(labels)
         if isinstance(labels, GridLabels) and self._is_own_form("state", labels):
             self._listings.append(labels)
             return self._box(labels.low, labels.shape)
@@ -132,8 +159,10 @@ class CompiledRunner(Runner):
         form = self._forms[kind]
         return form is not None and labels.form.example == form.example
 
-    def grid_index(self) -> PointIndex:
-        axes = self.model.axes()
+    def grid_index(self) -> PointIndex | AxisIndex:
+        if self.model.real_axes:
+            return self._axes()
+        axes = [axis for axis in self.model.axes() if isinstance(axis, range)]
         if all(axis.step == 1 for axis in axes) and self._forms["state"]:
             low = [min(max(axis.start, -_FARTHEST), _FARTHEST) for axis in axes]
             shape = [max(min(axis.stop, _FARTHEST) - start, 0) for axis, start in zip(axes, low, strict=True)]

@@ -75,7 +75,13 @@ def _assigns_from_comprehension(function: ast.FunctionDef) -> bool:
 def _returns_unlike_types(function: ast.FunctionDef) -> bool:
     """Compiled code needs one type for all returns, which [], (0, 1) and range(n) lack. Yielded, only the items do."""
     values = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
-    return len(values) > 1 or not all(isinstance(value, ast.Call | ast.Name) for value in values)
+    return len(values) > 1 or not all(map(_is_one_thing, values))
+
+
+def _is_one_thing(value: ast.expr | None) -> bool:
+    """Such as a range, or a slice of an array, which is then handed on whole and can be read at any position."""
+    is_slice = isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Slice)
+    return is_slice or isinstance(value, ast.Call | ast.Name | ast.Attribute)
 
 
 class _Yielder(ast.NodeTransformer):

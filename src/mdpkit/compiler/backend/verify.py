@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, evenly_spread, reached_by, step_outcomes
 from mdpkit.compiler.obstacles import Difference, Obstacle, Uncompilable, place_of
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import conform, read, write
 from mdpkit.compiler.runner import Features, Runner
+from mdpkit.compiler.steps import with_any_action
+from mdpkit.model.axes import AxisGrid
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import LatticeLabels
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -33,7 +35,7 @@ def sample_of(listings: Iterable[Labels]) -> list[Any]:
     """Each listing's extreme states, in turn with states from all over it."""
     groups = []
     for labels in filter(len, listings):
-        extremes = labels.extremes() if isinstance(labels, LatticeLabels) else np.array([0, len(labels) - 1])
+        extremes = labels.extremes() if isinstance(labels, LatticeLabels | AxisGrid) else np.array([0, len(labels) - 1])
         spread = (evenly_spread(_SPREAD_STATES) * len(labels)).astype(np.int64)
         groups += [labels.listed(extremes), labels.listed(spread)]
     return list(dict.fromkeys(state for row in itertools.zip_longest(*groups) for state in row if state is not None))
@@ -41,27 +43,40 @@ def sample_of(listings: Iterable[Labels]) -> list[Any]:
 
 def verify_dynamics(runner: Runner, states: list[Any]) -> list[Any]:
     """Raise `Obstacle` on a difference. Returns the states that have actions."""
-    model, acting, work = runner.model, [], 0
+    acting, reached = _verify_step(runner, 0, states)
+    for step in range(1, len(runner.steps)):
+        chosen = (evenly_spread(_SPREAD_STATES) * len(reached)).astype(int).tolist() if reached else []
+        reached = _verify_step(runner, step, [*reached[:1], *reached[-1:], *(reached[i] for i in chosen)])[1]
+    return acting
+
+
+def _verify_step(runner: Runner, step: int, states: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Returns the states that have actions, and those that they lead to."""
+    model, work = runner.model, 0
+    acting, reached = list[Any](), list[Any]()
+    source, target = runner.kind_after(step - 1) if step else "state", runner.kind_after(step)
+    dynamics = with_any_action(runner.own, runner.steps[step]) if step else runner.steps[0]
     for turn, given in enumerate(states):
-        if (column := _attempt(runner.column_of, "state", [given])) is _FAILED:
+        if (column := _attempt(runner.column_of, source, [given])) is _FAILED:
             continue
-        state = runner.label("state", column, 0)
-        options = _attempt(actions_at, model, state)
+        state = runner.label(source, column, 0)
+        options = [None] if step else _attempt(actions_at, model, state)
         count = 0 if options is _FAILED else len(options)
         acting += [state] if count else []
         if count > _MOST_ACTIONS:
             continue
         stride = 1 + count // _ACTIONS_PER_STATE
-        expected = _attempt(_expected, runner, state, options, slice(turn % stride, None, stride))
+        expected = _attempt(_expected, runner, step, state, options, slice(turn % stride, None, stride))
         n = 0 if expected is _FAILED else len(expected[1])
-        found = runner.empty("action", count), runner.empty("state", n), np.empty((n, 2))
-        counts = _attempt_compiled(runner, _replay, column, stride, turn % stride, *found)
+        found = runner.empty("action", count), runner.empty(target, n), np.empty((n, 2))
+        arguments = dynamics, column, runner.like(source), stride, turn % stride, *found
+        counts = _attempt_compiled(runner, _replay, *arguments)
         if counts is _FAILED:  # a guard has fired, as it will if the job needs this answer
             continue
         if (
             options is _FAILED
             or counts[0] != count
-            or (expected is not _FAILED and not np.array_equal(expected[0], found[0]))
+            or (not step and expected is not _FAILED and not np.array_equal(expected[0], found[0]))
         ):
             raise _difference(model.actions, state)
         if (
@@ -69,23 +84,28 @@ def verify_dynamics(runner: Runner, states: list[Any]) -> list[Any]:
             or counts[1] != n
             or not (np.array_equal(expected[1], found[1]) and _close(expected[2], found[2]))
         ):
-            raise _difference(model.transitions, state)
+            raise _difference(model.functions[1 + step], state)
+        reached += expected[3]
         work += count + n
         if work > _MOST_WORK:
             break
-    return acting
+    return acting, list(dict.fromkeys(reached))
 
 
-def _expected(runner: Runner, state: Any, options: Any, tried: slice) -> tuple[Array, Array, list[Any]]:
-    outcomes = [outcome for action in options[tried] for outcome in outcomes_of(runner.model, state, action)]
+def _expected(runner: Runner, step: int, state: Any, options: Any, tried: slice) -> tuple[Any, ...]:
+    """The actions, the next states and the numbers, as `_replay` writes them; and the states that can follow."""
+    outcomes = [outcome for action in options[tried] for outcome in step_outcomes(runner.model, step, state, action)]
     numbers = [(float(probability), float(payoff)) for probability, _, payoff in outcomes]
-    return runner.column_of("action", list(options)), runner.column_of("state", [each[1] for each in outcomes]), numbers
+    actions = None if step else runner.column_of("action", list(options))
+    successors = runner.column_of(runner.kind_after(step), [each[1] for each in outcomes])
+    return actions, successors, numbers, reached_by(outcomes)
 
 
 def _replay(
     at: Ints,
     dynamics: Dynamics,
     states: Array,
+    like: Any,
     stride: int,
     first: int,
     actions: Array,
@@ -94,7 +114,7 @@ def _replay(
 ) -> tuple[int, int]:
     """Write all of a state's actions, and the outcomes of every `stride`-th one. Returns the two counts."""
     at[0] = count = n = 0
-    state = read(states, count, dynamics.like)
+    state = read(states, count, like)
     for action in dynamics.actions(state, *dynamics.action_args):
         if count < len(actions):
             write(actions, count, conform(action, dynamics.like_action))
@@ -110,30 +130,32 @@ def _replay(
 
 def verify_function(runner: Runner, function: Any, compiled: Any, features: Features | None, states: list[Any]) -> None:
     """The same for a policy, or for features."""
-    model = runner.model
+    model, likes = runner.model, (runner.like("state"), runner.like("action"))
     for state in states:
         column = runner.column_of("state", [state])
         if features:
             expected, found = np.zeros(features.length), np.zeros(features.length)
-            outcome = _attempt_compiled(runner, _add_features, column, compiled, found)
+            outcome = _attempt_compiled(
+                runner, _add_features, runner.like("state"), column, compiled, runner.extra, found
+            )
             agree = _attempt(function, state, 1.0, expected, model.extra) is not _FAILED and _close(expected, found)
         else:
             extra, chosen = model.extra_for(function), runner.empty("action", 1)
-            outcome = _attempt_compiled(runner, _decide, column, compiled, runner.dynamics.extra[: len(extra)], chosen)
+            outcome = _attempt_compiled(runner, _decide, likes, column, compiled, runner.extra[: len(extra)], chosen)
             wanted = _attempt(runner.column_of, "action", [_attempt(function, state, *extra)])
             agree = outcome is not _FAILED and wanted is not _FAILED and np.array_equal(wanted, chosen)
         if outcome is not _FAILED and not agree:
             raise _difference(features.functions[0] if features else function, state)
 
 
-def _add_features(at: Ints, dynamics: Dynamics, states: Array, add: Any, out: Floats) -> None:
+def _add_features(at: Ints, like: Any, states: Array, add: Any, extra: tuple[Any, ...], out: Floats) -> None:
     at[0] = 0
-    add(read(states, at[0], dynamics.like), 1.0, out, dynamics.extra)
+    add(read(states, at[0], like), 1.0, out, extra)
 
 
-def _decide(at: Ints, dynamics: Dynamics, states: Array, policy: Any, extra: tuple[Any, ...], out: Array) -> None:
+def _decide(at: Ints, likes: tuple[Any, Any], states: Array, policy: Any, extra: tuple[Any, ...], out: Array) -> None:
     at[0] = 0
-    write(out, at[0], conform(policy(read(states, at[0], dynamics.like), *extra), dynamics.like_action))
+    write(out, at[0], conform(policy(read(states, at[0], likes[0]), *extra), likes[1]))
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -144,7 +166,7 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _attempt_compiled(runner: Runner, loop: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return runner.call(loop, lambda _: None, runner.dynamics, *arguments)
+        return runner.call(loop, lambda _: None, *arguments)
     except Uncompilable:
         raise
     except Obstacle:

@@ -7,16 +7,19 @@ import numpy as np
 
 from mdpkit.bellman.linear.polynomial import PolynomialSystem
 from mdpkit.bellman.operator import Notes, Range
-from mdpkit.bellman.storage.implicit.loop import following
+from mdpkit.bellman.storage.implicit.chance import Chance, push
+from mdpkit.bellman.storage.implicit.loop import following, on_states, write_rows
+from mdpkit.bellman.storage.stored.backups import q_factors
 from mdpkit.bellman.storage.stored.rebuilt import RebuiltChain, share_changed
 from mdpkit.bellman.vectors import HostSpace
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.tabulate import Size, store_dynamics
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.jit import Array, Floats
+from mdpkit.model.rows import Rows, offsets
+from mdpkit.runtime.jit import Array, Floats, frozen
+from mdpkit.runtime.threads import Blocks
 
 # Only speed rests on these.
-_STORED_SPEED_UP = 4  # of reading an outcome over recomputing it
 _LONGEST_STORED = 64  # outcomes per state
 _ALWAYS_STORED = 5_000_000  # outcomes in all
 
@@ -29,10 +32,9 @@ def worth_storing(size: Size) -> bool:
 class TabulatedChain(RebuiltChain):
     """`size` is that of one policy's rows."""
 
-    def __init__(self, process: Implicit, size: Size, space: HostSpace, notes: Notes) -> None:
+    def __init__(self, process: Implicit, size: Size, space: HostSpace, notes: Notes, cost: float) -> None:
         super().__init__(space, process.discount, process.runner.threads, notes)
-        self._process, self._size = process, size
-        self.cost = min(process.n_states / max(process.n_pairs, 1), 1) / _STORED_SPEED_UP
+        self._process, self._size, self.cost = process, size, cost
 
     def model_of(self, policy: Array) -> MDP:
         process = self._process
@@ -77,3 +79,35 @@ class RecomputedChain:
         assert self._policy is not None
         self._expect(self._policy, self.discount, x, out)
         self.space.combine((weight, y), (sign, out), out=out)
+
+
+class StagedChain(RecomputedChain):
+    """The policy's decisions are stored, and the chance steps after them stay apart."""
+
+    def __init__(self, process: Implicit, chance: Chance, space: HostSpace, cost: float) -> None:
+        super().__init__(self._multiply, space, process.discount, cost)
+        self._process, self._chance = process, chance
+        self._room = process.period.survey.longest
+        self._first = offsets(np.full(space.n, self._room))
+        self._zeros = frozen(np.zeros(space.n))
+        self._blocks = Blocks(space.n, space.n * (1 + self._room), process.runner.threads)
+        self._rows: Rows
+
+    def follow(self, policy: Array) -> float:
+        if changed := super().follow(policy):
+            process, entries = self._process, self.space.n * self._room
+            successor, probability = np.zeros(entries, np.int32), np.zeros(entries)
+            dynamics = following(process, policy, process.period.decision)
+            arguments = self._room, successor, probability
+            self._blocks.run(lambda *block: on_states(process, write_rows, dynamics, range(*block), *arguments))
+            self._rows = Rows.of(self._first, successor, probability)
+        return changed
+
+    def pushed(self, mass: Floats) -> Floats:
+        """The transpose of P, times the mass."""
+        decided = push(self._rows, mass, np.zeros(len(self._chance.stages[0].reward)))
+        return self._chance.pushed(decided, self.space.n)
+
+    def _multiply(self, policy: Array, discount: float, x: Floats, out: Floats) -> None:
+        ahead = self._chance.ahead(x, 1.0, rewards=False)
+        self._blocks.run(q_factors, self._zeros, discount, self._rows, None, ahead, out)

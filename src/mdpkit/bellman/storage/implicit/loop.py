@@ -25,15 +25,15 @@ class Weights(NamedTuple):
 
 
 def on_states(process: Implicit, loop: Callable[..., T], dynamics: Dynamics, states: range, *arguments: Any) -> T:
-    """Run one of the loops below."""
-    runner = process.runner
+    """Run one of the loops below, on the period's decision."""
+    runner, index = process.runner, process.period.index
     blame = runner.blame_state(process.state_labels)
-    return runner.call(loop, blame, dynamics, process.index, states.start, states.stop, states.step, *arguments)
+    return runner.call(loop, blame, dynamics, index, states.start, states.stop, states.step, *arguments)
 
 
-def following(process: Implicit, policy: Array) -> Dynamics:
-    """The model in which each state has only the policy's action."""
-    dynamics = process.runner.dynamics
+def following(process: Implicit, policy: Array, dynamics: Dynamics | None = None) -> Dynamics:
+    """The model, by default of a whole period, in which each state has only the policy's action."""
+    dynamics = dynamics or process.runner.dynamics
     arguments = process.index, process.idle, policy, dynamics.like_action
     return dynamics._replace(actions=process.runner.own(_only_action), action_args=arguments)
 
@@ -57,7 +57,7 @@ def _add(sums: tuple[float, ...], mass: float, probability: float, state: Any, r
 
 
 @shared_with_users
-def _q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> Any:
+def q_factor(dynamics: Dynamics, index: Any, state: Any, action: Any, weights: Weights, v: Floats) -> Any:
     found = walk(dynamics, state, action, _add, (0.0, 0.0, 0.0), (index, v, weights.compensated), 0.0, True)
     rewards, future, lost = found.total
     mass = found.mass + found.lost if weights.compensated else found.mass
@@ -74,17 +74,18 @@ def maximise(
     weights: Weights,
     otherwise: Floats,
     v: Floats,
+    ahead: Floats,
     out: Floats,
     policy: Array,
 ) -> tuple[Tally, Tally]:
-    """out ← the greatest Q-factor, or `otherwise` in a state without actions."""
+    """out ← the greatest Q-factor, or `otherwise` in a state without actions. Successors are worth `ahead`."""
     change = extent = NOTHING_YET
     for i in range(begin, end, step):
         at[0] = i
         state = state_at(index, i, dynamics.like)
         best, choice = -np.inf, dynamics.like_action
         for action in dynamics.actions(state, *dynamics.action_args):
-            q = _q_factor(dynamics, index, state, action, weights, v)
+            q = q_factor(dynamics, index, state, action, weights, ahead)
             if q > best:
                 best, choice = q, conform(action, dynamics.like_action)
         best = best if best > -np.inf else otherwise[i]
@@ -92,6 +93,37 @@ def maximise(
         out[i] = best
         write(policy, i, choice)
     return change, extent
+
+
+@shared
+def _write(entry: int, mass: float, probability: float, state: Any, reward: float, given: Any) -> int:
+    index, end, successors, probabilities = given
+    if entry == end:
+        raise ValueError("the outcomes differ between calls")
+    successors[unsigned(entry)], probabilities[unsigned(entry)] = max(locate(index, state), 0), probability
+    return entry + 1
+
+
+def write_rows(
+    at: Ints,
+    dynamics: Dynamics,
+    index: Any,
+    begin: int,
+    end: int,
+    step: int,
+    room: int,
+    successor: Ints,
+    probability: Floats,
+) -> None:
+    """Each state's one row, rescaled, into arrays of zeros that have the same room for every state."""
+    for i in range(begin, end, step):
+        at[0] = i
+        state = state_at(index, i, dynamics.like)
+        for action in dynamics.actions(state, *dynamics.action_args):
+            given = index, (i + 1) * room, successor, probability
+            found = walk(dynamics, state, action, _write, i * room, given, 0.0, True)
+            for entry in range(i * room, found.total):
+                probability[unsigned(entry)] /= found.mass
 
 
 def count_actions(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, step: int, counts: Ints) -> None:
@@ -120,7 +152,7 @@ def q_factors(
         for action in dynamics.actions(state, *dynamics.action_args):
             if pair == first_pair[i + 1]:
                 raise ValueError("the actions differ between calls")
-            q[pair] = _q_factor(dynamics, index, state, action, weights, v)
+            q[pair] = q_factor(dynamics, index, state, action, weights, v)
             write(actions, pair, conform(action, dynamics.like_action))
             pair += 1
 
@@ -150,7 +182,7 @@ def sweep_by_rule(
         for action in dynamics.actions(state, *dynamics.action_args):
             if count == len(q):
                 raise ValueError("the actions differ between calls")
-            q[count] = _q_factor(dynamics, index, state, action, weights, v)
+            q[count] = q_factor(dynamics, index, state, action, weights, v)
             found = walk(dynamics, state, action, _add_stay, 0.0, state, 0.0, True)
             stay[count] = found.total / found.mass
             count += 1

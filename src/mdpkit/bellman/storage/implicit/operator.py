@@ -6,16 +6,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mdpkit.bellman.operator import Backup, Chain, LazyPolicy, Rounding
+from mdpkit.bellman.operator import Backup, Chain, LazyPolicy, Range, Rounding
 from mdpkit.bellman.rules.rule import Rule, apply_rule
 from mdpkit.bellman.storage.host import HostOperator, has_few_actions
-from mdpkit.bellman.storage.implicit import loop
-from mdpkit.bellman.storage.implicit.chain import RecomputedChain, TabulatedChain, worth_storing
+from mdpkit.bellman.storage.implicit import loop, nearby
+from mdpkit.bellman.storage.implicit.chain import RecomputedChain, StagedChain, TabulatedChain, worth_storing
+from mdpkit.bellman.storage.implicit.chance import Chance
 from mdpkit.bellman.storage.implicit.loop import Weights, following, on_states
 from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.outcomes import Dynamics
-from mdpkit.compiler.tabulate import Size
+from mdpkit.compiler.tabulate import Size, step_roundings
 from mdpkit.model.rows import offsets
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Floats, as_unsigned, frozen
@@ -27,17 +28,32 @@ T = TypeVar("T")
 
 _BYTES_PER_PAIR = 64  # under a rule; only the check for memory rests on it
 
+# Only speed rests on these.
+_MANY_ACTIONS = 40  # a state, from which a search near the last best one pays
+_NEAR_TRIALS = 8  # actions that such a search tries in a state
+_RECOMPUTING = 4  # the cost of an outcome that is recomputed, in stored ones
+_HIGH_DISCOUNT = 0.99  # above it, a policy's rows are multiplied out if they are short, for a better preconditioner
+
 
 class _OnFunctions(HostOperator):
     def __init__(self, process: Implicit, threads: int | None) -> None:
         super().__init__(process, threads, None)
-        self._process, self._dynamics = process, process.runner.dynamics
+        self._process, self._dynamics = process, process.period.decision
         self._blocks = process.size.blocks(process.n_states, process.runner.threads)
         self._weights = Weights(1.0, process.discount)
-        self.gauss_seidel_pays = has_few_actions(process)
+        stages = process.period.stages
+        self._chance = Chance(stages, process.runner.threads) if stages else None
+        self.gauss_seidel_pays = has_few_actions(process) and not stages
 
     def sharpen(self) -> None:
         self._weights = self._weights._replace(compensated=True)
+
+    def _ahead(self, weights: Weights, v: Floats) -> tuple[Weights, Floats]:
+        """What the states after the decision are worth, and the weights for a pass that reads that."""
+        if self._chance is None:
+            return weights, v
+        ahead = self._chance.ahead(v, weights.future, rewards=bool(weights.reward), compensated=weights.compensated)
+        return weights._replace(future=1.0), ahead
 
     def _run(self, blocks: Blocks, function: Callable[..., T], dynamics: Dynamics, *arguments: Any) -> list[T]:
         return blocks.run(
@@ -51,43 +67,86 @@ class _OnFunctions(HostOperator):
 
     def _rounding(self) -> Rounding:
         """Each Q-factor is divided by its row's sum, which doubles the depth but makes any rescaling exact."""
-        process, longest = self._process, self._process.longest
-        depth = 5 + longest**2 * UNIT if self._weights.compensated else 2 * longest + 1
-        mass = min(process.mass_error + longest**2 * UNIT**2, (2 * longest + 2) * UNIT)
-        return Rounding(depth, mass, process.largest_reward, process.cancelled_reward, reward_depth=2 * longest + 8)
+        survey, compensated = self._process.period.survey, self._weights.compensated
+        longest, extra = survey.longest, step_roundings(self._process.source)
+        depth = 5 + longest**2 * UNIT if compensated else 2 * longest + 1
+        mass = min(survey.mass_error + longest**2 * UNIT**2, (2 * longest + 2) * UNIT)
+        gain, loss = survey.largest_gain, survey.largest_loss
+        own = Rounding(depth + extra, mass, max(gain, loss), survey.cancelled_reward, 2 * longest + 8 + extra)
+        return self._chance.rounding(own, gain, loss, compensated=compensated) if self._chance else own
 
 
 class ImplicitOperator(_OnFunctions):
-    """With the maximum, in memory proportional to the states."""
+    """With the maximum, in memory proportional to the states and the chance steps."""
 
     def __init__(self, process: Implicit, threads: int | None) -> None:
         super().__init__(process, threads)
         self._one_actions_share = process.n_states / max(process.n_pairs, 1)
-        outcomes = self._one_actions_share * process.size.outcomes
-        self._policy_size = Size(process.n_states, outcomes, outcomes)
+        self._decision_size = self._policy_size(process.size)
+        self.near_search_pays = process.n_pairs >= _MANY_ACTIONS * process.n_states
+        self._is_nearby = False
+        self._last_policy: Array | None = None
+        self._positions = np.full(process.n_states if self.near_search_pays else 0, -1)
+        """Of that policy's actions among those of their states, as far as is known."""
+
+    def _policy_size(self, size: Size) -> Size:
+        outcomes = self._one_actions_share * size.outcomes
+        return Size(self._process.n_states, outcomes, outcomes)
 
     def backup(self, v: Floats, times: int = 1) -> Backup:
         out, policy = np.empty(len(v)), self._empty_policy()
-        arguments = self._weights, self._process.terminal_reward, v, out, policy
-        tallies = self._run(self._blocks, loop.maximise, self._dynamics, *arguments)
-        return Backup(v, out, policy, *ranges_of(tallies), self._rounding())
+        weights, ahead = self._ahead(self._weights, v)
+        if self._is_nearby:
+            self._search_nearby(weights, ahead, out, policy)
+            ranges = self.space.range_of_difference(out, v), Range(float(out.min()), float(out.max()))
+        else:
+            arguments = weights, self._process.terminal_reward, v, ahead, out, policy
+            ranges = ranges_of(self._run(self._blocks, loop.maximise, self._dynamics, *arguments))
+            np.maximum(self._positions, 0, out=self._positions)
+        self._last_policy = policy if self.near_search_pays else None
+        return Backup(v, out, policy, *ranges, self._rounding())
+
+    def search_nearby(self, wanted: bool) -> None:
+        self._is_nearby = wanted
+
+    def _search_nearby(self, weights: Weights, ahead: Floats, out: Floats, policy: Array) -> None:
+        process, runner = self._process, self._process.runner
+        policy[...] = 0 if self._last_policy is None else self._last_policy
+        dynamics = self._dynamics._replace(actions=runner.actions, action_args=runner.extra)
+        arguments = weights, process.idle, process.terminal_reward, ahead, out, policy, self._positions
+
+        def search(begin: int, end: int) -> None:
+            scratch = runner.empty("action", process.period.survey.most_actions)
+            on_states(process, nearby.search_nearby, dynamics, range(begin, end), *arguments, scratch)
+
+        self._decision_size.times(_NEAR_TRIALS).blocks(len(out), runner.threads).run(search)
 
     def gauss_seidel(self, v: Floats, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Floats:
         assert bonus == 0
         v = self.shifted(v, shift)
-        arguments = self._weights, self._process.terminal_reward, v, v, self._empty_policy()
+        arguments = self._weights, self._process.terminal_reward, v, v, v, self._empty_policy()
         self._there_and_back(loop.maximise, *arguments)
         return v
 
     def chain(self) -> Chain:
-        if worth_storing(self._policy_size):
-            return TabulatedChain(self._process, self._policy_size, self.space, self.notes)
-        return RecomputedChain(self._expect, self.space, self.discount, cost=min(self._one_actions_share, 1))
+        process, decisions = self._process, self._decision_size.outcomes
+        whole = self._policy_size(process.whole_size)
+        steps = self._chance.work if self._chance else 0
+        actions = _NEAR_TRIALS if self._is_nearby else 1 / min(self._one_actions_share, 1)
+        backup = _RECOMPUTING * decisions * actions + steps + 1
+        stays_apart = self.discount <= _HIGH_DISCOUNT and steps <= 2 * whole.outcomes
+        if worth_storing(whole) and not (self._chance and stays_apart):
+            return TabulatedChain(process, whole, self.space, self.notes, cost=min(whole.outcomes / backup, 1) or 1)
+        padded = process.n_states * process.period.survey.longest
+        if self._chance and worth_storing(Size(process.n_states, padded, padded)):
+            return StagedChain(process, self._chance, self.space, cost=(padded + steps) / backup)
+        return RecomputedChain(self._expect, self.space, self.discount, (_RECOMPUTING * decisions + steps) / backup)
 
     def _expect(self, policy: Array, discount: float, x: Floats, out: Floats) -> None:
-        blocks = self._policy_size.blocks(len(x), self._process.runner.threads)
-        arguments = Weights(0.0, discount), frozen(np.zeros(len(x))), x, out, self._empty_policy()
-        self._run(blocks, loop.maximise, following(self._process, policy), *arguments)
+        blocks = self._decision_size.blocks(len(x), self._process.runner.threads)
+        weights, ahead = self._ahead(Weights(0.0, discount), x)
+        arguments = weights, frozen(np.zeros(len(x))), x, ahead, out, self._empty_policy()
+        self._run(blocks, loop.maximise, following(self._process, policy, self._dynamics), *arguments)
 
     def _empty_policy(self) -> Array:
         return self._process.runner.empty("action", self._process.n_states)
@@ -132,6 +191,7 @@ class ImplicitRuleOperator(_OnFunctions):
 
     def _q_factors(self, weights: Weights, v: Floats) -> Floats:
         q = np.empty(len(self._pair_state))
+        weights, v = self._ahead(weights, v)
         with np.errstate(invalid="ignore"):
             self._run(self._blocks, loop.q_factors, self._dynamics, weights, self._first_pair, v, q, self._actions)
         return q

@@ -1,0 +1,68 @@
+"""The expectation over the stored chance steps of a period, taken once for all the decisions before them."""
+
+import numpy as np
+
+from mdpkit.bellman.operator import Rounding
+from mdpkit.bellman.storage.stored.backups import q_factors
+from mdpkit.bellman.storage.stored.expectation import SumMode, depth
+from mdpkit.compiler.stages import Stage
+from mdpkit.model.rows import Rows
+from mdpkit.runtime.jit import Floats, frozen, kernel, unsigned
+from mdpkit.runtime.rounding import UNIT
+from mdpkit.runtime.threads import Blocks
+
+_STAGE_ROUNDINGS = 4  # a merged probability, its rescaling, the discount, and adding the reward (soundness)
+
+
+class Chance:
+    def __init__(self, stages: tuple[Stage, ...], threads: int | None) -> None:
+        self.stages = stages
+        self.work = sum(len(stage.rows.successor) + len(stage.reward) for stage in stages)
+        self._blocks = [Blocks(x.rows.count, len(x.rows.successor) + x.rows.count, threads) for x in stages]
+        longest = max(len(stage.reward) for stage in stages)
+        self._zeros, self._spare = frozen(np.zeros(longest)), np.empty((2, longest))
+
+    def ahead(self, v: Floats, discount: float, *, rewards: bool, compensated: bool = False) -> Floats:
+        """What each state after the decision is worth. The next call overwrites it."""
+        sum_mode = SumMode(compensated=True, runs=False) if compensated else None
+        for turn, (stage, blocks) in enumerate(zip(self.stages[::-1], self._blocks[::-1], strict=True)):
+            out = self._spare[turn % 2, : len(stage.reward)]
+            blocks.run(q_factors, stage.reward if rewards else self._zeros, discount, stage.rows, sum_mode, v, out)
+            v, discount = out, 1.0
+        return v
+
+    def pushed(self, mass: Floats, n_states: int) -> Floats:
+        """Where a distribution over the states after the decision is at the end of the period."""
+        lengths = [*(len(stage.reward) for stage in self.stages[1:]), n_states]
+        for stage, length in zip(self.stages, lengths, strict=True):
+            mass = push(stage.rows, mass, np.zeros(length))
+        return mass
+
+    def rounding(self, decision: Rounding, gain: float, loss: float, *, compensated: bool) -> Rounding:
+        """Of a whole period, from that of its decision, and the most that this can gain and lose."""
+        roundings, mass, cancelled = 0.0, decision.mass, decision.cancelled_reward
+        sum_mode = SumMode(compensated=True, runs=False) if compensated else None
+        for stage in self.stages:
+            second_order = stage.longest**2 * UNIT
+            roundings += depth(stage.longest, sum_mode) + second_order + _STAGE_ROUNDINGS
+            mass += stage.mass_error + second_order * UNIT
+            cancelled += stage.cancelled_reward
+            gain += stage.largest_gain
+            loss += stage.largest_loss
+        # The rewards of different steps cancel only as far as some are positive and others negative.
+        cancelled += 2 * min(gain, loss)
+        return Rounding(
+            decision.depth + roundings, mass, max(gain, loss), cancelled, decision.reward_depth + roundings + 8
+        )
+
+
+@kernel
+def push(rows: Rows, mass: Floats, out: Floats) -> Floats:
+    """out += the transpose of the rows, times the mass."""
+    first, successor, probability = rows
+    for row in range(len(mass)):
+        own = mass[row]
+        if own != 0:
+            for k in range(unsigned(first[row]), unsigned(first[row + 1])):
+                out[successor[k]] += own * probability[k]
+    return out

@@ -1,0 +1,189 @@
+"""A period in steps, as one `Dynamics`. Two steps in a row are a step, and so is the move onto a grid of reals.
+
+Walking it goes through every path. Drawing an outcome goes through each step once, and so do the backups of `stages`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mdpkit.compiler.axes import neighbour
+from mdpkit.compiler.outcomes import Dynamics, Walk, ignore, rescaled_walk, walk
+from mdpkit.compiler.primitives import by_class, conform, hashed, shared_with_users
+from mdpkit.model.terms import LARGEST_PAYOFF
+from mdpkit.runtime.jit import inlinable_kernel, inlined
+
+PATHS = 17
+"""That stand for all in a thinned period. It must be prime; the quality of approximate policies rests on its size."""
+
+_FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_KEY_BITS = 2**53
+
+Outcomes = Iterator[tuple[float, Any, float]]
+Own = Callable[[Callable[..., Any]], Any]
+"""`Runner.own`"""
+
+
+class Chained(Dynamics):
+    """Two steps in a row, which are its `extra`."""
+
+
+class Thinned(Dynamics):
+    """A period that has too many paths to walk, which is its `extra`."""
+
+
+def chance_step(own: Own, before: Dynamics, function: Any, extra: tuple[Any, ...], like: Any) -> Dynamics:
+    """From a function of `then`. It has no actions of its own, and ignores the one that it is given."""
+    return _bare(before)._replace(like=like, transitions=own(_without_action), extra=(extra, function))
+
+
+def with_any_action(own: Own, step: Dynamics) -> Dynamics:
+    """A chance step as a model of its own, in which every state has one action."""
+    return step._replace(actions=own(_any_action), action_args=(step.like_action,))
+
+
+def onto_grid(own: Own, before: Dynamics, grid: Any, clip: bool) -> Dynamics:
+    """With each next state shared among the points around it."""
+    sharing = Dynamics(*_bare(before))._replace(transitions=own(_neighbours), extra=(grid, clip))
+    return _pair(own, before, sharing)
+
+
+def chained(own: Own, first: Dynamics, steps: Sequence[Dynamics]) -> Dynamics:
+    """With these chance steps after it."""
+    return _pair(own, first, _balanced(own, steps)) if steps else first
+
+
+def thinned(own: Own, whole: Dynamics) -> Dynamics:
+    """With a few paths in place of all, spread evenly over each step's outcomes. Draws from it are exact."""
+    return Thinned(*whole)._replace(transitions=own(_some_paths), extra=(_bare(whole),))
+
+
+def _balanced(own: Own, steps: Sequence[Dynamics]) -> Dynamics:
+    """A tree keeps the compiler's recursion shallow, and like branches are compiled once."""
+    if len(steps) == 1:
+        return steps[0]._replace(transitions=own(_checked), extra=(steps[0],))
+    half = len(steps) // 2
+    return _pair(own, _balanced(own, steps[:half]), _balanced(own, steps[half:]))
+
+
+def _pair(own: Own, first: Dynamics, second: Dynamics) -> Dynamics:
+    return Chained(*first)._replace(like=second.like, transitions=own(_both), extra=(_bare(first), second))
+
+
+def _bare(dynamics: Dynamics) -> Dynamics:
+    return dynamics._replace(actions=None, action_args=())
+
+
+def _any_action(state: Any, like: Any) -> Iterator[Any]:
+    yield like
+
+
+def _without_action(state: Any, action: Any, extra: tuple[Any, ...], function: Any) -> Outcomes:
+    for outcome in function(state, *extra):  # noqa: UP028 (Numba has no `yield from`)
+        yield outcome
+
+
+def _checked(state: Any, action: Any, step: Dynamics) -> Outcomes:
+    """A fault in one step must not hide behind another, as sums of 1/2 and 2 would."""
+    mass = walk(step, state, action, ignore, 0, 0).mass
+    for chance, following, payoff in step.transitions(state, action, *step.extra):
+        if chance > 0:
+            yield float(chance) / mass, conform(following, step.like), float(payoff)
+
+
+def _both(state: Any, action: Any, first: Dynamics, second: Dynamics) -> Outcomes:
+    for chance, middle, payoff in first.transitions(state, action, *first.extra):
+        probability = float(chance)
+        paid = float(payoff) if probability > 0 else 0.0
+        if probability > 0 and abs(paid) <= LARGEST_PAYOFF:
+            for share, following, more in second.transitions(conform(middle, first.like), action, *second.extra):
+                yield probability * share, following, paid + more
+        else:  # it leads nowhere, and is for `walk` to judge
+            yield probability, second.like, paid
+
+
+def _neighbours(state: Any, action: Any, grid: Any, clip: bool) -> Outcomes:
+    number, count = 0, 1
+    while number < count:
+        share, point, count = neighbour(grid, state, clip, number)
+        yield share, point, 0.0
+        number += 1
+
+
+def _some_paths(state: Any, action: Any, whole: Dynamics) -> Outcomes:
+    key = (hashed(state) & (_KEY_BITS - 1)) / _KEY_BITS  # the same for all actions, which are then compared fairly
+    for path in range(PATHS):
+        following, reward = _follow(whole, state, action, key, path)
+        yield 1 / PATHS, following, whole.sign * reward
+
+
+@inlined
+def scrambled(x: Any) -> Any:
+    """SplitMix64's output function (Steele, Lea and Flood, 2014)."""
+    x = (x ^ (x >> np.uint64(30))) * _FIRST
+    x = (x ^ (x >> np.uint64(27))) * _SECOND
+    return x ^ (x >> np.uint64(31))
+
+
+@inlinable_kernel
+def _split(uniform: float) -> tuple[float, float]:
+    """Two uniform numbers from one."""
+    first = scrambled(np.uint64(uniform * _KEY_BITS) + _FIRST)
+    second = scrambled(first + _SECOND)
+    return np.int64(first >> np.uint64(11)) / _KEY_BITS, np.int64(second >> np.uint64(11)) / _KEY_BITS
+
+
+def _follow_one(step: Dynamics, state: Any, action: Any, uniform: float, path: int) -> Any:
+    if path:  # the paths are the points of a randomly shifted lattice, and path 0 is a plain draw
+        stride = 1 + int(_split(uniform)[0] * (PATHS - 1))
+        uniform = (uniform + path * stride % PATHS / PATHS) % 1.0
+    found = rescaled_walk(step, state, action, ignore, 0, 0, uniform)
+    return found.drawn, -np.inf if found.forbidden else found.drawn_reward
+
+
+def _follow_both(both: Chained, state: Any, action: Any, uniform: float, path: int) -> Any:
+    first, second = both.extra
+    uniform, other = _split(uniform)
+    middle, reward = _follow(first, state, action, uniform, path)
+    if reward == -np.inf:
+        return both.like, reward
+    following, more = _follow(second, middle, action, other, path)
+    return following, reward + more
+
+
+def _follow_whole(few: Thinned, state: Any, action: Any, uniform: float, path: int) -> Any:
+    return _follow(few.extra[0], state, action, uniform, path)
+
+
+_follow = by_class({Chained: _follow_both, Thinned: _follow_whole}, _follow_one)
+"""The last state and the reward of one path through the steps."""
+
+
+@shared_with_users
+def draw_outcome(dynamics: Dynamics, state: Any, action: Any, uniform: float) -> tuple[Any, float]:
+    """The next state and the reward that a uniform number picks."""
+    following, reward = _follow(dynamics, state, action, uniform, np.int64(0))
+    if reward == -np.inf:
+        raise ValueError("a forbidden action")
+    return following, reward
+
+
+def _visit_all(
+    dynamics: Dynamics, state: Any, action: Any, visit: Any, total: Any, context: Any, uniform: float
+) -> Any:
+    found = rescaled_walk(dynamics, state, action, visit, total, context, uniform)
+    if found.forbidden:
+        raise ValueError("a forbidden action")
+    return found
+
+
+def _visit_drawn(
+    dynamics: Thinned, state: Any, action: Any, visit: Any, total: Any, context: Any, uniform: float
+) -> Any:
+    following, reward = draw_outcome(dynamics, state, action, uniform)
+    return Walk(visit(total, 0.0, 1.0, following, reward, context), 1.0, 0.0, False, following, reward)
+
+
+sample = by_class({Thinned: _visit_drawn}, _visit_all)
+"""The walk of a period that is taken. Where the paths are thinned it visits the drawn one, so as to be unbiased."""

@@ -1,0 +1,181 @@
+"""Periods in steps and real axes, against the same models multiplied out by hand in exact fractions."""
+
+import bisect
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mdpkit as mk
+from mdpkit.compiler import runner
+from tests.oracle import METHODS, Small, assert_encloses
+
+
+@pytest.fixture(autouse=True)
+def plain(monkeypatch):
+    monkeypatch.setattr(runner, "PLAIN_WORK", math.inf)
+
+
+def multiplied(outcomes, steps):
+    for step in steps:
+        outcomes = [(p * q, last, x + y) for p, middle, x in outcomes for q, last, y in step[middle]]
+    return outcomes
+
+
+@st.composite
+def stepped_tables(draw, discounts=("0", "0.5", "0.9", "0.999")):
+    """(the stepped model, the flat one). States part-way may be the model's own, lie off its grid, or be text."""
+    n = draw(st.integers(1, 4))
+    kinds = st.sampled_from([list(range(n)), list(range(-1, n + 1)), ["a", "b"], list(range(20))])
+    places = [*draw(st.lists(kinds, min_size=1, max_size=3)), list(range(n))]
+    scale = Fraction(10) ** draw(st.integers(-6, 6))
+
+    def row(targets):
+        chosen = st.tuples(st.integers(1, 5), st.sampled_from(targets), st.integers(-9, 9))
+        entries = draw(st.lists(chosen, min_size=1, max_size=3))
+        return [(Fraction(w, sum(e[0] for e in entries)), to, scale * x / 10) for w, to, x in entries]
+
+    terminal = draw(st.just({}) | st.dictionaries(st.integers(0, n - 1), st.integers(-3, 3).map(Fraction), max_size=1))
+    decision = {(s, a): row(places[0]) for s in range(n) if s not in terminal for a in range(draw(st.integers(1, 3)))}
+    steps, before = [], decision
+    for targets in places[1:]:  # a state that nothing reaches has no entry, so asking for it would raise
+        before = {state: row(targets) for state in dict.fromkeys(o[1] for own in before.values() for o in own)}
+        steps.append(before)
+    rows = {}
+    for pair, outcomes in decision.items():
+        whole = multiplied(outcomes, steps)
+        rows[pair] = sum(p * x for p, _, x in whole), [sum(p for p, to, _ in whole if to == j) for j in range(n)]
+    flat = Small(rows, terminal, n, Fraction(draw(st.sampled_from(discounts))), draw(st.sampled_from([1, -1])))
+
+    def floats(outcomes):
+        return [(float(p), to, float(x)) for p, to, x in outcomes]
+
+    model = mk.Model(
+        flat.actions,
+        lambda state, action: floats(decision[state, action]),
+        then=[lambda state, table=table: floats(table[state]) for table in steps],
+        grid=n,
+        start=0,
+        terminal={state: float(worth) for state, worth in terminal.items()},
+        discount=float(flat.discount),
+        sense="max" if flat.sign > 0 else "min",
+    )
+    return model, flat
+
+
+@settings(max_examples=120)
+@given(stepped_tables(), st.sampled_from(METHODS), st.sampled_from([None, True]))
+def test_bounds_hold_for_the_model_multiplied_out(models, method, store):
+    model, flat = models
+    solution = mk.solve(model, method if flat.discount < 0.99 else "auto", store=store)
+    best = flat.optimum()
+    assert solution.converged
+    assert_encloses(solution, best)
+    for optimal, got in zip(best, flat.value_of(solution.policy), strict=True):
+        assert 0 <= flat.sign * (optimal - got) <= Fraction(solution.loss_bound)
+
+
+@settings(max_examples=60)
+@given(stepped_tables(("0.9",)), st.sampled_from([{"horizon": 3}, {"temperature": 0.7}, {"method": "lp"}]))
+def test_other_criteria_and_rules_agree(models, arguments):
+    model, flat = models
+    got, wanted = mk.solve(model, **arguments), mk.solve(flat.build(), **arguments)
+    assert np.abs(got.value - wanted.value).max() <= got.error_bound + wanted.error_bound
+    np.testing.assert_allclose(got.q(), wanted.q(), atol=1e-5 + 1e-9 * np.abs(wanted.value).max())
+
+
+@settings(max_examples=60)
+@given(stepped_tables(("0.9",)), st.sampled_from(["total", "average"]))
+def test_undiscounted_criteria_agree_or_both_refuse(models, criterion):
+    model, flat = models
+    try:
+        wanted = mk.solve(flat.build(), criterion=criterion)
+    except mk.ModelError:
+        with pytest.raises(mk.ModelError):
+            mk.solve(model, criterion=criterion)
+    else:
+        got = mk.solve(model, criterion=criterion)
+        assert np.abs(got.value - wanted.value).max() <= got.error_bound + wanted.error_bound
+
+
+def shared(points, x):
+    x = min(max(x, points[0]), points[-1])
+    i = min(bisect.bisect_right(points, x), len(points) - 1)
+    weight = (x - points[i - 1]) / (points[i] - points[i - 1])
+    return [(1 - weight, i - 1), (weight, i)]
+
+
+EIGHTHS = st.integers(-24, 24).map(lambda n: Fraction(n, 8))
+AXES = st.lists(EIGHTHS, min_size=2, max_size=3, unique=True).map(sorted)
+
+
+def drifting(xs, ys, moves, shocks, *, stepped):
+    """Two real axes, real actions, and a shock that scales the state, so that the time of the sharing matters."""
+    xs, ys, moves, shocks = (np.array(numbers, float) for numbers in (xs, ys, moves, shocks))
+
+    def move(state, by):
+        yield 1.0, (state[0] + by, state[1] - by), state[0] * state[1] - by * by
+
+    def shake(state):
+        for shock in shocks:
+            yield 1 / len(shocks), (state[0] * shock, state[1]), abs(state[0])
+
+    def both(state, by):
+        for _, middle, paid in move(state, by):
+            for chance, following, more in shake(middle):
+                yield chance, following, paid + more
+
+    functions = {"transitions": move, "then": [shake]} if stepped else {"transitions": both}
+    return mk.Model(lambda _: moves, **functions, grid=(xs, ys), clip=True, discount=0.5, fields="x y")
+
+
+def drifting_by_hand(xs, ys, moves, shocks):
+    rows = {}
+    for state, (x, y) in enumerate((x, y) for x in xs for y in ys):
+        for action, by in enumerate(moves):
+            row = defaultdict(Fraction)
+            for shock in shocks:
+                for p, i in shared(xs, (x + by) * shock):
+                    for q, j in shared(ys, y - by):
+                        row[i * len(ys) + j] += p * q / len(shocks)
+            rows[state, action] = x * y - by * by + abs(x + by), [row[j] for j in range(len(xs) * len(ys))]
+    return Small(rows, {}, len(xs) * len(ys), Fraction(1, 2), 1)
+
+
+@settings(max_examples=40)
+@given(AXES, AXES, AXES, AXES, st.booleans(), st.sampled_from([False, True]))
+def test_real_axes_share_linearly_at_the_end_of_the_period(xs, ys, moves, shocks, stepped, store):
+    solution = mk.solve(drifting(xs, ys, moves, shocks, stepped=stepped), store=store)
+    assert_encloses(solution, drifting_by_hand(xs, ys, moves, shocks).optimum())
+    assert solution.states.tolist() == [[x, y] for x in xs for y in ys]
+
+
+def test_compiled_steps_on_uneven_real_axes(compiled):
+    xs, ys = [Fraction(n, 64) for n in (-64, 0, 1, 2, 3, 200)], [Fraction(-1), Fraction(2)]
+    numbers = xs, ys, [Fraction(-1, 4), Fraction(1, 64), Fraction(1, 2)], [Fraction(1, 2), Fraction(3, 2)]
+    assert_encloses(mk.solve(drifting(*numbers, stepped=True)), drifting_by_hand(*numbers).optimum())
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.sampled_from(["smooth", "rough", "gaps"]), st.sampled_from([None, "average"]))
+def test_a_search_near_the_last_action_never_costs_the_answer(seed, kind, criterion):
+    rng = np.random.default_rng(seed)
+    n = 6
+    rewards = (
+        -((np.arange(60) - rng.integers(60, size=(n, 1))) ** 2) / 100 + rng.random((n, 60)) * (kind != "smooth") * 9
+    )
+    rewards[:, :-1][rng.random((n, 59)) < 0.3 * (kind == "gaps")] = -np.inf
+    model = mk.Model(
+        lambda _: range(60),
+        lambda state, action: [(1.0, action // 10, rewards[state, action])],
+        then=[lambda state: [(0.5, state, 0.0), (0.5, (state + 1) % n, 1.0), (0.0, None, 0.0)]],
+        grid=n,
+        discount=0.95,
+    )
+    got, wanted = mk.solve(model, criterion=criterion), mk.solve(model, criterion=criterion, store=True)
+    assert got.converged
+    assert np.abs(got.value - wanted.value).max() <= got.error_bound + wanted.error_bound
