@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.diagnose import actions_at, check_state, check_step, first_pair, one_path
+from mdpkit.compiler.diagnose import actions_at, check_state, first_pair, one_path
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, label_array
