@@ -69,7 +69,7 @@ def compiled_for(plain: Callable[..., Any], first: type | None = None) -> Callab
     return register
 
 
-def by_class(special: dict[type, Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+def by_class(special: dict[type, Any], otherwise: Callable[..., Any], *, inline: bool = True) -> Callable[..., Any]:
     """One function for both dialects, which hands on to another by the class of named tuple of its first argument."""
 
     def chosen(*arguments: Any) -> Any:
@@ -78,7 +78,7 @@ def by_class(special: dict[type, Any], otherwise: Callable[..., Any]) -> Callabl
     def choose(*kinds: Any) -> Any:
         return special.get(getattr(kinds[0], "instance_class", tuple), otherwise)
 
-    overload(chosen, jit_options=_WITH_USERS, strict=False)(choose)
+    overload(chosen, jit_options=_WITH_USERS | {"forceinline": inline}, strict=False)(choose)
     return chosen
 
 

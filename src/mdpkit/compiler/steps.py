@@ -29,6 +29,10 @@ class Chained(Dynamics):
     """Two steps in a row, which are its `extra`."""
 
 
+class Several(Dynamics):
+    """Two or more chance steps. Its `extra` are the two halves, each of them `Several` or a single step."""
+
+
 class Thinned(Dynamics):
     """A period that has too many paths to walk, which is its `extra`."""
 
@@ -51,6 +55,8 @@ def onto_grid(own: Own, before: Dynamics, grid: Any, clip: bool) -> Dynamics:
 
 def chained(own: Own, first: Dynamics, steps: Sequence[Dynamics]) -> Dynamics:
     """With these chance steps after it."""
+    if len(steps) == 1:
+        return _pair(own, first, steps[0]._replace(transitions=own(_checked), extra=(steps[0],)))
     return _pair(own, first, _balanced(own, steps)) if steps else first
 
 
@@ -62,9 +68,9 @@ def thinned(own: Own, whole: Dynamics) -> Dynamics:
 def _balanced(own: Own, steps: Sequence[Dynamics]) -> Dynamics:
     """A tree keeps the compiler's recursion shallow, and like branches are compiled once."""
     if len(steps) == 1:
-        return steps[0]._replace(transitions=own(_checked), extra=(steps[0],))
-    half = len(steps) // 2
-    return _pair(own, _balanced(own, steps[:half]), _balanced(own, steps[half:]))
+        return steps[0]
+    halves = _balanced(own, steps[: len(steps) // 2]), _balanced(own, steps[len(steps) // 2 :])
+    return Several(*steps[-1])._replace(transitions=own(_all_paths), extra=halves)
 
 
 def _pair(own: Own, first: Dynamics, second: Dynamics) -> Dynamics:
@@ -90,6 +96,41 @@ def _checked(state: Any, action: Any, step: Dynamics) -> Outcomes:
     for chance, following, payoff in step.transitions(state, action, *step.extra):
         if chance > 0:
             yield float(chance) / mass, conform(following, step.like), float(payoff)
+
+
+def _all_paths(state: Any, action: Any, first: Dynamics, second: Dynamics) -> Any:
+    """As a list, since the time to compile generators within generators grows exponentially with their depth."""
+    return _extend(second, _extend(first, [(1.0, state, 0.0)], action), action)
+
+
+@shared_with_users
+def _append(paths: Any, mass: float, probability: float, state: Any, reward: float, sign: float) -> Any:
+    paths.append((probability, state, sign * reward))
+    return paths
+
+
+def _extend_by_one(step: Dynamics, paths: Any, action: Any) -> Any:
+    forbidding = [(1.0, step.like, -step.sign * np.inf)]
+    longer = forbidding[:0]
+    for chance, state, paid in paths:
+        if np.isinf(paid):
+            return forbidding
+        first = len(longer)
+        found = walk(step, state, action, _append, longer, step.sign)
+        if found.forbidden:
+            return forbidding
+        for i in range(first, len(longer)):
+            probability, following, payoff = longer[i]
+            longer[i] = chance * (probability / found.mass), following, paid + payoff
+    return longer
+
+
+def _extend_by_several(steps: Several, paths: Any, action: Any) -> Any:
+    first, second = steps.extra
+    return _extend(second, _extend(first, paths, action), action)
+
+
+_extend = by_class({Several: _extend_by_several}, _extend_by_one, inline=False)
 
 
 def _both(state: Any, action: Any, first: Dynamics, second: Dynamics) -> Outcomes:
@@ -142,13 +183,13 @@ def _follow_one(step: Dynamics, state: Any, action: Any, uniform: float, path: i
     return found.drawn, -np.inf if found.forbidden else found.drawn_reward
 
 
-def _follow_both(both: Chained, state: Any, action: Any, uniform: float, path: int) -> Any:
+def _follow_both(both: Chained | Several, state: Any, action: Any, uniform: float, path: int) -> Any:
     first, second = both.extra
     uniform, other = _split(uniform)
-    middle, reward = _follow(first, state, action, uniform, path)
+    middle, reward = _follow_apart(first, state, action, uniform, path)
     if reward == -np.inf:
         return both.like, reward
-    following, more = _follow(second, middle, action, other, path)
+    following, more = _follow_apart(second, middle, action, other, path)
     return following, reward + more
 
 
@@ -156,8 +197,10 @@ def _follow_whole(few: Thinned, state: Any, action: Any, uniform: float, path: i
     return _follow(few.extra[0], state, action, uniform, path)
 
 
-_follow = by_class({Chained: _follow_both, Thinned: _follow_whole}, _follow_one)
+_WAYS = {Chained: _follow_both, Several: _follow_both, Thinned: _follow_whole}
+_follow = by_class(_WAYS, _follow_one)
 """The last state and the reward of one path through the steps."""
+_follow_apart = by_class(_WAYS, _follow_one, inline=False)
 
 
 @shared_with_users
