@@ -4,6 +4,8 @@ Self-loops are never read, and the chance of leaving a state is the sum of its o
 1 - p would lose.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -24,6 +26,8 @@ _ROUNDING = 4 * UNIT  # what rounding may hide of a residual, relative to the so
 # Only speed rests on these, since every iterated answer is checked.
 _FEWEST_ITERATED = 1000  # states
 _KRYLOV_STEPS, _RESTARTS = 400, 3
+_GUESSING_STEPS = 8  # of the chain, for a first guess at its busiest states
+_HASTY_STEPS = 20  # without progress, after which that guess is given up
 _FINE, _ROUGH = 1e-14, 1e-3  # reductions of the residual: for the answer, and for what only guides or checks it
 _NOISE = 1e-15  # a residual this small, relative to the solution, is rounding
 _NEARLY_ONE = 1 - 1e-7  # the discount of a run that shows which states are busy
@@ -50,39 +54,60 @@ def equilibrium(P: Matrix, label: Ints, weight: Floats, home: int | None = None)
     `label` numbers the classes from 0, and each must be closed and irreducible. `home` is a state that the chain may
     be expected to reach quickly, if there is one class.
     """
-    moves = sparse.csr_array(P - sparse.diags_array(P.diagonal()))
+    is_move = P.indices != np.repeat(np.arange(len(label), dtype=P.indices.dtype), np.diff(P.indptr))
+    moves = sparse.csr_array((P.data * is_move, P.indices.copy(), P.indptr.copy()), shape=P.shape)
     moves.eliminate_zeros()
     if len(label) > _FEWEST_ITERATED:
         with np.errstate(all="ignore"):  # what overflows fails the check
-            leaving = moves.sum(axis=1)
+            leaving = moves @ np.ones(len(label))
             stay = 1 / np.where(leaving > 0, leaving, 1)
-            jumps = sparse.diags_array(stay) @ moves
-            x = None if home is None else _iterate(jumps, stay, label, weight, np.array([home]))
-            if x is None:
-                x = _iterate(jumps, stay, label, weight, _busiest(jumps, label))
+            jumps = scaled_rows(moves, stay)
+            iterate = partial(_iterate, jumps, back := jumps.T.tocsr(), stay, label, weight)
+            if home is None:
+                x = iterate(_greatest(_after_some_steps(back), label), _HASTY_STEPS)
+            else:
+                x = iterate(np.array([home]), _KRYLOV_STEPS)
+            if x is None:  # come home to the state that a long discounted run enters most often
+                entries = _krylov(_NEARLY_ONE * back, np.ones(len(label)), _ROUGH, _KRYLOV_STEPS)
+                x = iterate(_greatest(entries, label), _KRYLOV_STEPS)
         if x is not None:
             return x
     return eliminate(moves, label, weight)
 
 
-def _busiest(jumps: Matrix, label: Ints) -> Ints:
-    """In each class, the state that a long discounted run enters most often."""
-    entries = _krylov(_NEARLY_ONE * jumps.T.tocsr(), np.ones(len(label)), _ROUGH)
-    order = np.lexsort((entries, label))
-    last_of_class = np.flatnonzero(np.diff(label[order], append=-1))
-    return order[last_of_class]
+def scaled_rows(P: Matrix, factor: Floats) -> Matrix:
+    return sparse.csr_array((P.data * np.repeat(factor, np.diff(P.indptr)), P.indices, P.indptr), shape=P.shape)
 
 
-def _iterate(jumps: Matrix, stay: Floats, label: Ints, weight: Floats, homes: Ints) -> Floats | None:
+def _after_some_steps(back: Matrix) -> Floats:
+    """A hasty guess at how often each state is entered. `back` is the transposed chain."""
+    entries = np.ones(back.shape[0])
+    for _ in range(_GUESSING_STEPS):
+        entries = back @ entries
+    return entries
+
+
+def _greatest(values: Floats, label: Ints) -> Ints:
+    """The state with the greatest value in each class."""
+    if not label.any():
+        return np.array([values.argmax()])
+    order = np.lexsort((values, label))
+    return order[np.flatnonzero(np.diff(label[order], append=-1))]
+
+
+def _iterate(
+    jumps: Matrix, back: Matrix, stay: Floats, label: Ints, weight: Floats, homes: Ints, patience: int
+) -> Floats | None:
     """The equilibrium, from the entries into each state between two returns to its class's home. None if in doubt.
 
-    `jumps` is the chain without its self-loops, and `stay` the mean number of steps that a state lasts.
+    `jumps` is the chain without its self-loops, `back` its transpose, and `stay` the mean number of steps that a state lasts.
     """
     is_home = np.zeros(len(label))
     is_home[homes] = 1
-    Q = sparse.csr_array(jumps @ sparse.diags_array(1 - is_home))
-    entries = _krylov(Q.T.tocsr(), is_home, _FINE).clip(0)
-    residual = np.abs(is_home + entries @ Q - entries) + _ROUNDING * entries
+    Q = sparse.csr_array((jumps.data * (1 - is_home)[jumps.indices], jumps.indices, jumps.indptr), shape=jumps.shape)
+    back = scaled_rows(back, 1 - is_home)
+    entries = _krylov(back, is_home, _FINE, patience).clip(0)
+    residual = np.abs(is_home + back @ entries - entries) + _ROUNDING * entries
 
     def relative(worth: Floats) -> Floats:
         return worth / np.bincount(label, entries * worth)[label]
@@ -90,7 +115,7 @@ def _iterate(jumps: Matrix, stay: Floats, label: Ints, weight: Floats, homes: In
     # An error in the entries matters to their own sum, to the time spent and to the weighted sum. A unit of residual
     # at a state does as much harm as the chain collects from there until it comes home.
     harm = np.maximum.reduce([relative(np.ones(len(label))), relative(stay), relative(stay * weight)])
-    collected = _krylov(Q, harm, _ROUGH * harm.min() / np.linalg.norm(harm))
+    collected = _krylov(Q, harm, _ROUGH * harm.min() / np.linalg.norm(harm), patience)
     doubt = np.max((np.abs(harm + Q @ collected - collected) + _ROUNDING * np.abs(collected)) / harm)
     error = np.bincount(label, residual * np.abs(collected)).max()
     if not (doubt < 0.5 and error <= _ACCURACY * (1 - doubt)):  # the true `collected` is at most 1/(1 - doubt) times it
@@ -99,7 +124,7 @@ def _iterate(jumps: Matrix, stay: Floats, label: Ints, weight: Floats, homes: In
     return x
 
 
-def _krylov(Q: Matrix, rhs: Floats, reduction: float) -> Floats:
+def _krylov(Q: Matrix, rhs: Floats, reduction: float, patience: int) -> Floats:
     """An x with x ≈ rhs + Qx. It may be far off."""
     n = len(rhs)
     first, successor, probability = rows = rows_of(Q, "P")[0]
@@ -114,5 +139,5 @@ def _krylov(Q: Matrix, rhs: Floats, reduction: float) -> Floats:
         size = np.linalg.norm(residual)
         if not size > max(goal, _NOISE * np.linalg.norm(x)):
             break
-        x += bicgstab(HostSpace(n, None), factors, residual, float(goal / size), _KRYLOV_STEPS, lambda: False)[0]
+        x += bicgstab(HostSpace(n, None), factors, residual, float(goal / size), patience, lambda: False)[0]
     return x

@@ -3,7 +3,6 @@
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csgraph
 
 from mdpkit.criteria.horizon import Horizon
@@ -23,7 +22,7 @@ from mdpkit.policy.times import FollowedCourse
 from mdpkit.results.times import inherited_from
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import require_room
-from mdpkit.simulation.balance import equilibrium, visits
+from mdpkit.simulation.balance import equilibrium, scaled_rows, visits
 from mdpkit.simulation.chains import Cycle, cycle_of, factors_of
 from mdpkit.simulation.elimination import Matrix
 
@@ -97,7 +96,7 @@ def occupancy(
     cycle = cycle_of(walk.stages)
     if chosen.discounts:
         leak = np.where(np.diff(cycle.P.indptr) == 0, 1.0, 1 - cycle.discount)
-        counts = visits(_scaled(cycle.P, cycle.discount), leak, walk.start_in(cycle))
+        counts = visits(scaled_rows(cycle.P, cycle.discount), leak, walk.start_in(cycle))
     else:
         counts = _undiscounted(cycle.P, walk.start_in(cycle))
     return walk.answer(_by_time(cycle, counts), pairs=pairs)
@@ -210,15 +209,10 @@ def _by_time(cycle: Cycle, figures: Floats) -> list[Floats]:
     return np.split(figures, cycle.first[1:])[:-1]
 
 
-def _scaled(P: Matrix, factor: Floats) -> Matrix:
-    """Each row times its factor."""
-    return sparse.csr_array((P.data * np.repeat(factor, np.diff(P.indptr)), P.indices, P.indptr), shape=P.shape)
-
-
 def _undiscounted(P: Matrix, start: Floats) -> Floats:
     """The visits until the process ends, or enters a set of states that it goes round for ever."""
     last = closed_classes_in(P) >= 0
-    counts = visits(_scaled(P, 1.0 - last), last.astype(float), start)
+    counts = visits(scaled_rows(P, 1.0 - last), last.astype(float), start)
     reached = np.isfinite(csgraph.dijkstra(P, indices=np.flatnonzero(start), unweighted=True, min_only=True))
     counts[last & reached & (np.diff(P.indptr) > 0)] = np.inf
     return counts
