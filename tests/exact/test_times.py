@@ -227,3 +227,31 @@ def test_a_season_resumes_from_its_checkpoint(tmp_path):
 def test_mistakes_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_next_states_are_shared_among_the_points_of_the_next_times_grid():
+    grids = [np.linspace(0, 1, 4), np.linspace(0, 1.6, 9), np.array([0.0, 0.3, 0.9, 2.2])]
+
+    def grow(wealth, eaten):
+        yield 1.0, wealth * (1 - eaten), (wealth * eaten) ** 0.5
+
+    def luck(wealth):
+        return [(0.5, wealth, 0.0), (0.5, wealth + 0.5, 0.0)]
+
+    models = [
+        mk.Model(lambda _: [0.0, 0.5, 1.0], grow, then=[luck], grid=grid, start=0.9, discount=0.9, clip=time == 2)
+        for time, grid in enumerate(grids)
+    ]
+    solution, value, ahead = mk.solve(models, terminal_values=lambda wealth: wealth), grids[2], grids[2]
+    for time, grid in reversed(list(enumerate(grids))):
+        kept = grid[:, None] * [1, 0.5, 0]
+        future = np.interp(kept, ahead, value) + np.interp(kept + 0.5, ahead, value)
+        value, ahead = (np.sqrt(grid[:, None] - kept) + 0.45 * future).max(axis=1), grid
+        assert_allclose(solution.value_at(time), value)
+    assert solution.value_of(0.1, 2) == pytest.approx(np.interp(0.1, grids[2], solution.value_at(2)))
+    assert_allclose(mk.evaluate(models, solution).value, value)
+    assert [row.sum() for row in mk.occupancy(models, solution)] == pytest.approx([1, 1, 1])
+    low, high = mk.simulate(models, solution, runs=2000, seed=0, confidence=0.999).mean_interval
+    assert low < solution.start_value < high
+    with pytest.raises(mk.ModelError, match=r"At time 0: .*off the grid, 4 points from 0\.0 to 1\.0"):
+        mk.solve(models[1::-1] + models[2:])

@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from numpy.testing import assert_allclose
 
 import mdpkit as mk
+from mdpkit.compiler.factored import Factored
+from mdpkit.policy.following import followed, listed_with
 from tests.oracle import assert_encloses, small_models
 
 
@@ -80,3 +82,71 @@ def test_the_whole_model_is_built_when_it_is_asked_for():
     pay[0] = 2.0
     with pytest.raises(mk.ModelError, match="have changed since"):
         stale.q()
+
+
+def parts(count, seed, sense="max", **settings):
+    """Each wears by a step of its own, with payoffs of both signs. One may be repaired."""
+    rng = np.random.default_rng(seed)
+    chance, pay = rng.dirichlet(np.ones(3), count), rng.normal(size=(count, 3))
+
+    def repair(wear, part):
+        yield 0.75, tuple(0 if i == part else own for i, own in enumerate(wear)), -1.0 - sum(wear)
+        yield 0.25, wear, 0.5
+
+    def wearing(part):
+        def step(wear):
+            for more in range(3):
+                worn = min(wear[part] + more, 2)
+                yield chance[part, more], (*wear[:part], worn, *wear[part + 1 :]), pay[part, worn]
+
+        return step
+
+    steps, grid = [wearing(part) for part in range(count)], (3,) * count
+    settings = {"discount": 0.9, "start": (0,) * count, "sense": sense} | settings
+    return mk.Model(lambda _: range(count), repair, then=steps, grid=grid, **settings)
+
+
+def worst(wear):
+    return wear.index(max(wear))
+
+
+def either(wear):
+    return {0: 0.3, 1 + wear[0] % 2: 0.7}
+
+
+@pytest.mark.parametrize("policy", [worst, either])
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({}, {}),
+        ({"sense": "min", "terminal": {(2, 2, 2): 3.0}}, {}),
+        ({"terminal": {(2, 2, 2): 3.0}}, {"criterion": "total"}),
+        ({"terminal": {(2, 2, 2): 3.0}}, {"horizon": 4}),
+    ],
+)
+def test_steps_stay_apart_and_mean_their_product(policy, settings, options):
+    model = parts(3, seed=len(settings), **settings)
+    whole = mk.tabulate(model)
+    assert isinstance(followed(*listed_with(model, policy)).chain, Factored)
+    found, expected = mk.evaluate(model, policy, **options), mk.evaluate(whole, policy, **options)
+    assert np.abs(found.value - expected.value).max() <= found.error_bound + expected.error_bound < 1e-9
+    assert_allclose(mk.occupancy(model, policy, **options), mk.occupancy(whole, policy, **options))
+    assert_allclose(mk.stationary_distribution(model, policy), mk.stationary_distribution(whole, policy), atol=1e-15)
+
+
+def test_steps_in_the_long_run_and_round_a_season():
+    models = [parts(3, seed, discount=discount) for seed, discount in enumerate([1, 0.8])]
+    stored = list(map(mk.tabulate, models))
+    gains = [mk.evaluate(own[0], either, criterion="average").gain for own in (models, stored)]
+    assert gains[0] == pytest.approx(gains[1], abs=1e-10)
+    for repeat in (False, True):
+        best = mk.solve(models, repeat=repeat)
+        assert_allclose(best.value_at(1), mk.solve(stored, repeat=repeat).value_at(1), atol=2e-6)
+        assert_allclose(mk.evaluate(models, best).value, mk.evaluate(stored, best).value)
+        assert_allclose(mk.occupancy(models, best), mk.occupancy(stored, best))
+    assert_allclose(mk.stationary_distribution(models, best), mk.stationary_distribution(stored, best))
+
+
+def test_an_infeasible_action_before_steps_is_refused():
+    with pytest.raises(mk.ModelError, match=r"action 7 in state \(2, 2, 1\)"):
+        mk.evaluate(parts(3, 0), lambda wear: 7 if wear == (2, 2, 1) else 0)

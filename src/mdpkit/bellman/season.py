@@ -12,7 +12,7 @@ from mdpkit.bellman.storage.host import HostOperator
 from mdpkit.bellman.storage.implicit.chain import RecomputedChain
 from mdpkit.bellman.vectors import HostSpace
 from mdpkit.model.enumerated import Enumerated
-from mdpkit.model.timeline import Stage
+from mdpkit.model.timeline import Epoch
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.rounding import UNIT
@@ -31,15 +31,15 @@ class StepBack(NamedTuple):
     rounding: Rounding
 
 
-def step_back(stage: Stage, operator: Operator, values: Floats, error: float) -> StepBack:
+def step_back(epoch: Epoch, operator: Operator, values: Floats, error: float) -> StepBack:
     """From the next time's values, and their error."""
-    backup = operator.backup(_uploaded(operator, stage.ahead(values, stage.mdp.terminal_reward)))
-    value = operator.to_numpy(backup.value)[stage.own]
+    backup = operator.backup(_uploaded(operator, epoch.ahead(values, epoch.mdp.terminal_reward)))
+    value = operator.to_numpy(backup.value)[epoch.own]
     return StepBack(value, backup.policy, grown_error(error, backup, operator.discount), backup.rounding)
 
 
-def table_of(stage: Stage, operator: Operator, step: StepBack) -> TablePolicy:
-    return operator.to_policy(step.policy)().within(stage.states)
+def table_of(epoch: Epoch, operator: Operator, step: StepBack) -> TablePolicy:
+    return operator.to_policy(step.policy)().within(epoch.states)
 
 
 def _uploaded(operator: Operator, values: Floats) -> Vector:
@@ -54,17 +54,17 @@ class SeasonOperator(HostOperator):
     """
 
     def __init__(
-        self, season: Enumerated, stages: Sequence[Stage], operators: Sequence[Operator], threads: int | None
+        self, season: Enumerated, epochs: Sequence[Epoch], operators: Sequence[Operator], threads: int | None
     ) -> None:
         super().__init__(season, threads, None)
-        self.times = list(zip(stages, operators, strict=True))
-        self.has_terminals = any(stage.mdp.terminal[stage.own].any() for stage in stages)
+        self.times = list(zip(epochs, operators, strict=True))
+        self.has_terminals = any(epoch.mdp.terminal[epoch.own].any() for epoch in epochs)
         self.work = sum(operator.work for operator in operators)
 
     def backup(self, v: Floats, times: int = 1) -> Backup:
         steps, value, error = [], v, 0.0
-        for stage, operator in reversed(self.times):
-            steps.append(step_back(stage, operator, value, error))
+        for epoch, operator in reversed(self.times):
+            steps.append(step_back(epoch, operator, value, error))
             value, error = steps[-1].value, steps[-1].error
         mass = math.expm1(sum(step.rounding.mass + _FACTOR_ROUNDINGS * UNIT for step in steps))
         change = _with_ends(self.space.range_of_difference(value, v), self.has_terminals)
@@ -93,7 +93,7 @@ class _SeasonChain(RecomputedChain):
     def __init__(self, season: SeasonOperator, space: HostSpace) -> None:
         self._season = season
         self._chains = [operator.chain() for _, operator in season.times]
-        self._zeros = [_uploaded(operator, np.zeros(stage.mdp.n_states)) for stage, operator in season.times]
+        self._zeros = [_uploaded(operator, np.zeros(epoch.mdp.n_states)) for epoch, operator in season.times]
         super().__init__(self._through, space, season.discount, float(np.mean([chain.cost for chain in self._chains])))
 
     def follow(self, policy: list[StepBack]) -> float:  # type: ignore[override]
@@ -107,7 +107,7 @@ class _SeasonChain(RecomputedChain):
     def _through(self, _: Vector, discount: float, x: Floats, out: Floats) -> None:
         assert discount == self._season.discount
         for time in reversed(range(len(self._chains))):
-            stage, operator = self._season.times[time]
-            swept = self._chains[time].sweep(self._zeros[time], _uploaded(operator, stage.ahead(x, 0.0)), 1)[0]
-            x = operator.to_numpy(swept)[stage.own]
+            epoch, operator = self._season.times[time]
+            swept = self._chains[time].sweep(self._zeros[time], _uploaded(operator, epoch.ahead(x, 0.0)), 1)[0]
+            x = operator.to_numpy(swept)[epoch.own]
         out[:] = x

@@ -31,7 +31,7 @@ _ALWAYS_LISTED, _MOST_LISTED = 4, 64  # for each of the model's own
 _LEAST_MERGING = 4  # outcomes that lead to each, for a number between those
 _GUESSED_OUTCOMES = 8  # of a chance step from one state, before it is stored
 
-_RESCALED_MASS = 3 * UNIT  # the most that a row is off after a division by its sum; soundness rests on it
+RESCALED_MASS = 3 * UNIT  # the most that a row is off after a division by its sum; soundness rests on it
 
 
 class Stage(NamedTuple):
@@ -89,16 +89,27 @@ class _Forbidding(Exception):
 
 def period_of(runner: Runner, states: Labels, index: Any, size: Size) -> Period:
     """`size` is an estimate for the decision alone."""
-    if runner.model.then:
-        with contextlib.suppress(_Forbidding):
-            return _Staging(runner, states, index, size).period()
     blocks, blame = size.blocks(len(states), runner.threads), runner.blame_state(states)
+    if runner.model.then and (period := staged(runner, runner.steps[0], states, index, size, blame)):
+        return period
     return Period(runner.dynamics, index, *surveyed(runner, runner.dynamics, index, blocks, blame, np.empty(0, bool)))
 
 
+def staged(
+    runner: Runner, decision: Dynamics, states: Labels, index: Any, size: Size, blame: Callable[[int], None]
+) -> Period | None:
+    """The period after a `decision` with any actions, unless only a walk of the whole of it will do."""
+    with contextlib.suppress(_Forbidding):
+        return _Staging(runner, decision, states, index, size, blame).period()
+    return None
+
+
 class _Staging:
-    def __init__(self, runner: Runner, states: Labels, index: Any, size: Size) -> None:
+    def __init__(
+        self, runner: Runner, decision: Dynamics, states: Labels, index: Any, size: Size, blame: Callable[[int], None]
+    ) -> None:
         self._runner, self._states, self._size = runner, states, size
+        self._steps, self._blame_state = [decision, *runner.steps[1:]], blame
         self._own = self._source = _Place("state", index, len(states), states.__getitem__, np.empty(0, bool))
         self._first = 0
         """The step with which the next stage begins."""
@@ -125,7 +136,7 @@ class _Staging:
     def _dynamics(self, last: int) -> Dynamics:
         """Of the steps that the next stage has, if it ends with this one."""
         runner, source = self._runner, self._source
-        dynamics = chained(runner.own, runner.steps[self._first], runner.steps[self._first + 1 : last + 1])
+        dynamics = chained(runner.own, self._steps[self._first], self._steps[self._first + 1 : last + 1])
         if not self._first:
             return dynamics
         arguments = source.index, source.reached, dynamics.like_action
@@ -135,7 +146,7 @@ class _Staging:
         if self._first:
             check_step(self._runner.model, self._first, self._source.label(position), None, self._states)
         else:
-            self._runner.blame_state(self._states)(position)
+            self._blame_state(position)
 
     def _listed(self, dynamics: Dynamics, kind: str) -> _Place | None:
         """The states that it leads to, unless they are too many."""
@@ -171,7 +182,7 @@ class _Staging:
         rows = Rows.of(offsets(lengths), piece.successor, piece.probability)
         longest, mass_error, excess, cancelled = findings
         if excess > 0:
-            rows, mass_error = rows.normalized(), _RESCALED_MASS
+            rows, mass_error = rows.normalized(), RESCALED_MASS
         extremes = float(reward.max(initial=0)), -float(reward.min(initial=0))
         return Stage(rows, frozen(reward), int(longest), mass_error, *extremes, cancelled)
 

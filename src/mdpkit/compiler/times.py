@@ -2,29 +2,26 @@
 
 import abc
 import dataclasses
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mdpkit.compiler.diagnose import check_state
-from mdpkit.compiler.outcomes import Dynamics, walk
-from mdpkit.compiler.primitives import admit, shared, state_at
 from mdpkit.compiler.runner import Runner, run
-from mdpkit.compiler.states import check_grid_fits, states_of
-from mdpkit.compiler.tabulate import Size, start_of
+from mdpkit.compiler.states import Listing, check_grid_fits, states_of
+from mdpkit.compiler.tabulate import start_of
 from mdpkit.errors import TooLargeError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import MAX_GRID, encode_objects
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import start_distribution
-from mdpkit.model.timeline import Stage, Timeline, at_time, lacking_state, places
-from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.model.timeline import Epoch, Leading, Timeline, at_time, lacking_state, moves_onto, places
+from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.memory import available_memory
 
 _MOST_SEASONS = 200  # in which the search may go on finding new states; it bounds the time on an endless model
-_GROWTH = 4  # of the room for next states; only speed rests on it
 
 
 class Time(NamedTuple):
@@ -36,7 +33,7 @@ class Time(NamedTuple):
 
 
 class Course(abc.ABC):
-    """A list of models with the states of each time. Unless it repeats, it keeps only the last stage that it built."""
+    """A list of models with the states of each time. Unless it repeats, it keeps only the last epoch that it built."""
 
     def __init__(self, timeline: Timeline, max_states: int | None = None) -> None:
         self.timeline, self.times = timeline, times_of(timeline, max_states)
@@ -50,14 +47,14 @@ class Course(abc.ABC):
         """It is the same for times that would build the same."""
         return id(self.times[time].closed)
 
-    def stage(self, time: int) -> Stage:
+    def epoch(self, time: int) -> Epoch:
         if self.key(time) not in self._built:
             if not self.timeline.repeat:
                 self._built.clear()
             with at_time(time):
                 self._built[self.key(time)] = self.build(time)
         mdp, after = self._built[self.key(time)], self.timeline.after(time)
-        return Stage(mdp, self.times[time].states, mdp.state_labels if after is None else self.times[after].states)
+        return Epoch(mdp, self.times[time].states, mdp.state_labels if after is None else self.times[after].states)
 
     @property
     def start(self) -> Floats | None:
@@ -74,14 +71,14 @@ def times_of(timeline: Timeline, max_states: int | None = None) -> list[Time]:
         after = timeline.after(number)
         with at_time(number):
             if after is not None and times[after].states is not time.states:
-                times[number] = _leading_to(time, times[after].states, after)
-            elif after is None and grids_differ and _has_grid(time.model):
-                times[number] = _closed(time, _arrivals(time))
+                times[number] = _leading_to(time, times[after], after)
+            elif after is None and grids_differ and _may_leave_grid(time.model):
+                times[number] = _closed(time, _outside(_arrivals(time), time.states))
     return times
 
 
-def _has_grid(model: Model | MDP) -> bool:
-    return isinstance(model, Model) and model.grid is not None
+def _may_leave_grid(model: Model | MDP) -> bool:
+    return isinstance(model, Model) and model.grid is not None and not model.moves_onto_grid
 
 
 def _listed(timeline: Timeline, max_states: int | None) -> list[Time]:
@@ -118,44 +115,46 @@ def _widen_searches(timeline: Timeline, times: list[Time], max_states: int | Non
         model, states, _ = times[after]
         if isinstance(model, MDP) or model.grid is not None:
             continue
-        if not (_has_grid(times[number].model) or _outside(times[number].states, states)):
+        if not (_may_leave_grid(times[number].model) or _outside(times[number].states, states)):
             continue
         with at_time(number):
             new = _outside(_arrivals(times[number]), states)
         if new:
             with at_time(after):
-                model = dataclasses.replace(model, start=_evenly([*model.starts()[0], *new]))
+                starts = [*model.starts()[0], *new]
+                model = dataclasses.replace(model, start=dict.fromkeys(starts, 1 / len(starts)))
                 times[after] = Time(model, states_of(model, max_states), model)
             widened = True
     return widened
 
 
-def _leading_to(time: Time, following: Labels, after: int) -> Time:
-    if not (_has_grid(time.model) or _outside(time.states, following)):
+def _leading_to(time: Time, following: Time, after: int) -> Time:
+    if moves_onto(time.model, following.model):
+        own = set(_all_of(time.states))
+        return _closed(time, [state for state in _all_of(following.states) if state not in own], following.model)
+    if not (_may_leave_grid(time.model) or _outside(time.states, following.states)):
         return time
     arrivals = _arrivals(time)
-    for state in _outside(arrivals, following):
+    for state in _outside(arrivals, following.states):
         if not (isinstance(time.model, MDP) and time.model.terminal[time.states.position(state)]):
             raise lacking_state(state, after)
-    return _closed(time, arrivals)
+    return _closed(time, _outside(arrivals, time.states))
 
 
-def _closed(time: Time, arrivals: Labels) -> Time:
-    model, beyond = time.model, _outside(arrivals, time.states)
-    if isinstance(model, MDP) or not beyond:
+def _closed(time: Time, beyond: list[Any], onto: Any = None) -> Time:
+    if isinstance(time.model, MDP) or not (beyond or onto):
         return time
-    start = _evenly(time.states.listed(np.arange(len(time.states))))
-    ends = model.ends() | dict.fromkeys(beyond, 0.0)
-    return time._replace(closed=dataclasses.replace(model, grid=None, start=start, terminal=ends))
+    listing = encode_objects("state", [*_all_of(time.states), *beyond], time.model.fields, exact=True)[0]
+    return time._replace(closed=Leading.of(time.model, listing, beyond, onto))
+
+
+def _all_of(labels: Labels) -> list[Any]:
+    return labels.listed(np.arange(len(labels)))
 
 
 def _outside(labels: Labels, others: Labels) -> list[Any]:
     found = places(labels, others)
     return [] if isinstance(found, slice) else labels.listed(np.flatnonzero(found < 0))
-
-
-def _evenly(states: list[Any]) -> dict[Any, float]:
-    return dict.fromkeys(states, 1 / len(states))
 
 
 def _arrivals(time: Time) -> Labels:
@@ -166,32 +165,11 @@ def _arrivals(time: Time) -> Labels:
         return Labels("state", states.flat(reached))
 
     def job(runner: Runner) -> Labels:
-        runner.spend(Size.of(runner.model, states).outcomes)
-        index = runner.index(states)
-        for room in (len(states) * _GROWTH**power for power in itertools.count(1)):
-            found = runner.growing_index(runner.empty("state", 0), room)
-            arguments = runner.dynamics, index, len(states), found, room
-            count = runner.call(_arrive, lambda i: check_state(runner.model, states[i]), *arguments)
-            if count <= room:
-                break
-        return runner.encode("state", runner.admitted(found, count), exact=True)[0]
+        def blame(position: int) -> None:
+            check_state(runner.model, states[position])
+
+        found = Listing(runner, "state", MAX_GRID)
+        found.add_successors(runner.dynamics, runner.index(states), "state", range(len(states)), blame)
+        return runner.encode("state", found.column(), exact=True)[0]
 
     return run(model, job, "arrivals")
-
-
-@shared
-def _admit(count: int, mass: float, probability: float, state: Any, reward: float, place: Any) -> Any:
-    found, room = place
-    return admit(found, count, room, state)
-
-
-def _arrive(at: Ints, dynamics: Dynamics, index: Any, n_states: int, found: Any, room: int) -> Any:
-    count = 0
-    for i in range(n_states):
-        at[0] = i
-        state = state_at(index, i, dynamics.like)
-        for action in dynamics.actions(state, *dynamics.action_args):
-            count = walk(dynamics, state, action, _admit, count, (found, room)).total
-            if count > room:
-                return count
-    return count

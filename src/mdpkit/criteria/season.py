@@ -24,7 +24,7 @@ from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
-from mdpkit.model.timeline import Models, Stage, Timeline
+from mdpkit.model.timeline import Epoch, Models, Timeline
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.rounding import UNIT
@@ -93,7 +93,7 @@ def posed(
 class Season(Outline):
     """A whole season as one step from time 0 to time 0."""
 
-    stages: Sequence[Stage]
+    epochs: Sequence[Epoch]
 
 
 class Seasonal(Discounted):
@@ -103,8 +103,8 @@ class Seasonal(Discounted):
         self, mdp: Enumerated, rule: Rule | None, method: Method, storage: Storage, notes: Notes | None
     ) -> Certifier:
         assert isinstance(mdp, Season)
-        operators = [storage.operator(stage.mdp, rule) for stage in mdp.stages]
-        return SeasonCertifier(SeasonOperator(mdp, mdp.stages, operators, storage.threads))
+        operators = [storage.operator(epoch.mdp, rule) for epoch in mdp.epochs]
+        return SeasonCertifier(SeasonOperator(mdp, mdp.epochs, operators, storage.threads))
 
 
 class SeasonCertifier(DiscountedCertifier):
@@ -122,11 +122,11 @@ class SeasonCertifier(DiscountedCertifier):
     def moments(self, certificate: Certificate) -> list[Moment]:
         return [
             Moment(
-                stage.outline(),
+                epoch.outline(),
                 Enclosure(step.value, step.value, step.value, offset, certificate.error_bound),
-                table_of(stage, operator, step),
+                table_of(epoch, operator, step),
             )
-            for (stage, operator), step, offset in zip(
+            for (epoch, operator), step, offset in zip(
                 self.operator.times, certificate.backup.policy, self._offsets(certificate), strict=True
             )
         ]

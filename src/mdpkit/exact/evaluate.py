@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 
+from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.certificate import Certificate
 from mdpkit.bellman.operator import Operator
 from mdpkit.bellman.storage.choice import Storage
@@ -73,7 +74,8 @@ def evaluate(
         result = _over_horizon(mdp, acting, chosen, Storage(threads))
     else:
         chain, table = followed(mdp, acting)
-        certifier, certificate = _endless(chain, chosen, Storage(threads))
+        solved = chain.stored() if Capability.STORED_ROWS in chosen.needs else chain
+        certifier, certificate = _endless(solved, chosen, Storage(threads))
         result = Evaluation(as_followed(mdp, chain, table), chosen, certifier.enclosure(certificate), lambda: table)
     if is_logged(mdp):
         choose = policy.chosen_by if isinstance(policy, Sampled) else None

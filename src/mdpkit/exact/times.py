@@ -27,7 +27,7 @@ from mdpkit.methods.driver import Step
 from mdpkit.methods.goal import Goal
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
-from mdpkit.model.timeline import Stage, Timeline
+from mdpkit.model.timeline import Epoch, Timeline
 from mdpkit.model.transforms.unrolling import Unrolled, unrolled
 from mdpkit.results.times import SolutionByTime
 from mdpkit.runtime.jit import Floats
@@ -80,25 +80,25 @@ def induce_by_time(
     for time in reversed(range(criterion.horizon)):
         if moments and course.key(time) != course.key(time + 1):
             operator = None  # before the next is built
-        stage = course.stage(time)
+        epoch = course.epoch(time)
         if operator is None:
-            operator = storage.operator(criterion.applied(stage.mdp), rule)
+            operator = storage.operator(criterion.applied(epoch.mdp), rule)
             if sharp:
                 operator.sharpen()
         if not moments:
-            criterion, values = _settled(criterion, stage)
-        step = step_back(stage, operator, values, error)
+            criterion, values = _settled(criterion, epoch)
+        step = step_back(epoch, operator, values, error)
         values, error = step.value, step.error
         bound = padded(error, float(np.abs(values).max()))
         enclosure = Enclosure(values, values, values, Range(-bound, bound), bound)
-        moments.append(Moment(stage.outline(), enclosure, table_of(stage, operator, step)))
-        del stage
+        moments.append(Moment(epoch.outline(), enclosure, table_of(epoch, operator, step)))
+        del epoch
         history.add(Step(len(moments), clock.perf_counter() - began, bound))
         line.show(history.last.seconds, lambda: f"step {len(moments):,} of {len(course.times):,}")
     return _started(moments[::-1], course.start), criterion, history.steps()
 
 
-def _settled(criterion: Horizon, last: Stage) -> tuple[Horizon, Floats]:
+def _settled(criterion: Horizon, last: Epoch) -> tuple[Horizon, Floats]:
     """At the horizon, the last model's own terminal states keep their worth."""
     mdp, ends = last.mdp, np.zeros(last.mdp.n_states, bool)
     ends[last.own] = mdp.terminal[last.own]
@@ -107,11 +107,11 @@ def _settled(criterion: Horizon, last: Stage) -> tuple[Horizon, Floats]:
 
 def season_of(course: Course, criterion: Criterion) -> Season | Unrolled:
     """One model for the methods to work on. Without a discount, it stores all the times together."""
-    stages = [course.stage(time) for time in range(len(course.times))]
+    epochs = [course.epoch(time) for time in range(len(course.times))]
     if not isinstance(criterion, Seasonal):
-        return unrolled(stages, course.start)
-    first = dataclasses.replace(stages[0].outline(), start=course.start, discount=course.timeline.discount)
-    return Season(**vars(first), stages=stages)
+        return unrolled(epochs, course.start)
+    first = dataclasses.replace(epochs[0].outline(), start=course.start, discount=course.timeline.discount)
+    return Season(**vars(first), epochs=epochs)
 
 
 def moments_of(season: Season | Unrolled, certifier: Certifier, certificate: Certificate) -> list[Moment]:

@@ -5,12 +5,13 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
+from mdpkit.model.axes import Axis, AxisGrid
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -19,7 +20,7 @@ from mdpkit.model.matching import same_labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.terms import Sense, Start
-from mdpkit.runtime.jit import Array, Ints
+from mdpkit.runtime.jit import Array, Floats, Ints
 
 Models: TypeAlias = Model | MDP | Sequence[Model | MDP]
 """A model, or a list with one for each time."""
@@ -70,6 +71,62 @@ class Timeline:
         return (time + 1) % len(self) if self.repeat or time + 1 < len(self) else None
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Leading(Model):
+    """A model with a grid, whose next states may be off it. It lists those too, as terminal ones."""
+
+    own: Model
+    listing: Any
+    """All its states."""
+    onto: Model | None
+    """That of the next time, if next states are shared among the points of its grid, or clipped to them."""
+
+    @classmethod
+    def of(cls, own: Model, listing: Labels, beyond: Sequence[Any], onto: Model | None) -> "Leading":
+        settings = {field.name: getattr(own, field.name) for field in dataclasses.fields(own)}
+        settings["terminal"] = own.ends() | dict.fromkeys(beyond, 0.0)
+        return cls(**settings, own=own, listing=listing, onto=onto)
+
+    def __post_init__(self) -> None:
+        """Its own model has been checked."""
+
+    def some_state(self) -> Any:
+        return self.own.some_state()
+
+    def starts(self) -> tuple[list[Any], Floats]:
+        return self.own.starts()
+
+    def ends(self) -> dict[Any, float]:
+        return cast(dict[Any, float], self.terminal)
+
+    def axes(self) -> list[Axis]:
+        return (self.onto or self.own).axes()
+
+    @property
+    def moves_onto_grid(self) -> bool:
+        return self.onto is not None
+
+    @cached_property
+    def axis_grid(self) -> AxisGrid:
+        return (self.onto or self.own).axis_grid
+
+    def grid_size(self) -> int:
+        return len(self.listing)
+
+    def grid_labels(self) -> Any:
+        return self.listing
+
+    def listed_grid(self) -> Labels:
+        return cast(Labels, self.listing)
+
+
+def moves_onto(model: Model | MDP, following: Model | MDP) -> bool:
+    """Whether the model's next states are shared among the points of another grid, or clipped to them."""
+    if not (isinstance(model, Model) and isinstance(following, Model)) or model.grid is None or following.grid is None:
+        return False
+    return (model.moves_onto_grid or following.real_axes > 0) and model.axes() != following.axes()
+
+
 @contextlib.contextmanager
 def at_time(time: int) -> Iterator[None]:
     """Say in an error which model of a list is at fault."""
@@ -98,7 +155,7 @@ def gathered(values: Array, at: Ints | slice, otherwise: Array | float) -> Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Stage:
+class Epoch:
     """One time's model with its states listed. `mdp` may list further states, without actions, that it leads to."""
 
     mdp: Enumerated
@@ -127,17 +184,17 @@ class Stage:
         return Outline(self.states, *terms, (mdp.n_pairs, mdp.n_transitions), Labels("action", 0))
 
 
-def round_the_season(stages: Sequence[Stage]) -> tuple[Ints, list[Ints]]:
+def round_the_season(epochs: Sequence[Epoch]) -> tuple[Ints, list[Ints]]:
     """Number the states of all times in turn. Gives each time's first number, and where its `mdp`'s states lead.
 
     A terminal state that the next time lacks keeps the number that it has at its own time.
     """
-    first = np.cumsum([0, *(len(stage.states) for stage in stages)])
+    first = np.cumsum([0, *(len(epoch.states) for epoch in epochs)])
     targets = []
-    for time, stage in enumerate(stages):
-        staying = np.zeros(stage.mdp.n_states, np.int64)
-        staying[stage.own] = np.arange(first[time], first[time + 1])
-        targets.append(stage.ahead(first[(time + 1) % len(stages)] + np.arange(len(stage.following)), staying))
+    for time, epoch in enumerate(epochs):
+        staying = np.zeros(epoch.mdp.n_states, np.int64)
+        staying[epoch.own] = np.arange(first[time], first[time + 1])
+        targets.append(epoch.ahead(first[(time + 1) % len(epochs)] + np.arange(len(epoch.following)), staying))
     return first, targets
 
 

@@ -10,29 +10,37 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from mdpkit.compiler.deferred import Deferred, deferred
-from mdpkit.compiler.diagnose import actions_at, evenly_spread, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, check_step, evenly_spread, one_path
+from mdpkit.compiler.factored import Factored
+from mdpkit.compiler.filling import Piece
+from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import locate, offers, read
 from mdpkit.compiler.runner import Runner, run
-from mdpkit.compiler.tabulate import Size, store_dynamics
-from mdpkit.errors import ModelError
+from mdpkit.compiler.stages import RESCALED_MASS, Stage, staged
+from mdpkit.compiler.tabulate import Size, check_fits, filled, step_roundings, store_dynamics
+from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import Rows, offsets
 from mdpkit.model.terms import signed
 from mdpkit.model.transforms.mixture import under_policy
 from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import PolicyLike, read_policy
 from mdpkit.policy.table import TablePolicy, infeasible
-from mdpkit.runtime.jit import Array, Ints
+from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 
 # Only speed rests on these.
 _OFFERS_PER_OUTCOME = 20  # actions that can be looked through in the time of one outcome
 _SAMPLED_PAIRS = 4
+_MOST_GROWTH, _MOST_PATHS = 2, 64  # a pair's steps are multiplied out if that gives so few outcomes, against their sum
+
+_DECISION_ROUNDINGS = 6  # of a probability, in merging, rescaling and mixing the decisions; soundness rests on it
 
 
 class Followed(NamedTuple):
-    chain: MDP
+    chain: MDP | Factored
     """The model whose only action is to follow the policy."""
     table: TablePolicy
     """The policy, over the model's states."""
@@ -51,14 +59,19 @@ def table_in(model: MDP | Deferred, policy: Policy) -> TablePolicy:
 
 def followed(model: MDP | Deferred, policy: Policy) -> Followed:
     table = table_in(model, policy)
-    if isinstance(model, Deferred):
-        table = table.fitted_to(model)
-        model = _own_rows(model, table)
-    rows = table.rows_in(model)
-    return Followed(under_policy(model, rows), TablePolicy.of_rows(model, rows))
+    if isinstance(model, MDP):
+        return _under(model, table)
+    own = _OwnRows(model, table.fitted_to(model))
+    chain = own.factored() if own.steps_pay else None
+    return own.multiplied_out() if chain is None else Followed(chain, own.table)
 
 
-def as_followed(model: MDP | Deferred, chain: MDP, table: TablePolicy) -> MDP | Deferred:
+def _under(mdp: MDP, table: TablePolicy) -> Followed:
+    rows = table.rows_in(mdp)
+    return Followed(under_policy(mdp, rows), TablePolicy.of_rows(mdp, rows))
+
+
+def as_followed(model: MDP | Deferred, chain: MDP | Factored, table: TablePolicy) -> MDP | Deferred:
     """The model for a result to keep. It will be tabulated later only if the policy's chain is then still the same."""
     if isinstance(model, MDP):
         return model
@@ -66,44 +79,107 @@ def as_followed(model: MDP | Deferred, chain: MDP, table: TablePolicy) -> MDP | 
     return dataclasses.replace(model, unchanged=lambda: _checksum(followed(model, table).chain) == checksum)
 
 
-def _checksum(chain: MDP) -> tuple[int, int]:
-    return chain.rows.checksum(), zlib.crc32(chain.reward.data)
+def _checksum(chain: MDP | Factored) -> list[tuple[int, int]]:
+    parts = chain.stages if isinstance(chain, Factored) else [chain]
+    return [(part.rows.checksum(), zlib.crc32(part.reward.data)) for part in parts]
 
 
-def _own_rows(listed: Deferred, table: TablePolicy) -> MDP:
-    model, states = listed.source, listed.state_labels
-    actions = _as_offered(table.actions, listed.example_actions)
+class _OwnRows:
+    """Two ways to build them."""
 
-    def job(runner: Runner) -> MDP:
-        size, offers = _estimates(model, table, actions)
-        runner.spend(size.outcomes + offers / _OFFERS_PER_OUTCOME)
-        dynamics, index = runner.dynamics, runner.index(states)
-        taken = table.first.astype(np.int64), runner.column("action", actions, table.code), dynamics.like_action
+    def __init__(self, listed: Deferred, table: TablePolicy) -> None:
+        self._listed, self._model = listed, listed.source
+        self.table = dataclasses.replace(table, actions=_as_offered(table.actions, listed.example_actions))
+        self._sample()
+
+    def _sample(self) -> None:
+        """Estimate the work from a few of the policy's pairs."""
+        model, table, count = self._model, self.table, len(self.table.code)
+        found = []
+        for entry in np.unique((evenly_spread(_SAMPLED_PAIRS) * count).astype(np.int64))[:count]:
+            state = table.states[table.first.searchsorted(entry, side="right") - 1]
+            offered, action = actions_at(model, state), table.actions[table.code[entry]]
+            steps = [float(len(own)) for own in one_path(model, state, action)] if action in offered else [1.0]
+            found.append([len(offered), steps[0], sum(steps), math.prod(steps)])
+        offered, decided, apart, paths = np.mean(found or [[0.0] * 4], axis=0).tolist()
+        self.steps_pay = bool(model.then) and paths > min(_MOST_GROWTH * apart, _MOST_PATHS)
+        self._decisions = Size(count, count * decided, count * decided)
+        self._whole = Size(count, count * paths, count * min(paths, len(table.states)))
+        self._work = count * (apart + offered / _OFFERS_PER_OUTCOME)
+
+    def multiplied_out(self) -> Followed:
+        states = self._listed.state_labels
+
+        def job(runner: Runner) -> MDP:
+            runner.spend(self._work + self._whole.outcomes)
+            check_fits(self._whole.bytes, memory := available_memory())
+            index = runner.index(states)
+            dynamics = self._restricted(runner, runner.dynamics, index)
+            return store_dynamics(runner, dynamics, states, index, self._whole, memory)
+
+        try:
+            own = run(self._model, job, "follow", self._listed.threads)
+        except TooLargeError:
+            raise
+        except ModelError:
+            self._check(np.flatnonzero(self.table.acting))
+            raise
+        self._check_counts(np.diff(own.first_pair))
+        return _under(own, self.table)
+
+    def factored(self) -> Factored | None:
+        """None if the steps cannot be kept apart."""
+        listed, states = self._listed, self._listed.state_labels
+
+        def job(runner: Runner) -> tuple[Stage, ...]:
+            def blame(position: int) -> None:
+                runner.blame_state(states)(position)
+                self._check(np.array([position]))
+
+            runner.spend(self._work)
+            index = runner.index(states)
+            period = staged(
+                runner, self._restricted(runner, runner.steps[0], index), states, index, self._decisions, blame
+            )
+            if not (period and period.stages):
+                return ()
+            terms = period.stages[0].rows.count, self._decisions, available_memory(), range(len(states)), blame
+            piece, findings = filled(runner, period.decision, period.index, *terms)
+            self._check_counts(np.bincount(piece.state[np.isfinite(piece.payoff)], minlength=len(states)))
+            return self._decision(piece, findings[-1]), *period.stages
+
+        if not (stages := run(self._model, job, "follow in steps", listed.threads)):
+            return None
+        terms = listed.terminal_reward, listed.start, listed.discount, listed.sense
+        roundings = step_roundings(self._model) + _DECISION_ROUNDINGS
+        return Factored(states, *terms, stages, listed.idle, roundings, lambda: self.multiplied_out().chain.stored())
+
+    def _decision(self, piece: Piece, cancelled: float) -> Stage:
+        """A row for each state, from one for each action that it may take."""
+        table, rewards = self.table, signed(piece.payoff, self._model.sense)
+        rows = Rows.of(offsets(piece.length), piece.successor, piece.probability).normalized()
+        owner = np.repeat(np.arange(len(table.states)), np.diff(table.first))
+        if table.probability is not None:
+            chance = Rows.of(table.first, owner, table.probability).normalized().probability
+            rows, rewards = rows.scaled(chance), rewards * chance
+            cancelled += int(np.diff(table.first).max()) * float(np.bincount(owner, np.abs(rewards)).max())
+        rows = rows._replace(first=frozen(rows.first[table.first]))
+        reward = frozen(np.bincount(owner, rewards, len(table.states)))
+        extremes = float(reward.max(initial=0)), -float(reward.min(initial=0))
+        return Stage(rows, reward, int(rows.lengths().max()), 3 * RESCALED_MASS, *extremes, cancelled)
+
+    def _restricted(self, runner: Runner, dynamics: Dynamics, index: Any) -> Dynamics:
+        table = self.table
+        taken = table.first.astype(np.int64), runner.column("action", table.actions, table.code), dynamics.like_action
         arguments = index, *taken, dynamics.actions, dynamics.action_args
-        dynamics = dynamics._replace(actions=runner.own(_taken), action_args=arguments)
-        return store_dynamics(runner, dynamics, states, index, size, available_memory())
+        return dynamics._replace(actions=runner.own(_taken), action_args=arguments)
 
-    try:
-        own = run(model, job, "follow", listed.threads)
-    except ModelError:
-        _check_states(model, table, np.flatnonzero(table.acting))
-        raise
-    _check_states(model, table, np.flatnonzero(np.diff(own.first_pair) < np.diff(table.first)))
-    return own
+    def _check_counts(self, feasible: Ints) -> None:
+        self._check(np.flatnonzero(feasible < np.diff(self.table.first)))
 
-
-def _estimates(model: Model, table: TablePolicy, actions: Labels) -> tuple[Size, float]:
-    """From a few of the policy's pairs: the size of its rows, and the actions offered along with them."""
-    count = len(table.code)
-    entries = np.unique((evenly_spread(_SAMPLED_PAIRS) * count).astype(np.int64))[:count]
-    outcomes = offers = 0
-    for entry in entries:
-        state, action = table.states[table.first.searchsorted(entry, side="right") - 1], actions[table.code[entry]]
-        offered = actions_at(model, state)
-        offers += len(offered)
-        outcomes += len(outcomes_of(model, state, action)) if action in offered else 0
-    scale = count / max(len(entries), 1)
-    return Size(count, scale * outcomes, scale * outcomes), scale * offers
+    def _check(self, suspects: Ints) -> None:
+        for position in suspects:
+            check_feasible(self._model, self.table, self.table.states[position])
 
 
 def _taken(state: Any, index: Any, first: Ints, taken: Array, like: Any, actions: Any, extra: Any) -> Iterator[Any]:
@@ -122,11 +198,6 @@ def _as_offered(actions: Labels, examples: Labels) -> Labels:
     return actions
 
 
-def _check_states(model: Model, table: TablePolicy, suspects: Ints) -> None:
-    for position in suspects:
-        check_feasible(model, table, table.states[position])
-
-
 def check_feasible(model: Model, policy: Policy, state: Any) -> None:
     """Refuse an action of the policy's that the model does not offer in this state, or forbids."""
     if offered := actions_at(model, state):
@@ -136,7 +207,6 @@ def check_feasible(model: Model, policy: Policy, state: Any) -> None:
 
 
 def _is_forbidden(model: Model, state: Any, action: Any) -> bool:
-    forbidding = signed(-math.inf, model.sense)
-    with contextlib.suppress(TypeError, ValueError):  # what is wrong with its outcomes is said elsewhere
-        return any(chance > 0 and payoff == forbidding for chance, _, payoff in outcomes_of(model, state, action))
+    with contextlib.suppress(ModelError):  # what else is wrong with its outcomes is said elsewhere
+        return not check_step(model, 0, state, action, None)
     return False

@@ -100,7 +100,7 @@ def _iterate(
 ) -> Floats | None:
     """The equilibrium, from the entries into each state between two returns to its class's home. None if in doubt.
 
-    `jumps` is the chain without its self-loops, `back` its transpose, and `stay` the mean number of steps that a state lasts.
+    `jumps` is the chain without its self-loops, and `back` its transpose. A state lasts for `stay` steps on average.
     """
     is_home = np.zeros(len(label))
     is_home[homes] = 1

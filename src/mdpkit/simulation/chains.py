@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mdpkit.compiler.factored import Factored
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.rows import Rows
-from mdpkit.model.timeline import Stage, round_the_season
+from mdpkit.model.timeline import Epoch, round_the_season
 from mdpkit.runtime.jit import Floats, Ints
 from mdpkit.simulation.elimination import Matrix
 
@@ -26,17 +27,20 @@ class Cycle(NamedTuple):
 
 def factors_of(chain: Enumerated) -> list[Matrix]:
     """Their product is the transition matrix of a model with one action in each state that is not terminal."""
+    if isinstance(chain, Factored):
+        widths = [*(stage.rows.count for stage in chain.stages[1:]), chain.n_states]
+        return [stage.rows.to_scipy(width) for stage, width in zip(chain.stages, widths, strict=True)]
     mdp = chain.stored()
     return [Rows.of(mdp.rows.first[mdp.first_pair], *mdp.rows[1:]).to_scipy(mdp.n_states)]
 
 
-def cycle_of(stages: Sequence[Stage]) -> Cycle:
-    first, targets = round_the_season(stages)
+def cycle_of(epochs: Sequence[Epoch]) -> Cycle:
+    first, targets = round_the_season(epochs)
     periods, part_way, count = [], [], int(first[-1])
-    for stage, target in zip(stages, targets, strict=True):
-        decision, *steps = factors_of(stage.mdp)
+    for epoch, target in zip(epochs, targets, strict=True):
+        decision, *steps = factors_of(epoch.mdp)
         blocks: list[tuple[Ints, Ints, Floats]] = []
-        for factor in (decision if isinstance(stage.own, slice) else decision[stage.own], *steps):
+        for factor in (decision if isinstance(epoch.own, slice) else decision[epoch.own], *steps):
             is_last = len(blocks) == len(steps)
             successor = target[factor.indices] if is_last else count + factor.indices.astype(np.int64)
             blocks.append((np.diff(factor.indptr), successor, factor.data))
@@ -50,5 +54,5 @@ def cycle_of(stages: Sequence[Stage]) -> Cycle:
     P.sum_duplicates()
     P.eliminate_zeros()
     discount = np.ones(count)
-    discount[: first[-1]] = np.repeat([stage.mdp.discount for stage in stages], np.diff(first))
+    discount[: first[-1]] = np.repeat([epoch.mdp.discount for epoch in epochs], np.diff(first))
     return Cycle(P, first, discount)

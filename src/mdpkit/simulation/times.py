@@ -14,7 +14,7 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
-from mdpkit.model.timeline import Timeline, at_time, stacked
+from mdpkit.model.timeline import Leading, Timeline, at_time, moves_onto, stacked
 from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import PolicyLike, read_policy, stored
 from mdpkit.policy.times import policies_by_time
@@ -61,12 +61,12 @@ def _stored(course: Course, policies: list[Any], settings: list[Setting], batch:
     traced: list[tuple[Ints, running.Columns]] = []
 
     def prepared(time: int) -> tuple[MDP, Ints, Ints, Loop]:
-        stage = course.stage(time)
-        mdp, model = stage.mdp, course.times[time].model
+        epoch = course.epoch(time)
+        mdp, model = epoch.mdp, course.times[time].model
         assert isinstance(mdp, MDP)
         with at_time(time):
             loop = running.stored_loop(mdp, read_policy(policies[time], model), settings[time], runs, trace)
-        return mdp, np.arange(mdp.n_states)[stage.own], stage.ahead(np.arange(len(stage.following)), -1), loop
+        return mdp, np.arange(mdp.n_states)[epoch.own], epoch.ahead(np.arange(len(epoch.following)), -1), loop
 
     def end(mdp: MDP, ending: Ints) -> None:
         worth[ending], runs.ended[ending] = signed(mdp.terminal_reward[state[ending]], mdp.sense), True
@@ -114,7 +114,10 @@ def _functional(
         after = timeline.after(time)
         bounds = models[after] if after is not None else None if grids_differ else models[time]
         terms = settings[time], runs, trace, runner_of(bounds) if bounds else None
-        loop = running.model_loop(runner_of(models[time]), policies[time], *terms)
+        model = models[time]
+        if bounds and moves_onto(model, bounds):
+            model = Leading.of(model, model.grid_labels(), (), bounds)
+        loop = running.model_loop(runner_of(model), policies[time], *terms)
         return loop._replace(advance=at_time(time)(loop.advance))
 
     def collect(model: Model, ending: Ints) -> None:

@@ -14,7 +14,7 @@ from mdpkit.model.graph import closed_classes_in
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start
-from mdpkit.model.timeline import Models, Stage, Timeline, gathered, places
+from mdpkit.model.timeline import Epoch, Models, Timeline, gathered, places
 from mdpkit.policy.following import followed, listed_with
 from mdpkit.policy.reading import PolicyLike, read_policy, stored
 from mdpkit.policy.table import TablePolicy
@@ -93,7 +93,7 @@ def occupancy(
             given = Timeline.of([given] * chosen.horizon, repeat=False)
         return _over_time(FollowedCourse(given, policy), pairs=pairs, final=final)
     walk = _Walk.of(given, policy)
-    cycle = cycle_of(walk.stages)
+    cycle = cycle_of(walk.epochs)
     if chosen.discounts:
         leak = np.where(np.diff(cycle.P.indptr) == 0, 1.0, 1 - cycle.discount)
         counts = visits(scaled_rows(cycle.P, cycle.discount), leak, walk.start_in(cycle))
@@ -128,22 +128,25 @@ def stationary_distribution(
     """
     given, _ = posed(model, isinstance(model, list | tuple) or None, season=inherited_from(policy)[1])
     walk = _Walk.of(given if start is None else given.replace(start=start), policy)
-    cycle = cycle_of(walk.stages)
+    cycle = cycle_of(walk.epochs)
     P = cycle.P
     component = closed_classes_in(P)
     recurrent = component >= 0
+    recurrent[cycle.first[-1] :] &= (
+        np.diff(P.indptr[cycle.first[-1] :]) > 0
+    )  # nothing leads to the other part-way states
     _, label = np.unique(component[recurrent], return_inverse=True)
     chance_of_class = np.ones(1) if label.max() == 0 else _absorption(walk, cycle, recurrent, label)
     shares, counted = np.zeros(len(recurrent)), (np.flatnonzero(recurrent) < cycle.first[-1]).astype(float)
     within = P if recurrent.all() else P[recurrent][:, recurrent]
     shares[recurrent] = equilibrium(within, label, counted) * chance_of_class[label]
-    return walk.answer(_each_time_in_full(walk.stages, _by_time(cycle, shares)), pairs=pairs)
+    return walk.answer(_each_time_in_full(walk.epochs, _by_time(cycle, shares)), pairs=pairs)
 
 
 class _Walk(NamedTuple):
     """A policy that is followed for ever, in one model or round a season."""
 
-    stages: list[Stage]
+    epochs: list[Epoch]
     tables: list[TablePolicy]
     models: list[Model | Enumerated]
     start: Floats | None
@@ -154,10 +157,10 @@ class _Walk(NamedTuple):
         if not isinstance(given, Timeline):
             listed, acting = listed_with(given, policy)
             chain, table = followed(listed, acting)
-            return cls([Stage(chain, listed.state_labels, listed.state_labels)], [table], [given], listed.start, False)
+            return cls([Epoch(chain, listed.state_labels, listed.state_labels)], [table], [given], listed.start, False)
         course, times = FollowedCourse(given, policy), range(len(given))
-        stages = list(map(course.stage, times))
-        return cls(stages, list(map(course.table, times)), [own.closed for own in course.times], course.start, True)
+        epochs = list(map(course.epoch, times))
+        return cls(epochs, list(map(course.table, times)), [own.closed for own in course.times], course.start, True)
 
     def start_in(self, cycle: Cycle) -> Floats:
         assert self.start is not None
@@ -167,7 +170,7 @@ class _Walk(NamedTuple):
         if pairs:
             rows = list(map(_by_pair, self.models, self.tables, rows))
         return (
-            _joined(rows, self.models if pairs else [own.states for own in self.stages]) if self.seasonal else rows[0]
+            _joined(rows, self.models if pairs else [own.states for own in self.epochs]) if self.seasonal else rows[0]
         )
 
 
@@ -178,16 +181,16 @@ def _over_time(course: FollowedCourse, *, pairs: bool, final: bool) -> Any:
     mass, rows = course.start, []
     assert mass is not None
     for time, own in enumerate(course.times):
-        stage = course.stage(time)
+        epoch = course.epoch(time)
         rows.append(_by_pair(own.closed, course.table(time), mass) if pairs else mass)
-        moving = np.zeros(stage.mdp.n_states)
-        moving[stage.own] = mass
-        for factor in factors_of(stage.mdp):
+        moving = np.zeros(epoch.mdp.n_states)
+        moving[epoch.own] = mass
+        for factor in factors_of(epoch.mdp):
             moving = moving @ factor
-        target = stage.ahead(np.arange(len(stage.following)), -1)
-        mass = np.bincount(target[target >= 0], moving[target >= 0], len(stage.following))
+        target = epoch.ahead(np.arange(len(epoch.following)), -1)
+        mass = np.bincount(target[target >= 0], moving[target >= 0], len(epoch.following))
     lists = [own.closed if pairs else own.states for own in course.times]
-    return _joined([*rows, mass], [*lists, stage.following]) if final else _joined(rows, lists)
+    return _joined([*rows, mass], [*lists, epoch.following]) if final else _joined(rows, lists)
 
 
 def _joined(rows: list[Floats], lists: list[Any]) -> Any:
@@ -218,15 +221,15 @@ def _undiscounted(P: Matrix, start: Floats) -> Floats:
     return counts
 
 
-def _each_time_in_full(stages: list[Stage], shares: list[Floats]) -> list[Floats]:
+def _each_time_in_full(epochs: list[Epoch], shares: list[Floats]) -> list[Floats]:
     """From shares of the whole season. What a terminal state has absorbed is there at each time that has it so."""
-    terminal = [stage.mdp.terminal[stage.own] for stage in stages]
-    rows = [np.where(ends, 0.0, len(stages) * own) for ends, own in zip(terminal, shares, strict=True)]
-    for stage, ends, own in zip(stages, terminal, shares, strict=True):
+    terminal = [epoch.mdp.terminal[epoch.own] for epoch in epochs]
+    rows = [np.where(ends, 0.0, len(epochs) * own) for ends, own in zip(terminal, shares, strict=True)]
+    for epoch, ends, own in zip(epochs, terminal, shares, strict=True):
         if not (absorbed := np.where(ends, own, 0.0)).any():
             continue
-        for other, its_ends, row in zip(stages, terminal, rows, strict=True):
-            row += its_ends * gathered(absorbed, places(other.states, stage.states), 0.0)
+        for other, its_ends, row in zip(epochs, terminal, rows, strict=True):
+            row += its_ends * gathered(absorbed, places(other.states, epoch.states), 0.0)
     return rows
 
 
@@ -250,5 +253,5 @@ def _absorption(walk: _Walk, cycle: Cycle, recurrent: Array, label: Ints) -> Flo
 
 def _state_at(walk: _Walk, cycle: Cycle, position: int) -> str:
     time = int(cycle.first.searchsorted(position, side="right")) - 1
-    state = repr(walk.stages[time].states[position - cycle.first[time]])
+    state = repr(walk.epochs[time].states[position - cycle.first[time]])
     return f"{state} at time {time}" if walk.seasonal else state

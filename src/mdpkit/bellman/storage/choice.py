@@ -6,8 +6,10 @@ from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.operator import Notes, Operator
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.distributed.parts import Part, part_of
+from mdpkit.bellman.storage.factored import FactoredOperator
 from mdpkit.bellman.storage.implicit.operator import ImplicitOperator, ImplicitRuleOperator
 from mdpkit.bellman.storage.stored.operator import StoredOperator, StoredRuleOperator
+from mdpkit.compiler.factored import Factored
 from mdpkit.compiler.implicit import Implicit, enumerated
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
@@ -48,6 +50,8 @@ class Storage:
             from mdpkit.bellman.storage.distributed.operator import DistributedOperator  # needs mpi4py
 
             return DistributedOperator(model, rule, self.team, self.threads)
+        if isinstance(model, Factored):
+            return FactoredOperator(model, self.threads)
         if isinstance(model, Implicit):
             if rule is None:
                 return ImplicitOperator(model, self.threads)

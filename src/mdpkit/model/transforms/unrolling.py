@@ -10,7 +10,7 @@ from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.model.timeline import Stage, common_actions, round_the_season
+from mdpkit.model.timeline import Epoch, common_actions, round_the_season
 from mdpkit.runtime.jit import Floats, frozen
 
 
@@ -20,20 +20,20 @@ class Unrolled(MDP):
     """Of each time, whose states come in turn."""
 
 
-def unrolled(stages: Sequence[Stage], start: Floats | None) -> Unrolled:
+def unrolled(epochs: Sequence[Epoch], start: Floats | None) -> Unrolled:
     """It has no discount. `start` goes by the states of time 0."""
-    first, targets = round_the_season(stages)
-    mdps = [stage.mdp.stored() for stage in stages]
+    first, targets = round_the_season(epochs)
+    mdps = [epoch.mdp.stored() for epoch in epochs]
     actions, codes = common_actions([mdp.action_labels for mdp in mdps], [mdp.action_code for mdp in mdps])
     states = [
         (time, state)
-        for time, stage in enumerate(stages)
-        for state in stage.states.listed(np.arange(len(stage.states)))
+        for time, epoch in enumerate(epochs)
+        for state in epoch.states.listed(np.arange(len(epoch.states)))
     ]
     owners, successors = [], []
-    for time, (stage, mdp) in enumerate(zip(stages, mdps, strict=True)):
+    for time, (epoch, mdp) in enumerate(zip(epochs, mdps, strict=True)):
         number = np.zeros(mdp.n_states, np.int64)
-        number[stage.own] = np.arange(first[time], first[time + 1])
+        number[epoch.own] = np.arange(first[time], first[time + 1])
         owners.append(number[mdp.state_codes()])
         successors.append(targets[time][mdp.rows.successor].astype(np.int32))
     rows = Rows.of(
@@ -53,8 +53,8 @@ def unrolled(stages: Sequence[Stage], start: Floats | None) -> Unrolled:
         ends_if_idle=True,
         extra_roundings=max(mdp.extra_roundings for mdp in mdps),
     )
-    worth = np.concatenate([stage.mdp.terminal_reward[stage.own] for stage in stages])
+    worth = np.concatenate([epoch.mdp.terminal_reward[epoch.own] for epoch in epochs])
     weights = None if start is None else frozen(np.pad(start, (0, len(states) - len(start))))
     mdp = dataclasses.replace(assemble(draft, discount=1), terminal_reward=frozen(worth), start=weights)
     fields = {field.name: getattr(mdp, field.name) for field in dataclasses.fields(mdp)}
-    return Unrolled(**fields, outlines=[stage.outline() for stage in stages])
+    return Unrolled(**fields, outlines=[epoch.outline() for epoch in epochs])
