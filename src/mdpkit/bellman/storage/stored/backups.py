@@ -8,7 +8,7 @@ from mdpkit.bellman.storage.stored.expectation import SumMode, expect
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
-from mdpkit.runtime.hardware import AHEAD
+from mdpkit.runtime.hardware import AHEAD, short_loop
 from mdpkit.runtime.jit import ONE, Floats, Ints, as_unsigned, kernel, unsigned
 from mdpkit.runtime.threads import Blocks
 
@@ -79,10 +79,11 @@ def _backup(
         for state in range(unsigned(begin), unsigned(end)):
             own, others = first_pair[state], first_pair[state + ONE]
             best, choice = (-math.inf, own) if own < others else (terminal_reward[state], own - ONE)
+            stop = unsigned(first[own])
             for pair in range(own, others):
-                k = unsigned(first[pair])
-                future = expect(k, unsigned(first[pair + ONE]), k + AHEAD, successor, probability, v, sum_mode)
-                q = reward[pair] + discount * future
+                short_loop()
+                k, stop = stop, unsigned(first[pair + ONE])
+                q = reward[pair] + discount * expect(k, stop, k + AHEAD, successor, probability, v, sum_mode)
                 if q > best:
                     best, choice = q, pair
             out[state], policy[state] = best, choice - own

@@ -5,11 +5,11 @@ import numpy as np
 from mdpkit.bellman.operator import Range
 from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead, sum_mode_of
 from mdpkit.bellman.storage.stored.ilu import IncompleteLU
-from mdpkit.bellman.storage.stored.ordering import Orderings
+from mdpkit.bellman.storage.stored.ordering import Ordering, Orderings
 from mdpkit.bellman.vectors import NOTHING_YET, HostSpace, Tally, range_of, tallied
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.runtime.hardware import CACHE_LINE, prefetch, short_loop
+from mdpkit.runtime.hardware import AHEAD, CACHE_LINE, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, kernel, unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
@@ -23,7 +23,7 @@ _MOST_PADDING = 1.25  # times the mean length
 _CALL_COST = 5000  # of a sweep or a backup of any size, in transitions
 _STATES_AHEAD = 16  # whose new rows are prefetched
 _SAMPLE = 100  # states that show whether the chain is scattered
-_CACHED = 400_000  # entries that stay in the cache between sweeps
+_CACHED = 600_000  # entries that stay in the cache between sweeps
 _LARGEST_COPY = 50_000_000  # entries; past that, the time goes on fetching values and a copy would only cost memory
 
 
@@ -47,7 +47,7 @@ class StoredChain:
         successor, probability = map(frozen, self._copies) if compact else rows[1:]
         self._rows = (*self._bounds, successor, probability)
         self._sum_mode = None if compact else sum_mode_of(mdp)
-        self._ahead = None if n * mean < _CACHED else rows_ahead(mdp)
+        self._ahead = None if n * mean < _CACHED else 0 if compact else rows_ahead(mdp)
         self._held, self.changed = np.full(n, -1, np.int32), np.zeros(n, bool)
         self._blocks = Blocks(n, int(n * (mean + 1)), threads)
         self._spare, self._zeros = empty(n), np.zeros(n)
@@ -111,11 +111,20 @@ class StoredChain:
     def precondition(self, v: Floats) -> IncompleteLU:
         self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)
         if self._stale:
-            self._factors.factor(self._rows, self.discount, self._orderings.current(v, self._rows), self._stride)
+            self._factor(self._factors, self._orderings.current(v, self._rows))
             if self._factors.exact_within_parts and (halves := self._orderings.halve()):  # exact on two threads
-                self._factors.factor(self._rows, self.discount, halves, self._stride)
+                self._factor(self._factors, halves)
             self._stale = False
         return self._factors
+
+    def _factor(self, factors: IncompleteLU, ordering: Ordering) -> None:
+        if ordering.gathered is None:
+            factors.factor(self._rows, self.discount, ordering, self._stride)
+            return
+        first_pair, first, successor, probability, _ = ordering.gathered  # which can be read in one stream
+        bounds = empty(len(self._held), first.dtype), empty(len(self._held), first.dtype)
+        self._blocks.run(_find_rows, ordering.partition.order, self._held, first_pair, first, *bounds)
+        factors.factor((*bounds, successor, probability), self.discount, ordering, self._stride, by_place=True)
 
     def reorder(self) -> None:
         self._orderings.advance()
@@ -171,6 +180,17 @@ def _follow(
 
 
 @kernel
+def _find_rows(
+    begin: int, end: int, order: Ints, held: Ints, first_pair: Ints, first: Ints, low: Ints, high: Ints
+) -> None:
+    """Where the policy's rows lie in a model that is gathered in this order."""
+    for i in range(unsigned(begin), unsigned(end)):
+        action = held[order[i]]
+        pair = first_pair[i] + unsigned(max(action, 0))
+        low[i], high[i] = first[pair], first[pair + unsigned(action >= 0)]
+
+
+@kernel
 def _sweep(
     begin: int,
     end: int,
@@ -186,7 +206,10 @@ def _sweep(
     x: Floats,
     out: Floats,
 ) -> Tally:
-    """out ← rhs + αPx. With all states in one block, `times` may be any odd number: x and out then swap roles."""
+    """out ← rhs + αPx. With all states in one block, `times` may be any odd number: x and out then swap roles.
+
+    The row that is `ahead` by so many states is prefetched; with 0, whatever follows in memory.
+    """
     change = NOTHING_YET
     for _ in range(times):
         change = NOTHING_YET
@@ -195,7 +218,7 @@ def _sweep(
             if ahead is None:
                 future = expect(k, stop, None, successor, probability, x, sum_mode)
             else:
-                later = unsigned(low[min(state + unsigned(ahead), unsigned(end - 1))])
+                later = unsigned(low[min(state + unsigned(ahead), unsigned(end - 1))]) if ahead else k + AHEAD
                 future = expect(k, stop, later, successor, probability, x, sum_mode)
             out[state] = new = rhs[state] + discount * future
             change = tallied(change, new - x[state])

@@ -7,10 +7,10 @@ import numpy as np
 
 from mdpkit.bellman.rules.rule import Rule, newton_step
 from mdpkit.bellman.storage.stored.ordering import Ordering
-from mdpkit.bellman.storage.stored.partition import Partition
+from mdpkit.bellman.storage.stored.partition import Partition, direction, through
 from mdpkit.model.mdp import MDP
-from mdpkit.runtime.hardware import CACHE_LINE, prefetch, short_loop
-from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, unsigned
+from mdpkit.runtime.hardware import AHEAD, CACHE_LINE, prefetch, short_loop
+from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, signed_int, unsigned
 from mdpkit.runtime.memory import empty, fits
 from mdpkit.runtime.threads import Blocks
 
@@ -127,19 +127,11 @@ def _gather(part: int, _: int, cuts: Ints, before: Ints, order: Ints, place: Int
 
 
 @inlined
-def _through(table: Ints | None, i: int) -> int:
-    """From a place to its state, or back. A gathered model needs no table."""
-    if table is None:
-        return unsigned(i)
-    return unsigned(table[i])
-
-
-@inlined
 def _seen(state: int, place: Ints | None, begin: int, size: int, v: Floats, old: Floats | None) -> float:
     """A state's value, as a part sees it. Were it to see what other threads are writing, results would not repeat."""
     if old is None:
         return v[state]  # type: ignore[no-any-return]
-    return (v if _through(place, state) - begin < size else old)[state]  # type: ignore[no-any-return]
+    return (v if through(place, state) - begin < size else old)[state]  # type: ignore[no-any-return]
 
 
 @kernel
@@ -159,10 +151,11 @@ def _sweep(
     """Optimise the states one after another, with each action's self-loop divided out."""
     first_pair, first, successor, probability, reward = model
     discount, bonus, inertia, threshold = terms
+    ahead = signed_int(AHEAD) * step * direction(order, cuts[part], cuts[part + 1])
     reach = _REACH
     begin, size = unsigned(cuts[part]), unsigned(cuts[part + 1] - cuts[part])
     for i in range(size):
-        state = _through(order, begin + i if step > 0 else begin + size - ONE - i)
+        state = through(order, begin + i if step > 0 else begin + size - ONE - i)
         reach = _REACH if seeds[state] else reach - 1
         if reach < 0 or first_pair[state] == first_pair[state + ONE]:
             continue
@@ -172,10 +165,12 @@ def _sweep(
         for pair in range(first_pair[state], first_pair[state + ONE]):
             stay = move = 0.0
             k, stop = unsigned(first[pair]), unsigned(first[pair + ONE])
+            prefetch(probability, signed_int(k) + ahead)
+            prefetch(successor, signed_int(k) + ahead)
             while True:
                 short_loop()
                 move += probability[k] * _seen(successor[k], place, begin, size, v, old)
-                stay += probability[k] * (successor[k] == state)
+                stay += probability[k] if successor[k] == state else 0.0
                 k += ONE
                 if k >= stop:
                     break
@@ -207,7 +202,7 @@ def _sweep_by_rule(
     reach = _REACH
     begin, size = unsigned(cuts[part]), unsigned(cuts[part + 1] - cuts[part])
     for i in range(size):
-        state = _through(order, begin + i if step > 0 else begin + size - ONE - i)
+        state = through(order, begin + i if step > 0 else begin + size - ONE - i)
         own, others = first_pair[state], first_pair[state + ONE]
         reach = _REACH if seeds[state] else reach - 1
         if reach < 0 or own == others:

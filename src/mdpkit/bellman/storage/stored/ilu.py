@@ -13,6 +13,7 @@ from typing import cast
 import numpy as np
 
 from mdpkit.bellman.storage.stored.ordering import Ordering
+from mdpkit.bellman.storage.stored.partition import direction, through
 from mdpkit.model.rows import Rows, offsets
 from mdpkit.runtime.hardware import prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, inlinable_kernel, inlined, kernel, signed_int, unsigned
@@ -40,12 +41,15 @@ class IncompleteLU:
         self.exact_within_parts = False
         """Whether most parts dropped no fill."""
 
-    def factor(self, rows: tuple[Array, ...], discount: float, ordering: Ordering, stride: int = 0) -> None:
-        """`rows` are (low, high, successor, probability). If there is a `stride`, no row is longer."""
+    def factor(
+        self, rows: tuple[Array, ...], discount: float, ordering: Ordering, stride: int = 0, *, by_place: bool = False
+    ) -> None:
+        """`rows` are (low, high, successor, probability), by state or place. With a `stride`, no row is longer."""
         self._partition = partition = ordering.partition
         self.patience, cuts = ordering.patience, partition.cuts[: len(partition.cuts) - partition.coupled]
+        order, place = (None, None) if by_place else (partition.order, partition.place)
         # Each part has room for all its entries, which L fills from the front and U from the back, and as much for C.
-        room = np.diff(cuts) * stride if stride else partition.on_all(_count, cuts, partition.order, *rows[:2])
+        room = np.diff(cuts) * stride if stride else partition.on_all(_count, cuts, order, *rows[:2])
         starts = offsets(np.multiply(room, 1 + partition.coupled))
         if starts[-1] > len(self._entries[1]):  # pages that are never written cost nothing
             size = int(starts[-1]) * 5 // 4
@@ -53,7 +57,7 @@ class IncompleteLU:
         middles = starts[:-1] + room
         spans = np.column_stack([cuts[:-1], cuts[1:], starts[:-1], starts[:-1], *[middles] * 4]).astype(np.int64)
         self._factors = spans, *self._entries
-        matrix = partition.order, partition.place, *rows, discount, ordering.compensation
+        matrix = order, place, *rows, discount, ordering.compensation
         figures = self._upper_span, self._scratch, self._inverse_pivot, self._diagonal
         dropped = partition.on_all(_factor, *self._factors, partition.coupled, partition.ghosts, *matrix, *figures)
         partition.on_all(_scale, *self._factors, self._inverse_pivot, self._diagonal)
@@ -101,11 +105,11 @@ class IncompleteLU:
 
 
 @kernel
-def _count(part: int, _: int, cuts: Ints, order: Ints, low: Ints, high: Ints) -> int:
+def _count(part: int, _: int, cuts: Ints, order: Ints | None, low: Ints, high: Ints) -> int:
     """A part's entries."""
     count = 0
     for i in range(cuts[part], cuts[part + 1]):
-        count += signed_int(high[order[i]] - low[order[i]])
+        count += signed_int(high[through(order, i)] - low[through(order, i)])
     return count
 
 
@@ -118,8 +122,8 @@ def _factor(
     weight: Floats,
     coupled: bool,
     ghosts: int,
-    order: Ints,
-    place: Ints,
+    order: Ints | None,
+    place: Ints | None,
     low: Ints,
     high: Ints,
     successor: Ints,
@@ -137,17 +141,21 @@ def _factor(
     front = lower = unsigned(span[_LOWER])
     upper = coupling = unsigned(span[_COUPLING])
     nearest = max(begin, unsigned(ghosts))  # of the places that L and U may lead to
+    rising = direction(order, span[_PLACES], span[_PLACES + 1]) > 0  # a solve waits least if the nearest place is last
     for i in range(begin, end):
         if i + unsigned(2 * _ROWS_AHEAD) < end:
-            prefetch(low, order[i + unsigned(2 * _ROWS_AHEAD)])
-            prefetch(high, order[i + unsigned(2 * _ROWS_AHEAD)])
-            prefetch(successor, low[order[i + unsigned(_ROWS_AHEAD)]])
-            prefetch(probability, low[order[i + unsigned(_ROWS_AHEAD)]])
+            far, near = through(order, i + unsigned(2 * _ROWS_AHEAD)), through(order, i + unsigned(_ROWS_AHEAD))
+            prefetch(low, far)
+            prefetch(high, far)
+            prefetch(successor, low[near])
+            prefetch(probability, low[near])
         own, onward, outward = 1.0, 0.0, 0.0  # the diagonal entry, and the sums of those in U and in C
         upper_span[i, 1] = upper
-        for k in range(low[order[i]], high[order[i]]):
+        first, stop = unsigned(low[through(order, i)]), unsigned(high[through(order, i)])
+        for count in range(stop - first):
             short_loop()
-            j, entry = unsigned(place[successor[k]]), discount * probability[k]
+            k = first + count if rising else stop - ONE - count
+            j, entry = through(place, successor[k]), discount * probability[k]
             if coupled and not nearest <= j < end and j != i:
                 position[coupling, 0], position[coupling, 1], weight[coupling] = i, j, entry
                 coupling += ONE

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import mark_all
 from mdpkit.runtime.hardware import CACHE_LINE, short_loop
-from mdpkit.runtime.jit import ONE, Array, Ints, as_unsigned, kernel, signed_int, unsigned
+from mdpkit.runtime.jit import ONE, Array, Ints, as_unsigned, inlined, kernel, signed_int, unsigned
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks, in_parallel
 
@@ -69,14 +69,14 @@ class Partition:
 
 def find_halves(mdp: MDP, sequence: Ints | None, threads: int | None) -> Halves | None:
     """Of a sequence of the states, or of their own order. None if the border would be too wide."""
-    n = mdp.n_states
+    n, most = mdp.n_states, int(_WIDEST_BORDER * mdp.n_states)
     side, border = np.zeros(n, np.uint8), np.zeros(n, np.uint8)
     if sequence is None:
         side[n // 2 :] = 1
     else:
         mark_all(sequence[n // 2 :], side)
-    Blocks(n, mdp.n_transitions, threads, mdp.state_at).run(_mark_border, *_graph(mdp), side, border)
-    return (side, border) if np.count_nonzero(border) <= _WIDEST_BORDER * n else None
+    Blocks(n, mdp.n_transitions, threads, mdp.state_at).run(_mark_border, *_graph(mdp), side, most, border)
+    return (side, border) if np.count_nonzero(border) <= most else None
 
 
 def in_halves(mdp: MDP, sequence: Ints | None, halves: Halves, threads: int | None) -> Partition:
@@ -111,21 +111,43 @@ def in_tiles(mdp: MDP, sequence: Ints | None, parts: int, ghosts: int) -> Partit
     return Partition(order, place, np.r_[0, cuts[1:], n], parts, ghosts, parts > 1 or ghosts > 0)
 
 
+@inlined
+def through(table: Ints | None, i: int) -> int:
+    """From a place to its state by the `order`, or back by the `place`. What is gathered in order needs no table."""
+    if table is None:
+        return unsigned(i)
+    return unsigned(table[i])
+
+
+@inlined
+def direction(order: Ints | None, begin: int, end: int) -> int:
+    """-1 if these places run down through the states, as a second half does, and otherwise 1."""
+    if order is None:
+        return 1
+    return -1 if begin < end and order[end - 1] < order[begin] else 1
+
+
 def _graph(mdp: MDP) -> tuple[Array, ...]:
     return as_unsigned(mdp.first_pair), *mdp.rows[:2]
 
 
 @kernel
 def _mark_border(
-    begin: int, end: int, first_pair: Ints, first: Ints, successor: Ints, side: Ints, border: Ints
+    begin: int, end: int, first_pair: Ints, first: Ints, successor: Ints, side: Ints, most: int, border: Ints
 ) -> None:
-    """Where a transition crosses, its target is on the border. That also puts last any state that all others go to."""
+    """Where a transition crosses, its target is on the border. That also puts last any state that all others go to.
+
+    It stops once it has marked more than the `most` that are of use.
+    """
     for state in range(unsigned(begin), unsigned(end)):
+        if most < 0:
+            return
         own = side[state]
         for k in range(first[first_pair[state]], first[first_pair[state + ONE]]):
             short_loop()
             if side[successor[k]] != own and not border[successor[k]]:
                 border[successor[k]] = 1
+                most -= 1
 
 
 @kernel
