@@ -56,11 +56,15 @@ def backup_error(rounding: Rounding, discount: float, source_size: float, value_
     return error * _SAFETY + _UNDERFLOW * (source_size + value_size > 0)
 
 
-def grown_error(error: float, backup: Backup, discount: float) -> float:
+def error_after(error: float, rounding: Rounding, discount: float, source_size: float, value_size: float) -> float:
     """That of Tv, given that of v."""
+    growth = discount * (1 + rounding.mass + _GROWTH_ROUNDINGS * UNIT)
+    return growth * error + backup_error(rounding, discount, source_size, value_size)
+
+
+def grown_error(error: float, backup: Backup, discount: float) -> float:
     size = backup.extent.largest
-    growth = discount * (1 + backup.rounding.mass + _GROWTH_ROUNDINGS * UNIT)
-    return growth * error + backup_error(backup.rounding, discount, size + backup.change.largest, size)
+    return error_after(error, backup.rounding, discount, size + backup.change.largest, size)
 
 
 def certify(backup: Backup, discount: float, has_terminals: bool) -> Certificate:

@@ -10,6 +10,7 @@ and then in each slot the number of an entry, or -1.
 
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -91,6 +92,15 @@ class Capture:
     def of(self, thing: Any) -> Captured:
         shape, words = self._pack([thing])
         return Captured(shape, np.ascontiguousarray(words[0]), self._kept)
+
+    def shapes_of(self, things: Sequence[Any]) -> list[Shape]:
+        return [self._pack([thing])[0] for thing in things]
+
+    def continued(self) -> "Capture":
+        """One that knows what this one has captured, and keeps anything more to itself."""
+        other = copy.copy(self)
+        other._kept, other._done, other._attributes = list(self._kept), dict(self._done), set(self._attributes)
+        return other
 
     def _pack(self, values: Sequence[Any]) -> Packed:
         if not values:

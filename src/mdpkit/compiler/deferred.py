@@ -14,7 +14,7 @@ from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import has_any, state_at
 from mdpkit.compiler.runner import Runner, encode_labels, run
 from mdpkit.compiler.states import check_grid_fits, states_of
-from mdpkit.compiler.tabulate import Size, start_of, tabulate
+from mdpkit.compiler.tabulate import Size, start_of, tabulate, worth_in
 from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
@@ -97,11 +97,8 @@ def deferred(model: Model, threads: int | None = None) -> Deferred:
         return frozen(idle)
 
     idle = run(model, job, "idle", threads)
-    ends, worth = terminal_states(model.ends(), states)
-    terminal_reward = np.zeros(len(states))
-    terminal_reward[ends] = signed(worth, model.sense)
     start = start_distribution(start_of(model), states, normalize=False)
-    return Deferred(states, frozen(terminal_reward), start, model.discount, model.sense, model, idle, threads)
+    return Deferred(states, worth_in(model, states), start, model.discount, model.sense, model, idle, threads)
 
 
 def _mark_idle(at: Ints, dynamics: Dynamics, index: Any, idle: Array) -> None:

@@ -11,7 +11,7 @@ from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.stages import Period, period_of
 from mdpkit.compiler.states import check_grid_fits, states_of
-from mdpkit.compiler.tabulate import NoRoomError, Size, Tabulation, check_fits, start_of, store_dynamics
+from mdpkit.compiler.tabulate import NoRoomError, Size, Tabulation, check_fits, start_of, store_dynamics, worth_in
 from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
@@ -110,12 +110,9 @@ def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
     model = runner.model
     index = runner.index(states)
     period = period_of(runner, states, index, size)
-    ends, worth = terminal_states(model.ends(), states)
-    terminal_reward = np.zeros(len(states))
-    terminal_reward[ends] = signed(worth, model.sense)
     return Implicit(
         state_labels=states,
-        terminal_reward=frozen(terminal_reward),
+        terminal_reward=worth_in(model, states),
         start=start_distribution(start_of(model), states, normalize=False),
         discount=model.discount,
         sense=model.sense,

@@ -135,6 +135,10 @@ class Runner(abc.ABC):
     def for_model(self, model: Model) -> "Runner":
         """The same dialect for another model."""
 
+    def with_data_of(self, model: Model) -> "Runner | None":
+        """The same, made quickly, for a model with the same states. None if it differs in more than its data."""
+        return self.for_model(model) if len(model.then) == len(self.model.then) else None
+
     @abc.abstractmethod
     def users(self, function: Callable[..., Any], features: Features | None = None) -> Any:
         """A policy, or with `features` a function that adds them, for loops to call."""

@@ -21,9 +21,9 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, RowSurvey, offsets
-from mdpkit.model.terms import Start, Terminal
+from mdpkit.model.terms import Start, Terminal, signed, terminal_states
 from mdpkit.runtime.helpers import side_by_side
-from mdpkit.runtime.jit import Array, Ints
+from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 from mdpkit.runtime.threads import Blocks
 
@@ -291,3 +291,11 @@ def step_roundings(model: Model) -> int:
 
 def start_of(model: Model) -> dict[Any, float] | None:
     return None if model.start is None else dict(zip(*model.starts(), strict=True))
+
+
+def worth_in(model: Model, states: Labels) -> Floats:
+    """An `Enumerated`'s `terminal_reward`."""
+    ends, worth = terminal_states(model.ends(), states)
+    terminal_reward = np.zeros(len(states))
+    terminal_reward[ends] = signed(worth, model.sense)
+    return frozen(terminal_reward)

@@ -15,7 +15,7 @@ from mdpkit.criteria.problem import CriterionName
 from mdpkit.criteria.season import posed
 from mdpkit.errors import ConvergenceWarning
 from mdpkit.exact.induction import induce, settled
-from mdpkit.exact.times import induce_by_time, moments_of, season_of
+from mdpkit.exact.times import Induction, moments_of, season_of
 from mdpkit.methods.certifier import Certifier
 from mdpkit.methods.driver import run
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
@@ -115,7 +115,9 @@ def _over_horizon(mdp: MDP | Deferred, policy: Policy, criterion: Horizon, stora
 
 def _by_time(course: FollowedCourse, criterion: Criterion, storage: Storage) -> EvaluationByTime:
     if isinstance(criterion, Horizon):
-        moments, criterion, _ = induce_by_time(course, criterion, storage, None, Progress(wanted=False))
+        induction = Induction(course, criterion, storage, None, Progress(wanted=False))
+        moments = induction.finish()
+        criterion = induction.criterion
     else:
         season = season_of(course, criterion)
         moments = moments_of(season, *_endless(season, criterion, storage))

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import time as clock
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from mdpkit.bellman.operator import Operator, Range
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.season import step_back, table_of
 from mdpkit.bellman.storage.choice import Storage
-from mdpkit.compiler.deferred import is_small
+from mdpkit.bellman.storage.implicit.once import backed_up_once
+from mdpkit.compiler.deferred import deferred, is_small
 from mdpkit.compiler.tabulate import Size
 from mdpkit.compiler.times import Course
 from mdpkit.criteria.criterion import Criterion
@@ -27,8 +28,10 @@ from mdpkit.methods.driver import Step
 from mdpkit.methods.goal import Goal
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
-from mdpkit.model.timeline import Epoch, Timeline
+from mdpkit.model.outline import Outline
+from mdpkit.model.timeline import Epoch, Timeline, at_time
 from mdpkit.model.transforms.unrolling import Unrolled, unrolled
+from mdpkit.policy.table import TablePolicy
 from mdpkit.results.times import SolutionByTime
 from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.memory import require_room
@@ -45,64 +48,100 @@ class ListedCourse(Course):
         assert isinstance(problem.model, Timeline)
         problem.require(frozenset({Capability.WHOLE_MODEL}), "A list of models")
         super().__init__(problem.model, problem.storage.max_states)
-        self._storage, self._needs = problem.storage, needs
-        first = self.times[0]
-        if self._storage.store is None and not self.timeline.repeat and isinstance(first.closed, Model):
-            # Storing pays only for a model that serves many backups, or that is not worth compiling.
-            stretches = len(list(itertools.groupby(range(len(self.times)), self.key)))
-            outcomes = stretches * Size.of(first.closed, first.states).outcomes
-            if not is_small(outcomes) and stretches * _BACKUPS_WORTH_STORING > len(self.times):
-                self._storage = dataclasses.replace(self._storage, store=False)
+        self.storage, self._needs = problem.storage, needs
+        if self.storage.store is None and not self.timeline.repeat and not self._is_worth_storing():
+            self.storage = dataclasses.replace(self.storage, store=False)
 
     def build(self, time: int) -> Enumerated:
-        return self._storage.listed(self.times[time].closed, self._needs)
+        return self.storage.listed(self.times[time].closed, self._needs)
+
+    def _is_worth_storing(self) -> bool:
+        """A model is, if it serves many backups, or if the whole list is too small to be worth compiling."""
+        _, states, model = self.times[0]
+        stretches = len(list(itertools.groupby(range(len(self.times)), self.key)))
+        if not isinstance(model, Model) or stretches * _BACKUPS_WORTH_STORING <= len(self.times):
+            return True
+        with at_time(0):
+            return not model.then and is_small(stretches * Size.of(model, states).outcomes)
 
 
-def solve_by_time(problem: Problem, course: Course, goal: Goal, line: Progress) -> SolutionByTime:
+def solve_by_time(problem: Problem, course: ListedCourse, goal: Goal, line: Progress) -> SolutionByTime:
     assert isinstance(problem.criterion, Horizon)
-    induce = partial(induce_by_time, course, problem.criterion, problem.storage, problem.rule, line)
-    moments, criterion, history = induce()
+    begin = partial(Induction, course, problem.criterion, course.storage, problem.rule, line)
+    induction = begin()
+    if problem.rule is None and course.storage.store is False:
+        induction.hurry()
+    moments = induction.finish()
     if max(moment.enclosure.error_bound for moment in moments) > goal.wanted_for(1):
-        moments, criterion, history = induce(sharp=True)
-    return SolutionByTime(moments, criterion, "backward induction", history, converged=True)
+        induction = begin()
+        moments = induction.finish(sharp=True)
+    return SolutionByTime(moments, induction.criterion, "backward induction", induction.history.steps(), converged=True)
 
 
-def induce_by_time(
-    course: Course, criterion: Horizon, storage: Storage, rule: Rule | None, line: Progress, *, sharp: bool = False
-) -> tuple[list[Moment], Horizon, list[Step]]:
-    """Backward induction that holds one time's model at once. The criterion comes back with its values settled."""
-    size = _BYTES_PER_STATE * sum(len(time.states) for time in course.times)
-    require_room(size, "The values and policy for this horizon", "Shorten the horizon.")
-    began, history = clock.perf_counter(), History()
-    moments: list[Moment] = []
-    error = 0.0
-    operator: Operator | None = None
-    for time in reversed(range(criterion.horizon)):
-        if moments and course.key(time) != course.key(time + 1):
-            operator = None  # before the next is built
-        epoch = course.epoch(time)
-        if operator is None:
-            operator = storage.operator(criterion.applied(epoch.mdp), rule)
-            if sharp:
-                operator.sharpen()
-        if not moments:
-            criterion, values = _settled(criterion, epoch)
-        step = step_back(epoch, operator, values, error)
-        values, error = step.value, step.error
+class Induction:
+    """Backward induction that holds one time's model at once. It settles the `criterion`'s terminal values."""
+
+    def __init__(self, course: Course, criterion: Horizon, storage: Storage, rule: Rule | None, line: Progress) -> None:
+        size = _BYTES_PER_STATE * sum(len(time.states) for time in course.times)
+        require_room(size, "The values and policy for this horizon", "Shorten the horizon.")
+        self._course, self._storage, self._rule, self._line = course, storage, rule, line
+        self.criterion, self.history, self._began = criterion, History(), clock.perf_counter()
+        self._moments: list[Moment] = []
+        self._values: Floats | None = None
+        self._error = 0.0
+
+    def hurry(self) -> None:
+        """Go back in single passes, for as long as the times are `Model`s with the same states."""
+        times, threads = self._course.times, self._storage.threads
+        states = times[-1].states
+        alike = itertools.takewhile(lambda time: time.states is states and time.closed is time.model, times[::-1])
+        models = list(itertools.takewhile(lambda model: isinstance(model, Model), (time.model for time in alike)))
+        if not models:
+            return
+        with at_time(len(times) - 1):
+            self._settle(Epoch(deferred(cast(Model, models[0]), threads), states, states))
+        while left := cast(list[Model], models[len(self._moments) :]):
+            assert self._values is not None
+            options: Any = {"discounts": self.criterion.discounts, "threads": threads, "each": self._show}
+            with at_time(len(times) - 1 - len(self._moments)):
+                done = backed_up_once(left, states, self._values, self._error, **options)
+            if not done:
+                return
+            for own in done:
+                self._add(*own)
+
+    def finish(self, *, sharp: bool = False) -> list[Moment]:
+        course, operator = self._course, None
+        for time in reversed(range(len(course.times) - len(self._moments))):
+            if operator and course.key(time) != course.key(time + 1):
+                operator = None  # before the next is built
+            epoch = course.epoch(time)
+            if operator is None:
+                operator = self._storage.operator(self.criterion.applied(epoch.mdp), self._rule)
+                if sharp:
+                    operator.sharpen()
+            step = step_back(epoch, operator, self._settle(epoch) if self._values is None else self._values, self._error)
+            self._add(epoch.outline(), table_of(epoch, operator, step), step.value, step.error)
+            self._show(0)
+            del epoch
+        return _started(self._moments[::-1], course.start)
+
+    def _settle(self, last: Epoch) -> Floats:
+        """At the horizon, the last model's own terminal states keep their worth."""
+        mdp, ends = last.mdp, np.zeros(last.mdp.n_states, bool)
+        ends[last.own] = mdp.terminal[last.own]
+        self.criterion, self._values = self.criterion.settled(mdp.state_labels, mdp.sense, ends, mdp.terminal_reward)
+        return self._values
+
+    def _add(self, mdp: Outline, table: TablePolicy, values: Floats, error: float) -> None:
+        self._values, self._error = values, error
         bound = padded(error, float(np.abs(values).max()))
-        enclosure = Enclosure(values, values, values, Range(-bound, bound), bound)
-        moments.append(Moment(epoch.outline(), enclosure, table_of(epoch, operator, step)))
-        del epoch
-        history.add(Step(len(moments), clock.perf_counter() - began, bound))
-        line.show(history.last.seconds, lambda: f"step {len(moments):,} of {len(course.times):,}")
-    return _started(moments[::-1], course.start), criterion, history.steps()
+        self._moments.append(Moment(mdp, Enclosure(values, values, values, Range(-bound, bound), bound), table))
+        self.history.add(Step(len(self._moments), clock.perf_counter() - self._began, bound))
 
-
-def _settled(criterion: Horizon, last: Epoch) -> tuple[Horizon, Floats]:
-    """At the horizon, the last model's own terminal states keep their worth."""
-    mdp, ends = last.mdp, np.zeros(last.mdp.n_states, bool)
-    ends[last.own] = mdp.terminal[last.own]
-    return criterion.settled(mdp.state_labels, mdp.sense, ends, mdp.terminal_reward)
+    def _show(self, more: int) -> None:
+        seconds, steps = clock.perf_counter() - self._began, len(self._moments) + more
+        self._line.show(seconds, lambda: f"step {steps:,} of {len(self._course.times):,}")
 
 
 def season_of(course: Course, criterion: Criterion) -> Season | Unrolled:

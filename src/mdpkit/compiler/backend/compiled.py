@@ -101,7 +101,7 @@ class CompiledRunner(Runner):
 
     def _axes(self, grid: AxisGrid | None = None) -> AxisIndex:
         grid = self.model.axis_grid if grid is None else grid
-        if self._last_axes is None or self._last_axes[0] is not grid:
+        if self._last_axes is None or self._last_axes[0].axes != grid.axes:
             if any(max(-axis[0], axis[-1]) > _FARTHEST for axis in grid.axes if isinstance(axis, range)):
                 raise Obstacle("Its grid reaches beyond 62 bits. Make it smaller.")
             self._last_axes = grid, AxisIndex.of(grid)
@@ -122,6 +122,19 @@ class CompiledRunner(Runner):
             return self
         self._others.append(CompiledRunner(model, self.threads, self._also, self._variant, self._labels))
         return self._others[-1]
+
+    def with_data_of(self, model: Model) -> Runner | None:
+        if model is self.model:
+            return self
+        capture = self._capture.continued()
+        things, known = ([*each.functions, *each.extra] for each in (model, self.model))
+        if len(model.then) != len(self.model.then) or capture.shapes_of(things) != self._capture.shapes_of(known):
+            return None
+        other = object.__new__(CompiledRunner)
+        vars(other).update(vars(self), _capture=capture)
+        vars(other).pop("dynamics", None)
+        Runner.__init__(other, model)
+        return other
 
     def users(self, function: Callable[..., Any], features: Features | None = None) -> Any:
         own = self._captured(function)

@@ -1,0 +1,166 @@
+"""Back up each of some `Model`s just once, by a pass that checks the outcomes as it goes and stores none of them.
+
+It is the quick way through a list of models on one grid. It gives up at anything unusual, such as a fault, or a state
+part-way through a period that is not on the grid. The operators then take over, and say what is wrong if anything is.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.bellman.certificate import error_after
+from mdpkit.bellman.operator import Rounding
+from mdpkit.compiler.outcomes import Dynamics, walk
+from mdpkit.compiler.primitives import conform, locate, shared, state_at, write
+from mdpkit.compiler.runner import Runner, run
+from mdpkit.compiler.steps import with_any_action
+from mdpkit.compiler.tabulate import Size, step_roundings, worth_in
+from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
+from mdpkit.model.outline import Outline
+from mdpkit.policy.table import TablePolicy
+from mdpkit.runtime.jit import Array, Floats, Ints, frozen, unsigned
+from mdpkit.runtime.rounding import UNIT
+
+_SAMPLED_STATES = 3  # for an estimate that only shares out the work
+
+
+class BackedUp(NamedTuple):
+    mdp: Outline
+    table: TablePolicy
+    value: Floats
+    error: float
+
+
+class _Unusual(Exception):
+    pass
+
+
+def backed_up_once(
+    models: Sequence[Model],
+    states: Labels,
+    values: Floats,
+    error: float,
+    *,
+    discounts: bool,
+    threads: int | None,
+    each: Callable[[int], None],
+) -> list[BackedUp]:
+    """Each model in turn, from the `values` after the first and their `error`, for as long as they are alike.
+
+    `each` is told how many are done.
+    """
+
+    def job(first: Runner) -> list[BackedUp]:
+        done: list[BackedUp] = []
+        if not all(first.are_alike(first.kind_after(step), "state") for step in range(len(first.model.then))):
+            return done
+        passes = _Passes(first, states, Size.by_step(first.model, states, None, _SAMPLED_STATES)[0])
+        first.spend(len(models) * passes.size.outcomes)
+        with contextlib.suppress(_Unusual):
+            for model in models:
+                if (runner := first.with_data_of(model)) is None:
+                    break
+                ahead = (done[-1].value, done[-1].error) if done else (values, error)
+                done.append(passes.back_up(runner, *ahead, model.discount if discounts else 1.0))
+                each(len(done))
+        return done
+
+    return run(models[0], job, "back up once", threads)
+
+
+class _Passes:
+    def __init__(self, runner: Runner, states: Labels, size: Size) -> None:
+        self._states, self._index, self.size = states, runner.index(states), size
+        self._decision_blocks = size.blocks(len(states), runner.threads)
+        self._chance_blocks = Size(0, len(states), 0).blocks(len(states), runner.threads)
+
+    def back_up(self, runner: Runner, values: Floats, error: float, discount: float) -> BackedUp:
+        """Each step is a backup of its own, and the last is the one that discounts."""
+        model, n = runner.model, len(self._states)
+        steps = [*runner.steps[:-1], runner.onto_grid(runner.steps[-1])]
+        policy, idle, worth = runner.empty("action", n), np.empty(n, bool), worth_in(model, self._states)
+        transitions = 0
+        for number, step in reversed(list(enumerate(steps))):
+            out = worth.copy()
+            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, values, out
+            blocks = self._chance_blocks if number else self._decision_blocks
+            found = blocks.run(_pass_over, runner, *arguments, policy, idle)
+            pairs, outcomes, longest, cancelled = zip(*found, strict=True)
+            rounding = _rounding(max(longest), max(cancelled), step_roundings(model))
+            error = error_after(error, rounding, discount, float(np.abs(values).max()), float(np.abs(out).max()))
+            values, discount = out, 1.0
+            transitions += sum(outcomes)
+        terms = None, model.discount, model.sense, frozen(idle), (sum(pairs), transitions), Labels("action", 0)
+        mdp = Outline(self._states, worth, *terms)
+        table = TablePolicy.of_codes(mdp, *runner.encode("action", policy[~idle], exact=False))
+        return BackedUp(mdp, table, values, error)
+
+
+def _rounding(longest: int, cancelled: float, extra: int) -> Rounding:
+    """As for the matrix-free operator, but with no knowledge of the rows' sums or of the largest reward."""
+    return Rounding(2 * longest + 1 + extra, (2 * longest + 2) * UNIT, math.inf, cancelled, 2 * longest + 8 + extra)
+
+
+def _pass_over(begin: int, end: int, runner: Runner, dynamics: Dynamics, *arguments: Any) -> Any:
+    return runner.call(_maximise, _give_up, dynamics, begin, end, *arguments)
+
+
+def _give_up(position: int) -> None:
+    raise _Unusual
+
+
+@shared
+def _add(sums: tuple[Any, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+    length, rewards, size, future = sums
+    index, v = given
+    successor = locate(index, state)
+    if successor < 0:
+        raise ValueError("an unknown state")
+    future += probability * v[unsigned(successor)]
+    return length + 1, rewards + probability * reward, size + probability * abs(reward), future
+
+
+def _maximise(
+    at: Ints,
+    dynamics: Dynamics,
+    begin: int,
+    end: int,
+    index: Any,
+    discount: float,
+    v: Floats,
+    out: Floats,
+    policy: Array,
+    idle: Array,
+) -> tuple[int, int, int, float]:
+    """Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean."""
+    pairs = outcomes = longest = 0
+    cancelled = 0.0
+    for i in range(begin, end):
+        at[0] = i
+        state = state_at(index, i, dynamics.like)
+        best, choice, acts = -np.inf, dynamics.like_action, False
+        for action in dynamics.actions(state, *dynamics.action_args):
+            acts = True
+            found = walk(dynamics, state, action, _add, (0, 0.0, 0.0, 0.0), (index, v))
+            if found.forbidden:
+                continue
+            length, rewards, size, future = found.total
+            pairs += 1
+            outcomes += length
+            longest = max(longest, length)
+            if length > 1:
+                cancelled = max(cancelled, (size - abs(rewards)) / found.mass)
+            q = (rewards + discount * future) / found.mass
+            if q > best:
+                best, choice = q, conform(action, dynamics.like_action)
+        idle[i] = not acts
+        if acts:
+            if best == -np.inf:
+                raise ValueError("no feasible action")
+            out[i] = best
+            write(policy, i, choice)
+    return pairs, outcomes, longest, cancelled
