@@ -100,9 +100,7 @@ def main(points: str = "200", name: str = "") -> None:
         return
     theirs, first, ours = (measured(name, int(points)) for name in ("NumPy", "mdpkit", "mdpkit"))
     print(f"NumPy   {theirs['seconds']:.3f} s, {theirs['megabytes']:.0f} MB")
-    print(
-        f"mdpkit  {ours['seconds']:.3f} s, {ours['megabytes']:.0f} MB ({first['megabytes']:.0f} MB when compiling)"
-    )
+    print(f"mdpkit  {ours['seconds']:.3f} s, {ours['megabytes']:.0f} MB ({first['megabytes']:.0f} MB when compiling)")
     print(f"{theirs['seconds'] / ours['seconds']:.1f}x as fast; the values differ by at most {ours['difference']:.1e}")
 
 

@@ -20,7 +20,7 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed, start_distribution, terminal_states
+from mdpkit.model.terms import start_distribution
 from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 

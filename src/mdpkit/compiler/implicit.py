@@ -5,8 +5,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import numpy as np
-
 from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.stages import Period, period_of
@@ -17,7 +15,7 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.terms import signed, start_distribution, terminal_states
+from mdpkit.model.terms import start_distribution
 from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 

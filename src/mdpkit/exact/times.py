@@ -10,7 +10,7 @@ import numpy as np
 
 from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.certificate import Certificate
-from mdpkit.bellman.operator import Operator, Range
+from mdpkit.bellman.operator import Range
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.season import step_back, table_of
 from mdpkit.bellman.storage.choice import Storage
@@ -120,7 +120,9 @@ class Induction:
                 operator = self._storage.operator(self.criterion.applied(epoch.mdp), self._rule)
                 if sharp:
                     operator.sharpen()
-            step = step_back(epoch, operator, self._settle(epoch) if self._values is None else self._values, self._error)
+            step = step_back(
+                epoch, operator, self._settle(epoch) if self._values is None else self._values, self._error
+            )
             self._add(epoch.outline(), table_of(epoch, operator, step), step.value, step.error)
             self._show(0)
             del epoch

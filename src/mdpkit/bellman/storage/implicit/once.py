@@ -13,6 +13,7 @@ import numpy as np
 
 from mdpkit.bellman.certificate import error_after
 from mdpkit.bellman.operator import Rounding
+from mdpkit.compiler.axes import neighbour
 from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import conform, locate, shared, state_at, write
 from mdpkit.compiler.runner import Runner, run
@@ -81,18 +82,20 @@ class _Passes:
     def back_up(self, runner: Runner, values: Floats, error: float, discount: float) -> BackedUp:
         """Each step is a backup of its own, and the last is the one that discounts."""
         model, n = runner.model, len(self._states)
-        steps = [*runner.steps[:-1], runner.onto_grid(runner.steps[-1])]
+        look_up = on_grid = runner.own(_value_at), self._index
+        if model.moves_onto_grid:
+            look_up = runner.own(_value_around), (self._index, runner.axes(), bool(model.clip))
         policy, idle, worth = runner.empty("action", n), np.empty(n, bool), worth_in(model, self._states)
         transitions = 0
-        for number, step in reversed(list(enumerate(steps))):
+        for number, step in reversed(list(enumerate(runner.steps))):
             out = worth.copy()
-            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, values, out
+            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, (*look_up, values), out
             blocks = self._chance_blocks if number else self._decision_blocks
             found = blocks.run(_pass_over, runner, *arguments, policy, idle)
             pairs, outcomes, longest, cancelled = zip(*found, strict=True)
-            rounding = _rounding(max(longest), max(cancelled), step_roundings(model))
+            rounding = _rounding(max(longest), max(cancelled), step_roundings(model) + 2**model.real_axes)
             error = error_after(error, rounding, discount, float(np.abs(values).max()), float(np.abs(out).max()))
-            values, discount = out, 1.0
+            values, discount, look_up = out, 1.0, on_grid
             transitions += sum(outcomes)
         terms = None, model.discount, model.sense, frozen(idle), (sum(pairs), transitions), Labels("action", 0)
         mdp = Outline(self._states, worth, *terms)
@@ -116,12 +119,30 @@ def _give_up(position: int) -> None:
 @shared
 def _add(sums: tuple[Any, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
     length, rewards, size, future = sums
-    index, v = given
-    successor = locate(index, state)
-    if successor < 0:
-        raise ValueError("an unknown state")
-    future += probability * v[unsigned(successor)]
+    value_of, place, v = given
+    future += probability * value_of(state, place, v)
     return length + 1, rewards + probability * reward, size + probability * abs(reward), future
+
+
+def _value_at(state: Any, index: Any, v: Floats) -> float:
+    position = locate(index, state)
+    if position < 0:
+        raise ValueError("an unknown state")
+    return v[unsigned(position)]  # type: ignore[no-any-return]
+
+
+def _value_around(state: Any, place: Any, v: Floats) -> float:
+    """Of a state that is shared among the points of the grid, or clipped to it."""
+    index, grid, clip = place
+    position = locate(index, state)
+    if position >= 0:
+        return v[unsigned(position)]  # type: ignore[no-any-return]
+    value, number, count = 0.0, 0, 1
+    while number < count:
+        share, point, count = neighbour(grid, state, clip, number)
+        value += share * v[unsigned(locate(index, point))]
+        number += 1
+    return value
 
 
 def _maximise(
@@ -131,12 +152,15 @@ def _maximise(
     end: int,
     index: Any,
     discount: float,
-    v: Floats,
+    ahead: tuple[Any, Any, Floats],
     out: Floats,
     policy: Array,
     idle: Array,
 ) -> tuple[int, int, int, float]:
-    """Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean."""
+    """`ahead` has a function that gives a next state's value, and its arguments.
+
+    Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean.
+    """
     pairs = outcomes = longest = 0
     cancelled = 0.0
     for i in range(begin, end):
@@ -145,7 +169,7 @@ def _maximise(
         best, choice, acts = -np.inf, dynamics.like_action, False
         for action in dynamics.actions(state, *dynamics.action_args):
             acts = True
-            found = walk(dynamics, state, action, _add, (0, 0.0, 0.0, 0.0), (index, v))
+            found = walk(dynamics, state, action, _add, (0, -0.0, -0.0, -0.0), ahead)
             if found.forbidden:
                 continue
             length, rewards, size, future = found.total
