@@ -79,7 +79,11 @@ class Runner(abc.ABC):
 
     def onto_grid(self, last: Dynamics) -> Dynamics:
         """The step that ends a period, with the move onto the grid if the model has one."""
-        return onto_grid(self.own, last, self._axes(), bool(self.model.clip)) if self.model.moves_onto_grid else last
+        return onto_grid(self.own, last, *self.sharing()) if self.model.moves_onto_grid else last
+
+    def sharing(self) -> tuple[Any, bool]:
+        """The grid and the `clip` that `neighbour` takes."""
+        return self._axes(), bool(self.model.clip)
 
     def kind_after(self, step: int) -> str:
         """The kind of label that a step leads to. States part-way through a period need not be like the others."""

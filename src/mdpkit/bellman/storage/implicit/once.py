@@ -82,20 +82,18 @@ class _Passes:
     def back_up(self, runner: Runner, values: Floats, error: float, discount: float) -> BackedUp:
         """Each step is a backup of its own, and the last is the one that discounts."""
         model, n = runner.model, len(self._states)
-        look_up = on_grid = runner.own(_value_at), self._index
-        if model.moves_onto_grid:
-            look_up = runner.own(_value_around), (self._index, runner.axes(), bool(model.clip))
+        sharing = runner.sharing() if model.moves_onto_grid else (None, False)
         policy, idle, worth = runner.empty("action", n), np.empty(n, bool), worth_in(model, self._states)
         transitions = 0
         for number, step in reversed(list(enumerate(runner.steps))):
             out = worth.copy()
-            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, (*look_up, values), out
+            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, *sharing, values, out
             blocks = self._chance_blocks if number else self._decision_blocks
             found = blocks.run(_pass_over, runner, *arguments, policy, idle)
             pairs, outcomes, longest, cancelled = zip(*found, strict=True)
             rounding = _rounding(max(longest), max(cancelled), step_roundings(model) + 2**model.real_axes)
             error = error_after(error, rounding, discount, float(np.abs(values).max()), float(np.abs(out).max()))
-            values, discount, look_up = out, 1.0, on_grid
+            values, discount, sharing = out, 1.0, (None, False)
             transitions += sum(outcomes)
         terms = None, model.discount, model.sense, frozen(idle), (sum(pairs), transitions), Labels("action", 0)
         mdp = Outline(self._states, worth, *terms)
@@ -119,24 +117,19 @@ def _give_up(position: int) -> None:
 @shared
 def _add(sums: tuple[Any, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
     length, rewards, size, future = sums
-    value_of, place, v = given
-    future += probability * value_of(state, place, v)
+    index, grid, clip, v = given
+    future += probability * _value_of(state, index, grid, clip, v)
     return length + 1, rewards + probability * reward, size + probability * abs(reward), future
 
 
-def _value_at(state: Any, index: Any, v: Floats) -> float:
-    position = locate(index, state)
-    if position < 0:
-        raise ValueError("an unknown state")
-    return v[unsigned(position)]  # type: ignore[no-any-return]
-
-
-def _value_around(state: Any, place: Any, v: Floats) -> float:
-    """Of a state that is shared among the points of the grid, or clipped to it."""
-    index, grid, clip = place
+@shared
+def _value_of(state: Any, index: Any, grid: Any, clip: bool, v: Floats) -> Any:
+    """With a `grid`, a state that is not in the index is shared among the points around it."""
     position = locate(index, state)
     if position >= 0:
-        return v[unsigned(position)]  # type: ignore[no-any-return]
+        return v[unsigned(position)]
+    if grid is None:
+        raise ValueError("an unknown state")
     value, number, count = 0.0, 0, 1
     while number < count:
         share, point, count = neighbour(grid, state, clip, number)
@@ -152,15 +145,14 @@ def _maximise(
     end: int,
     index: Any,
     discount: float,
-    ahead: tuple[Any, Any, Floats],
+    grid: Any,
+    clip: bool,
+    v: Floats,
     out: Floats,
     policy: Array,
     idle: Array,
 ) -> tuple[int, int, int, float]:
-    """`ahead` has a function that gives a next state's value, and its arguments.
-
-    Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean.
-    """
+    """Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean."""
     pairs = outcomes = longest = 0
     cancelled = 0.0
     for i in range(begin, end):
@@ -169,7 +161,7 @@ def _maximise(
         best, choice, acts = -np.inf, dynamics.like_action, False
         for action in dynamics.actions(state, *dynamics.action_args):
             acts = True
-            found = walk(dynamics, state, action, _add, (0, -0.0, -0.0, -0.0), ahead)
+            found = walk(dynamics, state, action, _add, (0, -0.0, -0.0, -0.0), (index, grid, clip, v))
             if found.forbidden:
                 continue
             length, rewards, size, future = found.total
