@@ -85,9 +85,8 @@ def _any_action(state: Any, like: Any) -> Iterator[Any]:
     yield like
 
 
-def _without_action(state: Any, action: Any, extra: tuple[Any, ...], function: Any) -> Outcomes:
-    for outcome in function(state, *extra):  # noqa: UP028 (Numba has no `yield from`)
-        yield outcome
+def _without_action(state: Any, action: Any, extra: tuple[Any, ...], function: Any) -> Any:
+    return function(state, *extra)  # to yield from it would take many times as long in compiled code
 
 
 def _checked(state: Any, action: Any, step: Dynamics) -> Outcomes:
