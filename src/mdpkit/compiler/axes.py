@@ -8,7 +8,7 @@ from numba.extending import overload
 
 from mdpkit.compiler.primitives import compiled_for, indexable, label_of, locate, shared, state_at, with_item, words_of
 from mdpkit.model.axes import Axis, AxisGrid, axis_length
-from mdpkit.runtime.jit import Floats, Ints, frozen, unsigned
+from mdpkit.runtime.jit import Floats, Ints, frozen, signed_int, unsigned
 
 _BUCKETS_PER_POINT = 2  # only speed rests on it
 
@@ -22,6 +22,8 @@ class Ruler(NamedTuple):
     points: Floats
     last_in: Ints
     """The last point before the first bucket, and then the last one up to the end of each bucket."""
+    low: float
+    high: float
     scale: float
     """Buckets per unit."""
     margin: float
@@ -30,14 +32,17 @@ class Ruler(NamedTuple):
     @classmethod
     def of(cls, axis: Axis) -> "Ruler":
         if isinstance(axis, range):
-            return cls(axis_length(axis), axis.start, axis.step, frozen(np.empty(0)), np.empty(0, np.int32), 0.0, 0.0)
+            unused = frozen(np.empty(0)), np.empty(0, np.uint32), 0.0, 0.0, 0.0, 0.0
+            return cls(axis_length(axis), axis.start, axis.step, *unused)
         scale = _BUCKETS_PER_POINT * (len(axis) - 1) / (axis[-1] - axis[0] or 1)
         buckets = ((axis.points - axis[0]) * scale).astype(np.int64)  # as `_below` rounds it
-        last_in = np.r_[0, np.bincount(buckets).cumsum() - 1].astype(np.int32)
-        return cls(len(axis), 0, 1, axis.points, last_in, scale, axis.margin)
+        last_in = np.r_[0, np.bincount(buckets).cumsum() - 1].astype(np.uint32)
+        return cls(len(axis), 0, 1, axis.points, last_in, axis[0], axis[-1], scale, axis.margin)
 
 
 class AxisIndex(NamedTuple):
+    """Only `neighbour` allows for steps in an axis of whole numbers, since a division would slow every `locate`."""
+
     rulers: tuple[Ruler, ...]
 
     @classmethod
@@ -58,7 +63,7 @@ def _(label: Any) -> Any:
 @shared
 def _below(ruler: Ruler, x: float) -> int:
     """The last point that is at most x, which lies between the ends."""
-    bucket = np.int64((x - ruler.points[0]) * ruler.scale)
+    bucket = np.int64((x - ruler.low) * ruler.scale)
     high = np.int64(ruler.last_in[unsigned(bucket + 1)])
     if ruler.points[unsigned(high)] <= x:
         return high  # type: ignore[return-value]
@@ -73,12 +78,15 @@ def _below(ruler: Ruler, x: float) -> int:
 
 
 @shared
-def _whole_position(ruler: Ruler, x: int) -> int:
-    """Or -1."""
-    steps = x - ruler.start
-    if ruler.step != 1:
-        steps = steps // ruler.step if steps % ruler.step == 0 else -1
-    return steps if unsigned(steps) < unsigned(ruler.length) else -1
+def _real_position(ruler: Ruler, x: float) -> int:
+    """Or -1. As a rule, a point is the last in its bucket, which takes a few instructions to confirm."""
+    inside = x if x > ruler.low else ruler.low
+    inside = inside if inside < ruler.high else ruler.high
+    position = unsigned(ruler.last_in[unsigned(np.int64((inside - ruler.low) * ruler.scale) + 1)])
+    if ruler.points[position] == x:
+        return signed_int(position)
+    below = _below(ruler, inside)
+    return below if ruler.points[unsigned(below)] == x else -1
 
 
 @compiled_for(state_at, AxisIndex)
@@ -88,7 +96,7 @@ def _(index: AxisIndex, i: int, like: Any) -> Any:
     for axis in range(len(words) - 1, -1, -1):
         ruler = index.rulers[axis]
         rest, step = divmod(rest, unsigned(ruler.length))
-        word = words_of(ruler.points[step])[0] if real[axis] else ruler.start + ruler.step * np.int64(step)
+        word = words_of(ruler.points[step])[0] if real[axis] else ruler.start + np.int64(step)
         words = with_item(words, axis, word)
     return label_of(words, like)
 
@@ -100,13 +108,8 @@ def _(index: AxisIndex, state: Any) -> Any:
     inside = True
     for axis in range(len(words)):
         ruler = index.rulers[axis]
-        step = -1
-        if not real[axis]:
-            step = _whole_position(ruler, words[axis])
-        elif ruler.points[0] <= numbers[axis] <= ruler.points[unsigned(ruler.length - 1)]:
-            below = _below(ruler, numbers[axis])
-            step = below if ruler.points[unsigned(below)] == numbers[axis] else -1
-        inside &= step >= 0
+        step = _real_position(ruler, numbers[axis]) if real[axis] else words[axis] - ruler.start
+        inside &= unsigned(step) < unsigned(ruler.length)
         position = position * ruler.length + step
     return position if inside else -1
 
@@ -127,10 +130,9 @@ def _(grid: AxisIndex, state: Any, clip: bool, number: int) -> Any:
     for axis in range(len(words)):
         ruler = grid.rulers[axis]
         if real[axis]:
-            first, last = ruler.points[0], ruler.points[unsigned(ruler.length - 1)]
-            if not (clip or first - ruler.margin <= numbers[axis] <= last + ruler.margin):
+            if not (clip or ruler.low - ruler.margin <= numbers[axis] <= ruler.high + ruler.margin):
                 raise ValueError("off the grid")
-            x = min(max(numbers[axis], first), last)
+            x = min(max(numbers[axis], ruler.low), ruler.high)
             below = _below(ruler, x)
             point = low = ruler.points[unsigned(below)]
             if low != x:
@@ -143,7 +145,7 @@ def _(grid: AxisIndex, state: Any, clip: bool, number: int) -> Any:
             word = words[axis]
             if clip:
                 word = min(max(word, ruler.start), ruler.start + ruler.step * (ruler.length - 1))
-            if _whole_position(ruler, word) < 0:
+            if (word - ruler.start) % ruler.step or not 0 <= word - ruler.start < ruler.step * ruler.length:
                 raise ValueError("off the grid")
         words = with_item(words, axis, word)
     return share, label_of(words, state), count

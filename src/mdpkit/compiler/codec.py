@@ -20,7 +20,7 @@ from mdpkit.compiler.shapes import (
     tuple_shape,
     word_of,
 )
-from mdpkit.runtime.jit import Ints
+from mdpkit.runtime.jit import Floats, Ints
 
 _WHOLE = {int, bool, *(kind for kind in np.sctypeDict.values() if issubclass(kind, np.integer | np.bool_))}
 
@@ -50,8 +50,23 @@ def label_shape(labels: Sequence[Any], room: int) -> Shape:
 
 def encoded(shape: Shape, labels: Sequence[Any]) -> Ints:
     """Raises `ValueError` for a label of another shape."""
+    if shape.kind == "float" and set(map(type, labels)) <= {float, np.float64}:
+        return words_of_floats(np.array(labels, float))
     rows = [list(_words(shape, label)) for label in labels]
     return np.array(rows, np.int64).reshape(len(rows), shape.width)
+
+
+def words_of_floats(numbers: Floats) -> Ints:
+    return _spread((numbers + 0.0).view(np.uint64)).view(np.int64)[:, None]
+
+
+def floats_of_words(words: Ints) -> Floats:
+    return _spread(words[:, 0].astype(np.uint64)).view(float)
+
+
+def _spread(bits: Ints) -> Ints:
+    """As `primitives` spreads them. It undoes itself."""
+    return bits ^ bits >> np.uint64(32)
 
 
 def _words(shape: Shape, label: Any) -> Iterator[int]:
@@ -93,8 +108,7 @@ def decoded(shape: Shape, rows: Ints) -> list[Any]:
         return tuples if shape.thing is None else list(itertools.starmap(shape.thing, tuples))
     words = rows[:, 0]
     if shape.kind == "float":
-        bits = words.astype(np.uint64)
-        return list((bits ^ bits >> np.uint64(32)).view(float).tolist())
+        return list(floats_of_words(rows).tolist())
     if shape.kind == "text":
         return list(map(text_of, words.tolist()))
     if shape.kind == "enum":

@@ -270,9 +270,26 @@ def _bits(_: Any, x: Any) -> Any:
 
 @compiled_for(checksum)
 def _(before: int, x: float, y: float, n: int) -> int:
-    key = np.uint64(before)
-    key = ((key << np.uint64(23)) | (key >> np.uint64(41))) ^ np.uint64(_bits(y))
-    return np.int64(key * _MIX + ((np.uint64(_bits(x)) >> np.uint64(29)) ^ np.uint64(_bits(x) + n)) * _MIX)  # type: ignore[return-value]
+    return _mixed_in(before + n, _bits(y)) + _mixed_in(_bits(x), 0)  # type: ignore[no-any-return]
+
+
+@shared
+def _mixed_in(key: int, word: int) -> int:
+    """Cheap, since it is done for every outcome. The rotation carries changes in the top bits down."""
+    bits = np.uint64(key)
+    return np.int64((((bits << np.uint64(23)) | (bits >> np.uint64(41))) ^ np.uint64(word)) * _MIX)  # type: ignore[return-value]
+
+
+def checksum_with(before: int, label: Any) -> int:
+    return before ^ hash(label)
+
+
+@compiled_for(checksum_with)
+def _(before: int, label: Any) -> int:
+    words = words_of(label)
+    for i in range(1, len(words)):
+        before = _mixed_in(before, words[i])
+    return before + words[0]  # type: ignore[no-any-return]
 
 
 def locate(index: Any, state: Any) -> Any:
@@ -490,8 +507,19 @@ def offers(options: Iterable[Any], action: Any) -> bool:
     return found
 
 
+def _in_array(options: Array, action: Any) -> Any:
+    """Such actions nearly always rise."""
+    low, high = 0, len(options)
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if options[middle] <= action else (low, middle)
+    return (low < high and options[low] == action) or action in options
+
+
 @overload(offers, strict=False)
 def _(options: Any, action: Any) -> Any:
+    if isinstance(options, types.Array) and options.ndim == 1 and options.dtype == action:
+        return _in_array
     is_quick = isinstance(options, types.RangeType) and action == types.int64
     return (lambda options, action: action in options) if is_quick else offers
 

@@ -92,7 +92,8 @@ def period_of(runner: Runner, states: Labels, index: Any, size: Size) -> Period:
     blocks, blame = size.blocks(len(states), runner.threads), runner.blame_state(states)
     if runner.model.then and (period := staged(runner, runner.steps[0], states, index, size, blame)):
         return period
-    return Period(runner.dynamics, index, *surveyed(runner, runner.dynamics, index, blocks, blame, np.empty(0, bool)))
+    reached = np.ones(len(states), bool)
+    return Period(runner.dynamics, index, *surveyed(runner, runner.dynamics, index, blocks, blame, reached))
 
 
 def staged(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.outcomes import Dynamics, walk
-from mdpkit.compiler.primitives import checksum, conform, hashed, locate, shared, state_at
+from mdpkit.compiler.primitives import checksum, checksum_with, conform, hashed, locate, shared, state_at
 from mdpkit.compiler.runner import Runner
 from mdpkit.runtime.jit import Array, Ints, unsigned
 from mdpkit.runtime.threads import Blocks
@@ -31,7 +31,7 @@ class Survey(NamedTuple):
 def surveyed(
     runner: Runner, dynamics: Dynamics, index: Any, blocks: Blocks, blame: Callable[[int], None], reached: Array
 ) -> tuple[Survey, Array]:
-    """The findings, and whether each state is without actions. Marks the successors in `reached`, if not empty."""
+    """The findings, and whether each state is without actions. Marks the successors in `reached`."""
     idle = np.empty(blocks.ranges[-1][1], bool)
     found = blocks.run(lambda begin, end: runner.call(_survey, blame, dynamics, index, begin, end, idle, reached))
     pairs, outcomes, checksums, *extremes = zip(*found, strict=True)
@@ -46,7 +46,7 @@ def _note(noted: tuple[Any, ...], mass: float, probability: float, state: Any, r
     successor = locate(index, state)
     if successor < 0:
         raise ValueError("an unknown state")
-    if len(reached) and not reached[unsigned(successor)]:  # threads that only read do not slow each other
+    if not reached[unsigned(successor)]:  # threads that only read do not slow each other
         reached[unsigned(successor)] = True
     after = checksum(before, probability, reward, successor)
     return after, length + 1, total + probability * reward, size + probability * abs(reward)
@@ -64,8 +64,9 @@ def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle
         count = 0
         for action in dynamics.actions(state, *dynamics.action_args):
             count += 1
-            own_checksum ^= hashed(conform(action, dynamics.like_action))
-            found = walk(dynamics, state, action, _note, (own_checksum, 0, 0.0, 0.0), (index, reached))
+            own_checksum = checksum_with(own_checksum, conform(action, dynamics.like_action))
+            # Adding to -0.0 changes no number, so that a compiler can leave the addition out.
+            found = walk(dynamics, state, action, _note, (own_checksum, 0, -0.0, -0.0), (index, reached))
             own_checksum, length, total, size = found.total
             mass, lost = found.mass, found.lost
             if found.forbidden:

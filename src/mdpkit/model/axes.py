@@ -116,6 +116,7 @@ class AxisGrid(Labels):
         self.axes, self.example = list(axes), example
         self.fields = tuple(fields or getattr(example, "_fields", ())) or None
         self.shape = tuple(map(axis_length, axes))
+        self.has_steps = any(isinstance(axis, range) and axis.step != 1 for axis in axes)
         super().__init__("state", math.prod(self.shape))
 
     def shares(self, label: Any, clip: bool = False) -> list[tuple[float, int]]:

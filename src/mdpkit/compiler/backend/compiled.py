@@ -160,7 +160,7 @@ class CompiledRunner(Runner):
             other.verify(states)
 
     def index(self, labels: Labels) -> PointIndex | AxisIndex:
-        if isinstance(labels, AxisGrid) and codec.label_shape([labels[0]], 0) == self._labels["state"]:
+        if isinstance(labels, AxisGrid) and not labels.has_steps and codec.label_shape([labels[0]], 0) == self._labels["state"]:
             self._listings.append(labels)
             return self._axes(labels)
         if isinstance(labels, GridLabels) and self._is_own_form("state", labels):
@@ -173,7 +173,7 @@ class CompiledRunner(Runner):
         return form is not None and labels.form.example == form.example
 
     def grid_index(self) -> PointIndex | AxisIndex:
-        if self.model.real_axes:
+        if self.model.real_axes and not self.model.axis_grid.has_steps:
             return self._axes()
         axes = [axis for axis in self.model.axes() if isinstance(axis, range)]
         if all(axis.step == 1 for axis in axes) and self._forms["state"]:
@@ -208,6 +208,8 @@ class CompiledRunner(Runner):
             self._listings.append(labels)
         if isinstance(labels, LatticeLabels) and self._is_own_form(kind, labels):
             return np.ascontiguousarray(labels.coordinates(positions))
+        if self._labels[kind].kind == "float" and labels.array.dtype == float and labels.array.ndim == 1:
+            return codec.words_of_floats(labels.take(positions))
         if self._last_encoded and self._last_encoded[0] is labels:
             return np.ascontiguousarray(self._last_encoded[1][positions])
         if len(labels) < len(positions):
@@ -229,6 +231,8 @@ class CompiledRunner(Runner):
         if form := self._forms[kind]:
             labels: Labels
             labels, positions = encode_points(kind, form, column, exact=exact)
+        elif kind == "action" and self._labels[kind].kind == "float":  # they are many, as a rule
+            labels, positions = Labels.encode(kind, codec.floats_of_words(column))
         else:
             index, numbers = _empty_index(column.shape[1], len(column)), np.empty(len(column), np.int64)
             distinct = index.points[: _number_all(index, frozen(np.ascontiguousarray(column)), numbers)]
