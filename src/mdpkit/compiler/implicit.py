@@ -118,5 +118,5 @@ def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
         index=index,
         period=period,
         size=Size(period.survey.pairs, period.survey.outcomes, period.survey.outcomes),
-        idle=frozen(period.idle),
+        idle=frozen(period.marks.idle),
     )

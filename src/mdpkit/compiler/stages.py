@@ -18,7 +18,7 @@ from mdpkit.compiler.primitives import locate
 from mdpkit.compiler.runner import Runner
 from mdpkit.compiler.states import Listing
 from mdpkit.compiler.steps import chained
-from mdpkit.compiler.survey import Survey, surveyed
+from mdpkit.compiler.survey import Marks, Survey, surveyed
 from mdpkit.compiler.tabulate import Size, filled
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import Rows, offsets
@@ -26,9 +26,10 @@ from mdpkit.runtime.jit import Array, Floats, frozen
 from mdpkit.runtime.memory import available_memory
 from mdpkit.runtime.rounding import UNIT
 
-# How many states part-way through a period are listed. Only speed and memory rest on these.
-_ALWAYS_LISTED, _MOST_LISTED = 4, 64  # for each of the model's own
+# Only speed and memory rest on these.
+_ALWAYS_LISTED, _MOST_LISTED = 4, 64  # states part-way through a period, for each of the model's own
 _LEAST_MERGING = 4  # outcomes that lead to each, for a number between those
+_ACTIONS_ON_A_LINE = 16  # of a state, from which it pays to look for a line through their successors
 _GUESSED_OUTCOMES = 8  # of a chance step from one state, before it is stored
 
 RESCALED_MASS = 3 * UNIT  # the most that a row is off after a division by its sum; soundness rests on it
@@ -53,7 +54,7 @@ class Period(NamedTuple):
     index: Any
     """From the model's states to those that the decision leads to."""
     survey: Survey
-    idle: Array
+    marks: Marks
     stages: tuple[Stage, ...] = ()
 
     def checksum(self) -> int:
@@ -76,6 +77,7 @@ class _Place(NamedTuple):
     index: Any
     length: int
     label: Callable[[int], Any]
+    column: Callable[[], Array]
     reached: Array
 
 
@@ -89,11 +91,11 @@ class _Forbidding(Exception):
 
 def period_of(runner: Runner, states: Labels, index: Any, size: Size) -> Period:
     """`size` is an estimate for the decision alone."""
-    blocks, blame = size.blocks(len(states), runner.threads), runner.blame_state(states)
+    blame = runner.blame_state(states)
     if runner.model.then and (period := staged(runner, runner.steps[0], states, index, size, blame)):
         return period
-    reached = np.ones(len(states), bool)
-    return Period(runner.dynamics, index, *surveyed(runner, runner.dynamics, index, blocks, blame, reached))
+    own = _place_of(runner, states, index)
+    return _decided(runner, runner.dynamics, own, own, size, blame)
 
 
 def staged(
@@ -105,16 +107,34 @@ def staged(
     return None
 
 
+def _place_of(runner: Runner, states: Labels, index: Any) -> _Place:
+    def column() -> Array:
+        return runner.column("state", states, np.arange(len(states)))
+
+    return _Place("state", index, len(states), states.__getitem__, column, np.empty(0, bool))
+
+
+def _decided(
+    runner: Runner, dynamics: Dynamics, source: _Place, target: _Place, size: Size, blame: Callable[[int], None]
+) -> Period:
+    index = runner.crossing(source.index, source.kind, target.index)
+    seeks_lines = size.pairs >= _ACTIONS_ON_A_LINE * source.length
+    marks = Marks.of(source.length, target.length, lines=seeks_lines)
+    successors = target.column() if seeks_lines else runner.empty(target.kind, 0)
+    survey = surveyed(runner, dynamics, index, successors, marks, size.blocks(source.length, runner.threads), blame)
+    return Period(dynamics, index, survey._replace(curved=survey.curved or not seeks_lines), marks)
+
+
 class _Staging:
     def __init__(
         self, runner: Runner, decision: Dynamics, states: Labels, index: Any, size: Size, blame: Callable[[int], None]
     ) -> None:
         self._runner, self._states, self._size = runner, states, size
         self._steps, self._blame_state = [decision, *runner.steps[1:]], blame
-        self._own = self._source = _Place("state", index, len(states), states.__getitem__, np.empty(0, bool))
+        self._own = self._source = _place_of(runner, states, index)
         self._first = 0
         """The step with which the next stage begins."""
-        self._decided: list[Any] = []
+        self._period: Period
         self._stages: list[Stage] = []
 
     def period(self) -> Period:
@@ -132,7 +152,7 @@ class _Staging:
             if (listed := self._listed(dynamics, kind)) is not None:
                 self._add(dynamics, listed, self._blame)
                 self._first = step + 1
-        return Period(*self._decided, tuple(self._stages))  # type: ignore[call-arg]
+        return self._period._replace(stages=tuple(self._stages))
 
     def _dynamics(self, last: int) -> Dynamics:
         """Of the steps that the next stage has, if it ends with this one."""
@@ -156,17 +176,17 @@ class _Staging:
         listing = Listing(self._runner, kind, int(min(max(merging, _ALWAYS_LISTED * n), _MOST_LISTED * n)))
         if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
             return None
-        return _Place(kind, listing.index, listing.count, listing.label, source.reached)
+        return _Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)
 
     def _add(self, dynamics: Dynamics, target: _Place, blame: Callable[[int], None]) -> None:
         runner, source = self._runner, self._source
-        index, reached = runner.crossing(source.index, source.kind, target.index), np.zeros(target.length, bool)
         if self._first:
+            index, reached = runner.crossing(source.index, source.kind, target.index), np.zeros(target.length, bool)
             self._stages.append(self._stored(dynamics, index, target.length, blame))
             reached[self._stages[-1].rows.successor] = True
         else:
-            blocks = self._size.blocks(source.length, runner.threads)
-            self._decided = [dynamics, index, *surveyed(runner, dynamics, index, blocks, blame, reached)]
+            self._period = _decided(runner, dynamics, source, target, self._size, blame)
+            reached = self._period.marks.reached
         self._source = target._replace(reached=reached)
 
     def _stored(self, dynamics: Dynamics, index: Any, n_successors: int, blame: Callable[[int], None]) -> Stage:

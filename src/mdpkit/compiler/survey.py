@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.outcomes import Dynamics, walk
-from mdpkit.compiler.primitives import checksum, checksum_with, conform, hashed, locate, shared, state_at
+from mdpkit.compiler.primitives import checksum, checksum_with, conform, hashed, locate, read, same, shared, state_at
 from mdpkit.compiler.runner import Runner
 from mdpkit.runtime.jit import Array, Ints, unsigned
 from mdpkit.runtime.threads import Blocks
@@ -26,52 +26,88 @@ class Survey(NamedTuple):
     largest_loss: float
     """These two are the most of a pair's mean reward, and of its opposite, and at least 0."""
     cancelled_reward: float
+    curved: bool
+    """Whether some state's successors lie on no line. They do lie on one where the action picks a point of an axis."""
+
+
+class Marks(NamedTuple):
+    """What a survey writes down for each state."""
+
+    idle: Array
+    """Whether it has no actions."""
+    lines: Ints
+    """(a, b) such that its action number k, unless forbidden, leads surely to position a + k·b. See `Survey.curved`."""
+    reached: Array
+    """By successor."""
+
+    @classmethod
+    def of(cls, n_states: int, n_successors: int, *, lines: bool) -> "Marks":
+        return cls(
+            np.empty(n_states, bool), np.empty((n_states if lines else 0, 2), np.int64), np.zeros(n_successors, bool)
+        )
 
 
 def surveyed(
-    runner: Runner, dynamics: Dynamics, index: Any, blocks: Blocks, blame: Callable[[int], None], reached: Array
-) -> tuple[Survey, Array]:
-    """The findings, and whether each state is without actions. Marks the successors in `reached`."""
-    idle = np.empty(blocks.ranges[-1][1], bool)
-    found = blocks.run(lambda begin, end: runner.call(_survey, blame, dynamics, index, begin, end, idle, reached))
+    runner: Runner,
+    dynamics: Dynamics,
+    index: Any,
+    successors: Array,
+    marks: Marks,
+    blocks: Blocks,
+    blame: Callable[[int], None],
+) -> Survey:
+    """`successors` is a column of all that the index locates. It speeds that up along lines, and may be empty."""
+    found = blocks.run(lambda begin, end: runner.call(_survey, blame, dynamics, index, begin, end, successors, marks))
     pairs, outcomes, checksums, *extremes = zip(*found, strict=True)
-    return Survey(sum(pairs), sum(outcomes), functools.reduce(operator.xor, checksums), *map(max, extremes)), idle
+    return Survey(sum(pairs), sum(outcomes), functools.reduce(operator.xor, checksums), *map(max, extremes))
 
 
 @shared
 def _note(noted: tuple[Any, ...], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
-    """Keeps a pair's checksum, its number of outcomes, and the means of its rewards and of their sizes."""
-    before, length, total, size = noted
-    index, reached = given
-    successor = locate(index, state)
-    if successor < 0:
-        raise ValueError("an unknown state")
+    """Keeps a pair's checksum, its number of outcomes, its last successor, and its mean reward and size of reward."""
+    before, length, _, total, size = noted
+    index, successors, successor, reached = given
+    if not (0 <= successor < len(successors) and same(read(successors, successor, state), state)):
+        successor = locate(index, state)
+        if successor < 0:
+            raise ValueError("an unknown state")
     if not reached[unsigned(successor)]:  # threads that only read do not slow each other
         reached[unsigned(successor)] = True
     after = checksum(before, probability, reward, successor)
-    return after, length + 1, total + probability * reward, size + probability * abs(reward)
+    return after, length + 1, successor, total + probability * reward, size + probability * abs(reward)
 
 
-def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle: Array, reached: Array) -> Any:
+def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, successors: Array, marks: Marks) -> Any:
     """Check some states, and return the fields of their `Survey`."""
-    pairs = outcomes = checksums = most_actions = longest = 0
+    idle, lines, reached = marks
+    pairs = outcomes = checksums = most_actions = longest = slope = 0
     mass_error = gain = loss = cancelled = 0.0
+    curved = False
     for i in range(begin, end):
         at[0] = i
         state = state_at(index, i, dynamics.like)
         pairs_before = pairs
         own_checksum = i
         count = 0
+        guess = second = -1
         for action in dynamics.actions(state, *dynamics.action_args):
-            count += 1
             own_checksum = checksum_with(own_checksum, conform(action, dynamics.like_action))
             # Adding to -0.0 changes no number, so that a compiler can leave the addition out.
-            found = walk(dynamics, state, action, _note, (own_checksum, 0, -0.0, -0.0), (index, reached))
-            own_checksum, length, total, size = found.total
+            nothing_yet = own_checksum, 0, 0, -0.0, -0.0
+            found = walk(dynamics, state, action, _note, nothing_yet, (index, successors, guess, reached))
+            own_checksum, length, successor, total, size = found.total
             mass, lost = found.mass, found.lost
             if found.forbidden:
                 own_checksum = checksum(own_checksum, 0.0, -np.inf, 0)
             else:
+                if successor != guess:  # the first pair sets where the line lies, and the second its slope
+                    if pairs == pairs_before:
+                        second = count + 1
+                    elif count == second:
+                        slope += successor - guess
+                    else:
+                        curved = True
+                    guess = successor
                 pairs += 1
                 outcomes += length
                 longest = max(longest, length)
@@ -80,9 +116,13 @@ def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, idle
                 loss = max(loss, -(total / mass))
                 if length > 1:
                     cancelled = max(cancelled, (size - abs(total)) / mass)
+            count += 1
+            guess += slope
+        if len(lines):
+            lines[i, 0], lines[i, 1] = guess - count * slope, slope
         idle[i] = count == 0
         most_actions = max(most_actions, count)
         if pairs == pairs_before and count:
             raise ValueError("no feasible action")
         checksums ^= hashed(own_checksum)  # so that it does not matter how the states are cut into blocks
-    return pairs, outcomes, checksums, most_actions, longest, mass_error, gain, loss, cancelled
+    return pairs, outcomes, checksums, most_actions, longest, mass_error, gain, loss, cancelled, curved or longest > 1

@@ -154,7 +154,7 @@ class AxisGrid(Labels):
     def _label(self, parts: Sequence[Any]) -> Any:
         return getattr(self.example, "_make", tuple)(parts) if isinstance(self.example, tuple) else parts[0]
 
-    def _coordinates(self, positions: Ints) -> list[Array]:
+    def coordinates(self, positions: Ints) -> list[Array]:
         steps = np.unravel_index(positions.astype(np.int64), self.shape)
         return [
             axis.start + axis.step * i if isinstance(axis, range) else axis.points[i]
@@ -166,11 +166,11 @@ class AxisGrid(Labels):
         return frozen(self.take(np.arange(len(self))))
 
     def take(self, positions: Ints) -> Array:
-        coordinates = self._coordinates(positions)
+        coordinates = self.coordinates(positions)
         return np.column_stack(coordinates) if isinstance(self.example, tuple) else coordinates[0]
 
     def listed(self, positions: Ints) -> list[Any]:
-        return list(map(self._label, zip(*(part.tolist() for part in self._coordinates(positions)), strict=True)))
+        return list(map(self._label, zip(*(part.tolist() for part in self.coordinates(positions)), strict=True)))
 
     def flat(self, positions: Ints) -> Array:
         is_tuple = isinstance(self.example, tuple)
@@ -178,7 +178,7 @@ class AxisGrid(Labels):
 
     def columns(self, positions: Ints) -> dict[str, Array]:
         unnamed = [f"state_{i}" for i in range(len(self.axes))] if isinstance(self.example, tuple) else ["state"]
-        return dict(zip(self.fields or unnamed, self._coordinates(positions), strict=True))
+        return dict(zip(self.fields or unnamed, self.coordinates(positions), strict=True))
 
     def extremes(self) -> Ints:
         """The first and the last point, and the corners next to them."""

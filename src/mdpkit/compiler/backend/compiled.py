@@ -160,13 +160,16 @@ class CompiledRunner(Runner):
             other.verify(states)
 
     def index(self, labels: Labels) -> PointIndex | AxisIndex:
-        if isinstance(labels, AxisGrid) and not labels.has_steps and codec.label_shape([labels[0]], 0) == self._labels["state"]:
+        if isinstance(labels, AxisGrid) and not labels.has_steps and self._is_own_grid(labels):
             self._listings.append(labels)
             return self._axes(labels)
         if isinstance(labels, GridLabels) and self._is_own_form("state", labels):
             self._listings.append(labels)
             return self._box(labels.low, labels.shape)
         return self.growing_index(self.column("state", labels, np.arange(len(labels))), len(labels))
+
+    def _is_own_grid(self, grid: AxisGrid) -> bool:
+        return codec.label_shape([grid[0]], 0) == self._labels["state"]
 
     def _is_own_form(self, kind: str, labels: LatticeLabels) -> bool:
         form = self._forms[kind]
@@ -208,6 +211,9 @@ class CompiledRunner(Runner):
             self._listings.append(labels)
         if isinstance(labels, LatticeLabels) and self._is_own_form(kind, labels):
             return np.ascontiguousarray(labels.coordinates(positions))
+        if isinstance(labels, AxisGrid) and self._is_own_grid(labels):
+            parts = labels.coordinates(positions)
+            return np.column_stack([codec.words_of_floats(x) if x.dtype == float else x for x in parts])
         if self._labels[kind].kind == "float" and labels.array.dtype == float and labels.array.ndim == 1:
             return codec.words_of_floats(labels.take(positions))
         if self._last_encoded and self._last_encoded[0] is labels:

@@ -12,6 +12,7 @@ from mdpkit.bellman.storage.host import HostOperator, has_few_actions
 from mdpkit.bellman.storage.implicit import loop, nearby
 from mdpkit.bellman.storage.implicit.chain import RecomputedChain, StagedChain, TabulatedChain, worth_storing
 from mdpkit.bellman.storage.implicit.chance import Chance
+from mdpkit.bellman.storage.implicit.lines import maximise_on_lines
 from mdpkit.bellman.storage.implicit.loop import Weights, following, on_states
 from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
@@ -96,13 +97,17 @@ class ImplicitOperator(_OnFunctions):
     def backup(self, v: Floats, times: int = 1) -> Backup:
         out, policy = np.empty(len(v)), self._empty_policy()
         weights, ahead = self._ahead(self._weights, v)
+        process, ranges = self._process, None
         if self._is_nearby:
             self._search_nearby(weights, ahead, out, policy)
-            ranges = self.space.range_of_difference(out, v), Range(float(out.min()), float(out.max()))
-        else:
-            arguments = weights, self._process.terminal_reward, v, ahead, out, policy
+        elif process.period.survey.curved:
+            arguments = weights, process.terminal_reward, v, ahead, out, policy
             ranges = ranges_of(self._run(self._blocks, loop.maximise, self._dynamics, *arguments))
-            np.maximum(self._positions, 0, out=self._positions)
+        else:
+            given = process.period.marks.lines, process.terminal_reward, weights.future * ahead, out, policy
+            self._run(self._blocks, maximise_on_lines, self._dynamics, *given)
+        ranges = ranges or (self.space.range_of_difference(out, v), Range(float(out.min()), float(out.max())))
+        np.maximum(self._positions, 0, out=self._positions)
         self._last_policy = policy if self.near_search_pays else None
         return Backup(v, out, policy, *ranges, self._rounding())
 
