@@ -66,7 +66,8 @@ def floats_of_words(words: Ints) -> Floats:
 
 def _spread(bits: Ints) -> Ints:
     """As `primitives` spreads them. It undoes itself."""
-    return bits ^ bits >> np.uint64(32)
+    spread: Ints = bits ^ bits >> np.uint64(32)
+    return spread
 
 
 def _words(shape: Shape, label: Any) -> Iterator[int]:

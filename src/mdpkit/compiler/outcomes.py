@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.compiler.primitives import conform, shared, shared_with_users
+from mdpkit.compiler.primitives import by_class, conform, shared, shared_with_users
 from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE
 from mdpkit.runtime.rounding import add_product
 
@@ -29,6 +29,10 @@ class Dynamics(NamedTuple):
     """How far from 1 the probabilities of an action may sum."""
 
 
+class Chained(Dynamics):
+    """Two steps in a row. Its `extra` are the two, and whether the probabilities of the second may need rescaling."""
+
+
 class Walk(NamedTuple):
     total: Any
     """What the last visit gave."""
@@ -43,8 +47,7 @@ class Walk(NamedTuple):
     drawn_reward: float
 
 
-@shared_with_users
-def walk(
+def _walk_one(
     dynamics: Dynamics,
     state: Any,
     action: Any,
@@ -54,11 +57,6 @@ def walk(
     uniform: float = 0.0,
     surveyed: bool = False,
 ) -> Walk:
-    """total ← visit(total, the mass so far, probability, next state, reward, context), for each outcome that can occur.
-
-    Raises at any fault, which `diagnose` then words. A pair that was `surveyed` has passed these checks already, and
-    even its rewards of -inf are visited.
-    """
     mass = lost = drawn_reward = 0.0
     forbidden = False
     drawn = dynamics.like
@@ -81,6 +79,56 @@ def walk(
     if not (surveyed or forbidden or (mass > 0 and abs(mass - 1) < dynamics.tolerance)):
         raise ValueError("probabilities that do not sum to 1")
     return Walk(total, mass, lost, forbidden, drawn, drawn_reward)
+
+
+def _walk_both(
+    dynamics: Chained,
+    state: Any,
+    action: Any,
+    visit: Any,
+    total: Any,
+    context: Any,
+    uniform: float = 0.0,
+    surveyed: bool = False,
+) -> Walk:
+    """A walk within a walk. Generators within generators would take far longer, both to compile and to run."""
+    first, second, rescales = dynamics.extra
+    given = second, rescales, action, bool(surveyed), (uniform, visit, context)
+    nothing_yet = Walk(total, 0.0, 0.0, False, dynamics.like, 0.0)
+    outer = walk(first, state, action, _go_on, nothing_yet, given, 0.0, surveyed)
+    total, mass, lost, forbidden, drawn, drawn_reward = outer.total
+    return Walk(total, mass, lost, forbidden or outer.forbidden, drawn, drawn_reward)
+
+
+@shared_with_users
+def _go_on(found: Walk, mass: float, probability: float, middle: Any, reward: float, given: Any) -> Any:
+    second, rescales, action, surveyed, fold = given
+    if reward == -np.inf:  # it leads nowhere
+        return _arrive(found, 0.0, 1.0, second.like, reward, (probability, 0.0, fold))
+    if rescales:
+        checked = walk(second, middle, action, ignore, 0, 0, 0.0, surveyed)
+        if checked.forbidden:
+            return Walk(found.total, found.mass, found.lost, True, found.drawn, found.drawn_reward)
+        probability /= checked.mass
+    return walk(second, middle, action, _arrive, found, (probability, reward, fold), 0.0, surveyed).total
+
+
+@shared_with_users
+def _arrive(found: Walk, mass: float, share: float, state: Any, more: float, given: Any) -> Walk:
+    chance, paid, (uniform, visit, context) = given
+    probability, reward = chance * share, paid + more
+    total = visit(found.total, found.mass + found.lost, probability, state, reward, context)
+    drawn, drawn_reward = (state, reward) if found.mass <= uniform else (found.drawn, found.drawn_reward)
+    mass, lost = add_product(found.mass, found.lost, probability, 1.0)
+    return Walk(total, mass, lost, found.forbidden, drawn, drawn_reward)
+
+
+walk = by_class({Chained: _walk_both}, _walk_one)
+"""total ← visit(total, the mass so far, probability, next state, reward, context), for each outcome that can occur.
+
+Raises at any fault, which `diagnose` then words. A pair that was `surveyed` has passed these checks already, and even
+its rewards of -inf are visited.
+"""
 
 
 @shared_with_users

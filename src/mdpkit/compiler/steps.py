@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.axes import neighbour
-from mdpkit.compiler.outcomes import Dynamics, Walk, ignore, rescaled_walk, walk
-from mdpkit.compiler.primitives import by_class, conform, hashed, shared_with_users
-from mdpkit.model.terms import LARGEST_PAYOFF
+from mdpkit.compiler.outcomes import Chained, Dynamics, Walk, ignore, rescaled_walk, walk
+from mdpkit.compiler.primitives import by_class, hashed, shared_with_users
 from mdpkit.runtime.jit import inlinable_kernel, inlined
 
 PATHS = 17
@@ -23,10 +22,6 @@ _KEY_BITS = 2**53
 Outcomes = Iterator[tuple[float, Any, float]]
 Own = Callable[[Callable[..., Any]], Any]
 """`Runner.own`"""
-
-
-class Chained(Dynamics):
-    """Two steps in a row, which are its `extra`."""
 
 
 class Several(Dynamics):
@@ -50,14 +45,12 @@ def with_any_action(own: Own, step: Dynamics) -> Dynamics:
 def onto_grid(own: Own, before: Dynamics, grid: Any, clip: bool) -> Dynamics:
     """With each next state shared among the points around it."""
     sharing = Dynamics(*_bare(before))._replace(transitions=own(_neighbours), extra=(grid, clip))
-    return _pair(own, before, sharing)
+    return _pair(own, before, sharing, rescales=False)
 
 
 def chained(own: Own, first: Dynamics, steps: Sequence[Dynamics]) -> Dynamics:
-    """With these chance steps after it."""
-    if len(steps) == 1:
-        return _pair(own, first, steps[0]._replace(transitions=own(_checked), extra=(steps[0],)))
-    return _pair(own, first, _balanced(own, steps)) if steps else first
+    """With these chance steps after it. `Several` come rescaled already."""
+    return _pair(own, first, _balanced(own, steps), rescales=len(steps) == 1) if steps else first
 
 
 def thinned(own: Own, whole: Dynamics) -> Dynamics:
@@ -73,8 +66,8 @@ def _balanced(own: Own, steps: Sequence[Dynamics]) -> Dynamics:
     return Several(*steps[-1])._replace(transitions=own(_all_paths), extra=halves)
 
 
-def _pair(own: Own, first: Dynamics, second: Dynamics) -> Dynamics:
-    return Chained(*first)._replace(like=second.like, transitions=own(_both), extra=(_bare(first), second))
+def _pair(own: Own, first: Dynamics, second: Dynamics, *, rescales: bool) -> Dynamics:
+    return Chained(*first)._replace(like=second.like, transitions=own(_both), extra=(_bare(first), second, rescales))
 
 
 def _bare(dynamics: Dynamics) -> Dynamics:
@@ -89,16 +82,8 @@ def _without_action(state: Any, action: Any, extra: tuple[Any, ...], function: A
     return function(state, *extra)  # to yield from it would take many times as long in compiled code
 
 
-def _checked(state: Any, action: Any, step: Dynamics) -> Outcomes:
-    """A fault in one step must not hide behind another, as sums of 1/2 and 2 would."""
-    mass = walk(step, state, action, ignore, 0, 0).mass
-    for chance, following, payoff in step.transitions(state, action, *step.extra):
-        if chance > 0:
-            yield float(chance) / mass, conform(following, step.like), float(payoff)
-
-
 def _all_paths(state: Any, action: Any, first: Dynamics, second: Dynamics) -> Any:
-    """As a list, since the time to compile generators within generators grows exponentially with their depth."""
+    """As a list, since walks within walks would go deeper than the compiler can."""
     return _extend(second, _extend(first, [(1.0, state, 0.0)], action), action)
 
 
@@ -132,15 +117,10 @@ def _extend_by_several(steps: Several, paths: Any, action: Any) -> Any:
 _extend = by_class({Several: _extend_by_several}, _extend_by_one, inline=False)
 
 
-def _both(state: Any, action: Any, first: Dynamics, second: Dynamics) -> Outcomes:
-    for chance, middle, payoff in first.transitions(state, action, *first.extra):
-        probability = float(chance)
-        paid = float(payoff) if probability > 0 else 0.0
-        if probability > 0 and abs(paid) <= LARGEST_PAYOFF:
-            for share, following, more in second.transitions(conform(middle, first.like), action, *second.extra):
-                yield probability * share, following, paid + more
-        else:  # it leads nowhere, and is for `walk` to judge
-            yield probability, second.like, paid
+def _both(state: Any, action: Any, first: Dynamics, second: Dynamics, rescales: bool) -> Any:
+    """For plain Python that records outcomes. `walk` does without it."""
+    both = Chained(*first)._replace(extra=(first, second, rescales))
+    return _extend_by_one(both, [(1.0, state, 0.0)], action)
 
 
 def _neighbours(state: Any, action: Any, grid: Any, clip: bool) -> Outcomes:
@@ -183,7 +163,7 @@ def _follow_one(step: Dynamics, state: Any, action: Any, uniform: float, path: i
 
 
 def _follow_both(both: Chained | Several, state: Any, action: Any, uniform: float, path: int) -> Any:
-    first, second = both.extra
+    first, second = both.extra[0], both.extra[1]
     uniform, other = _split(uniform)
     middle, reward = _follow_apart(first, state, action, uniform, path)
     if reward == -np.inf:
@@ -196,7 +176,7 @@ def _follow_whole(few: Thinned, state: Any, action: Any, uniform: float, path: i
     return _follow(few.extra[0], state, action, uniform, path)
 
 
-_WAYS = {Chained: _follow_both, Several: _follow_both, Thinned: _follow_whole}
+_WAYS: dict[type, Any] = {Chained: _follow_both, Several: _follow_both, Thinned: _follow_whole}
 _follow = by_class(_WAYS, _follow_one)
 """The last state and the reward of one path through the steps."""
 _follow_apart = by_class(_WAYS, _follow_one, inline=False)

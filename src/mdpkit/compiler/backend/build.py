@@ -1,8 +1,10 @@
 """Compile a loop and the user's functions into one piece of machine code, without calls or reference counts."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -15,6 +17,8 @@ from mdpkit.compiler.backend.checked import compile_inlined
 from mdpkit.compiler.backend.inlining import faithful_inlining
 from mdpkit.compiler.backend.linking import only_linking
 from mdpkit.compiler.shapes import Shape
+
+_MORE_FRAMES = 2000  # Numba takes some forty for each call that it compiles within another
 
 
 @functools.cache
@@ -32,9 +36,19 @@ def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str) -
     exec(f"def {name}({parameters}): return inner(*assembled(({parameters},)))", scope)
     entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True)
     signature = tuple(map(numba.typeof, leaves))
-    with only_linking(), faithful_inlining():
+    with only_linking(), faithful_inlining(), _deep_recursion():
         entry.compile(signature)
     return entry.overloads[signature]
+
+
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _MORE_FRAMES)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _assembler(layout: Any) -> Any:
