@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import linprog
 
@@ -60,7 +60,7 @@ def test_the_safe_method_by_itself(seed, monkeypatch):
     monkeypatch.setattr(safeguard, "_PATIENCE", -1)
     check_average(rough_model(seed))
     check_discounted(rough_model(seed, 0.9999))
-    check_total(rough_model(seed, ends=True))
+    check_total(rough_model(seed, ends=True), "policy")
 
 
 def check_discounted(mdp):
@@ -79,19 +79,17 @@ def test_discounts_near_one(seed, discount):
     check_discounted(rough_model(seed, discount))
 
 
-def check_total(mdp):
-    try:
-        solution = mk.solve(mdp, max_iter=MOST_ITERATIONS)
-    except mk.ModelError:
-        assert best_gains(mdp).min() < -1e-9  # some state loses for ever
-        return
+def check_total(mdp, method="auto"):
+    solution = mk.solve(mdp, method, max_iter=MOST_ITERATIONS)
     earned = mk.evaluate(mdp, solution).value
     assert_allclose(earned, solution.value, atol=solution.loss_bound + 1e-9)
-    assert (mdp.q(earned) - earned[mdp.pair_states]).max() <= solution.loss_bound + 1e-9
+    assert_array_equal(np.isinf(earned), best_gains(mdp) < -1e-9)
+    finite = np.isfinite(earned[mdp.pair_states])
+    assert (mdp.q(earned)[finite] - earned[mdp.pair_states][finite]).max(initial=0) <= solution.loss_bound + 1e-9
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_the_total_is_found_or_refused(seed):
+def test_the_total_is_found(seed):
     check_total(rough_model(seed, ends=True))
 
 

@@ -50,17 +50,30 @@ def best(model, vectors):
     return [model.sign * max(model.sign * x for x in column) for column in zip(*vectors, strict=True)]
 
 
+def total_of(model, policy):
+    average, total = limits(model, policy)
+    return [np.sign(g) * np.inf if g else t for g, t in zip(average, total, strict=True)]
+
+
 def best_total(model):
-    """None if it is infinite somewhere, or undefined for some policy."""
-    sizes = dataclasses.replace(model, rows={pair: (abs(payoff), row) for pair, (payoff, row) in model.rows.items()})
-    totals = []
+    """None if it is infinite everywhere, or if some policy meets rewards of both signs for ever."""
+    gains, losses = (
+        dataclasses.replace(
+            model, rows={pair: (max(sign * payoff, 0), row) for pair, (payoff, row) in model.rows.items()}
+        )
+        for sign in (1, -1)
+    )
     for policy in policies(model):
-        (average, total), busy = limits(model, policy), limits(sizes, policy)[0]
-        if any(model.sign * g > 0 or (g == 0 and b > 0) for g, b in zip(average, busy, strict=True)):
+        if any(up and down for up, down in zip(limits(gains, policy)[0], limits(losses, policy)[0], strict=True)):
             return None
-        totals.append([-model.sign * np.inf if g else t for g, t in zip(average, total, strict=True)])
-    optimum = best(model, totals)
-    return None if np.inf in map(abs, optimum) else optimum
+    optimum = best(model, [total_of(model, policy) for policy in policies(model)])
+    return None if all(abs(x) == np.inf for x in optimum) else optimum
+
+
+def assert_encloses_total(result, exact):
+    for low, value, high, true in zip(result.lower, result.value, result.upper, exact, strict=True):
+        assert low <= true <= high
+        assert value == true or abs(Fraction(value) - true) <= result.error_bound
 
 
 @pytest.fixture(params=["eliminating", "iterating"], scope="module")
@@ -80,17 +93,18 @@ undiscounted = st.one_of(
 @settings(max_examples=250)
 @given(undiscounted, st.sampled_from(METHODS))
 def test_total_reward_is_enclosed_and_attained_or_else_refused(strategy, model, method):
-    if (optimum := best_total(model)) is None:
-        with pytest.raises(mk.ModelError, match=r"State \d is on a cycle"):
-            mk.solve(model.build(), method)
+    optimum = best_total(model)
+    try:
+        solution = mk.solve(model.build(), method)
+    except mk.ModelError:
+        assert optimum is None
         return
-    solution = mk.solve(model.build(), method)
-    assert solution.error_bound <= 1e-6 * max(1, float(max(map(abs, optimum))) / 1e4)
-    assert_encloses(solution, optimum)
-    average, total = limits(model, solution.policy)
-    assert not any(average)
-    assert_encloses(solution, total)
-    assert_encloses(mk.evaluate(solution.mdp, solution), total)
+    attained = total_of(model, solution.policy)
+    optimum = optimum or best(model, [total_of(model, policy) for policy in policies(model)])
+    assert solution.error_bound <= 1e-10 * max([1e4, *(abs(x) for x in optimum if abs(x) < np.inf)])
+    assert_encloses_total(solution, optimum)
+    assert_encloses_total(solution, attained)
+    assert_encloses_total(mk.evaluate(solution.mdp, solution), attained)
 
 
 @settings(max_examples=250)
@@ -190,13 +204,21 @@ def test_one_loop_over_a_horizon_and_for_ever():
         mk.solve(mdp)
 
 
-@pytest.mark.parametrize(
-    ("rewards", "message"), [((2, -1), "improve the total on every round"), ((1, -1), "cancel out, so .* undefined")]
-)
-def test_a_refusal_names_a_state_on_the_cycle(rewards, message):
-    rows = [("in", 0, "a", 1, 5), ("a", 0, "b", 1, rewards[0]), ("b", 0, "a", 1, rewards[1]), ("b", 1, "out", 1, 0)]
-    with pytest.raises(mk.ModelError, match=f"State '[ab]' is on a cycle whose rewards.*{message}"):
-        mk.solve(table(*rows, terminal="out"))
+def test_a_cycle_that_gains_is_worth_infinity_and_one_that_cancels_is_refused():
+    def cycle(there):
+        rows = [
+            ("in", "go", "a", 1, 5),
+            ("a", "go", "b", 1, there),
+            ("b", "back", "a", 1, -1),
+            ("b", "exit", "out", 1, 0),
+        ]
+        return table(*rows, ("aside", "go", "out", 1, 3), terminal="out")
+
+    solution = mk.solve(cycle(1.1))
+    assert (solution.value_of("in"), solution.action("b")) == (np.inf, "back")
+    assert solution.value_of("aside") == pytest.approx(3)
+    with pytest.raises(mk.ModelError, match="State '[ab]' is on a cycle whose rewards.*cancel out, so .* undefined"):
+        mk.solve(cycle(1))
 
 
 def test_a_long_gamble_with_a_stake_of_nothing():

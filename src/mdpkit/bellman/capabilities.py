@@ -9,6 +9,7 @@ class Capability(enum.Enum):
     CONTRACTION = "a discounted sum without a last step"
     MAXIMUM = "the plain maximum over actions"
     STORED_ROWS = "stored transitions"
+    GRAPH_SEARCH = "the transitions in this machine's main memory"
     WHOLE_MODEL = "the whole model in one process"
 
 

@@ -33,6 +33,10 @@ class Source:
     sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook.")] = None
     rewards: Annotated[str | None, Option(metavar="NAME", help="A file of rewards, or Storm's name for them.")] = None
     costs: Annotated[str | None, Option(metavar="NAME", help="The same, to minimise.")] = None
+    property: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="""A PRISM property, as in 'Pmax=? [F "goal"]', or a JANI file's name for one."""),
+    ] = None
     layout: Annotated[str | None, Option(metavar="sas|ass|ssa", help="The axes of an array of transitions.")] = None
     min_count: Annotated[
         int | None, Option(metavar="N", help="Estimate the model from a log, with the pairs seen this often.")

@@ -204,7 +204,7 @@ def _file_options(source: Source) -> dict[str, Any]:
     if source.unknown is not None:
         raise ValueError("--unknown applies to a model estimated from a log. Give --min-count, or leave it out.")
     options = dict(zip(("columns", "sheet"), _table_options(source), strict=True))
-    options |= {name: getattr(source, name) for name in ("rewards", "costs", "layout")}
+    options |= {name: getattr(source, name) for name in ("rewards", "costs", "layout", "property")}
     return options | {"constants": settings_of(source.settings) or None}
 
 

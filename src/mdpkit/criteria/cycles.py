@@ -1,4 +1,6 @@
-"""Refuse a model whose total reward is infinite or undefined, by a state on the cycle that makes it so."""
+"""The cycles that make a total infinite, and the refusal of those that leave it undefined."""
+
+from typing import NoReturn
 
 import numpy as np
 
@@ -8,35 +10,46 @@ from mdpkit.errors import ModelError, NoValueError
 from mdpkit.methods.auto import adaptive
 from mdpkit.methods.driver import run
 from mdpkit.methods.goal import Goal
-from mdpkit.model.graph import closed_classes, end_components, reaching
+from mdpkit.model.graph import closed_classes, end_components, ways_to
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import payoff_name
 from mdpkit.model.transforms.collapse import Collapsed, regrouped
+from mdpkit.runtime.jit import Array, Ints
 
 
-def check_cycles(collapsed: Collapsed, storage: Storage) -> None:
-    """With the free cycles gone, every state must have a way to end, and every other cycle must lose."""
-    mdp, every = collapsed.mdp, np.ones(collapsed.mdp.n_pairs, bool)
-    if not (ending := reaching(mdp, mdp.terminal)).all():
-        state = int(np.argmax(~ending & (closed_classes(mdp, every) >= 0)))
-        cycle = "that the process cannot leave and whose {}s go on for ever"
-        raise NoValueError(_refusal(collapsed, state, cycle, "infinite or undefined"))
-    if not (mdp.reward > 0).any():
-        return
-    label, inner = end_components(mdp, every)
-    pairs, owner = np.flatnonzero(inner), mdp.state_codes()
+def gaining_cycles(collapsed: Collapsed, allowed: Array, storage: Storage) -> Ints:
+    """For each state of an end component whose best average reward is above 0, a pair of a policy that gains; else -1.
+
+    The free cycles must be gone, so that an average of 0 means rewards that cancel out.
+    """
+    mdp = collapsed.mdp
+    label, inner = end_components(mdp, allowed)
+    policy, paying = np.full(mdp.n_states, -1), np.flatnonzero(inner & (mdp.reward > 0))
+    if not len(paying):
+        return policy
+    owner = mdp.state_codes()
+    mixed = np.intersect1d(label[owner[paying]], label[owner[inner & (mdp.reward < 0)]])
+    paying = paying[~np.isin(label[owner[paying]], mixed)]
+    if len(paying):  # with nothing to lose, it is enough to come back to a reward
+        policy = ways_to(mdp, inner, np.bincount(owner[paying], minlength=mdp.n_states) > 0)
+        policy[owner[paying]] = paying
+
+    pairs = np.flatnonzero(inner)
     pairs = pairs[np.argsort(label[owner[pairs]], kind="stable")]
     cuts = label[owner[pairs]].searchsorted(np.arange(label.max() + 2))
     place = np.zeros(mdp.n_states, np.int32)
-    for component in np.unique(label[owner[inner & (mdp.reward > 0)]]):
+    for component in mixed:
         own = pairs[cuts[component] : cuts[component + 1]]
         states, counts = np.unique(owner[own], return_counts=True)
         place[states] = np.arange(len(states))
-        _check_loses(collapsed, regrouped(mdp, own, counts, place, np.zeros(len(states))), states.tolist(), storage)
+        gaining = _gaining_policy(collapsed, regrouped(mdp, own, counts, place, np.zeros(len(states))), states, storage)
+        if gaining is not None:
+            policy[states] = own[gaining]
+    return policy
 
 
-def _check_loses(collapsed: Collapsed, cycle: MDP, states: list[int], storage: Storage) -> None:
-    """By the sign of the best average reward in it."""
+def _gaining_policy(collapsed: Collapsed, cycle: MDP, states: Ints, storage: Storage) -> Ints | None:
+    """Its pairs, or None if every policy loses: by the sign of the best average reward."""
     average = AverageCertifier(cycle, storage.operator(cycle))
     goal = Goal(None, None, None)
     goal.sign_only = True
@@ -44,20 +57,33 @@ def _check_loses(collapsed: Collapsed, cycle: MDP, states: list[int], storage: S
     if outcome.ending == "interrupted":
         raise KeyboardInterrupt
     if (gain := outcome.certificate.offset).high < 0:
-        return
-    greedy = np.zeros(cycle.n_pairs, bool)
-    greedy[cycle.first_pair[:-1] + outcome.certificate.backup.policy] = True
-    state = states[int(np.argmax(closed_classes(cycle, greedy) >= 0))]
+        return None
+    pairs: Ints = cycle.first_pair[:-1] + average.operator.to_numpy(outcome.certificate.backup.policy)
     if gain.low > 0:
-        raise ModelError(_refusal(collapsed, state, "whose {}s improve the total on every round", "infinite"))
-    undefined = "undefined for a policy that stays there"
-    raise ModelError(_refusal(collapsed, state, "whose {}s are not all 0, but cancel out", undefined))
+        return pairs
+    greedy = np.bincount(pairs, minlength=cycle.n_pairs) > 0
+    state = states[np.argmax(closed_classes(cycle, greedy) >= 0)]
+    problem = "is on a cycle whose {}s are not all 0, but cancel out"
+    raise ModelError(_refusal(collapsed, state, problem, "undefined for a policy that stays there"))
 
 
-def _refusal(collapsed: Collapsed, state: int, cycle: str, verdict: str) -> str:
+def refuse_endless(collapsed: Collapsed) -> NoReturn:
+    """A model without one finite value was hardly meant to be solved for its total."""
+    mdp = collapsed.mdp
+    trapped = closed_classes(mdp, np.ones(mdp.n_pairs, bool)) >= 0
+    problem = "is on a cycle that the process cannot leave and whose {}s go on for ever"
+    raise NoValueError(_refusal(collapsed, int(trapped.argmax()), problem, "infinite in every state"))
+
+
+def refuse_undefined(collapsed: Collapsed, state: int) -> NoReturn:
+    problem = "can get to a cycle that gains for ever only at the risk of one that loses for ever"
+    raise NoValueError(_refusal(collapsed, state, problem, "undefined"))
+
+
+def _refusal(collapsed: Collapsed, state: int, problem: str, verdict: str) -> str:
     name = payoff_name(collapsed.mdp.sense)
     return (
-        f"State {collapsed.label_of(state)!r} is on a cycle {cycle.format(name)}, so the total {name} is {verdict}. "
+        f"State {collapsed.label_of(state)!r} {problem.format(name)}, so the total {name} is {verdict}. "
         "Name the states where the process ends in terminal=; or use a discount below 1, horizon= or "
         'criterion="average".'
     )

@@ -1,17 +1,26 @@
 """The expected discounted sum of payoffs, for ever or until the process ends."""
 
 import math
+from collections.abc import Iterator
 
-from mdpkit.bellman.capabilities import Limits
+import numpy as np
+
+from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.certificate import Certificate, certify
 from mdpkit.bellman.operator import Backup, Notes, Operator
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
+from mdpkit.bellman.storage.stored.topological import small_components
 from mdpkit.criteria.criterion import Endless
+from mdpkit.criteria.piecewise import Piecewise
+from mdpkit.criteria.qualitative import Settled, sign_of
 from mdpkit.methods.certifier import Certifier, Enclosure
-from mdpkit.methods.goal import Goal
-from mdpkit.methods.method import Method
+from mdpkit.methods.goal import DEFAULT_TOL, Goal
+from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.mdp import MDP
+from mdpkit.model.strong import Decomposition
+from mdpkit.runtime.jit import Ints
 
 _NEGLIGIBLE = 1e-6  # the discount at which a simulated run stops by default
 _NEAR_FLOOR = 4  # residuals within this many times rounding's floor may be stuck there; it decides only when to give up
@@ -33,7 +42,11 @@ class Discounted(Endless):
     def certifier(
         self, mdp: Enumerated, rule: Rule | None, method: Method, storage: Storage, notes: Notes | None
     ) -> Certifier:
-        return DiscountedCertifier(storage.operator(mdp, rule, notes))
+        if rule is not None or not isinstance(mdp, MDP) or not storage.offers(mdp, Capability.GRAPH_SEARCH):
+            return DiscountedCertifier(storage.operator(mdp, rule, notes))
+        if method.decomposes and (parts := small_components(mdp)):
+            return _ByComponents(mdp, storage, parts)
+        return _StoredCertifier(mdp, storage, notes)
 
 
 class DiscountedCertifier(Certifier):
@@ -50,3 +63,47 @@ class DiscountedCertifier(Certifier):
     def enclosure(self, certificate: Certificate) -> Enclosure:
         value = self.operator.to_numpy(certificate.backup.value)
         return Enclosure(value, value, value, certificate.offset, certificate.error_bound)
+
+
+class _StoredCertifier(DiscountedCertifier):
+    def __init__(self, mdp: MDP, storage: Storage, notes: Notes | None) -> None:
+        super().__init__(storage.operator(mdp, None, notes))
+        self._mdp, self._storage = mdp, storage
+
+    def finer(self, certificate: Certificate, goal: Goal) -> Certifier | None:
+        extent, offset = certificate.backup.extent, certificate.offset
+        small = min(certificate.error_bound / DEFAULT_TOL, 1) + offset.largest
+        if goal.tol or abs(extent.nearest_zero) >= small or min(-extent.low, extent.high) > offset.largest:
+            return None
+        found = self.enclosure(certificate)
+        if not (np.abs(found.middle) < small)[~self._mdp.terminal].any() or not sign_of(self._mdp):
+            return None
+        finer = _Refining(self._mdp, self._storage, found, self.choices(certificate))
+        return finer if finer.is_loose(goal) else None
+
+
+class _InPieces(Piecewise):
+    def __init__(self, mdp: MDP, storage: Storage) -> None:
+        super().__init__(mdp, lambda part, notes: DiscountedCertifier(storage.operator(part, None, notes)), None)
+
+
+class _Refining(_InPieces):
+    def __init__(self, mdp: MDP, storage: Storage, found: Enclosure, choice: Ints) -> None:
+        super().__init__(mdp, storage)
+        self._bounds[:, 0], self._bounds[:, 1] = found.bounds(mdp.terminal)
+        self._choice[:], self._open = choice, None
+
+    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+        return self._refine(goal)
+
+
+class _ByComponents(_InPieces):
+    def __init__(self, mdp: MDP, storage: Storage, parts: Decomposition) -> None:
+        super().__init__(mdp, storage)
+        self._parts = parts
+
+    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+        if not (yield from self._in_order(self._parts, method, goal)):
+            yield from self._as_a_whole(self._collapsed, Settled(self._mdp), method, goal)
+        else:
+            yield from self._refine(goal)

@@ -1,15 +1,22 @@
 """The expected plain sum of payoffs until the process ends."""
 
+from collections.abc import Iterator
+
 from mdpkit.bellman.capabilities import Capability, Limits
-from mdpkit.bellman.operator import Notes
+from mdpkit.bellman.operator import Backup, Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
+from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, largest_component
 from mdpkit.criteria.criterion import Endless
+from mdpkit.criteria.piecewise import Piecewise, Work
+from mdpkit.criteria.qualitative import settle_total
 from mdpkit.criteria.total_bounds import TotalCertifier
 from mdpkit.methods.certifier import Certifier
-from mdpkit.methods.method import Method
+from mdpkit.methods.goal import Goal
+from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.mdp import MDP
+from mdpkit.model.strong import decomposed
 
 
 class Total(Endless):
@@ -22,4 +29,32 @@ class Total(Endless):
         self, mdp: Enumerated, rule: Rule | None, method: Method, storage: Storage, notes: Notes | None
     ) -> Certifier:
         assert isinstance(mdp, MDP)
-        return TotalCertifier(self.applied(mdp), storage, notes)
+        decomposes = method.decomposes and storage.offers(mdp, Capability.GRAPH_SEARCH)
+        return PiecewiseTotal(self.applied(mdp), storage, notes, decomposes=decomposes)
+
+
+class PiecewiseTotal(Piecewise):
+    def __init__(self, mdp: MDP, storage: Storage, notes: Notes | None, *, decomposes: bool) -> None:
+        super().__init__(mdp, lambda part, notes: TotalCertifier(part, storage, notes), notes)
+        self._storage, self._decomposes = storage, decomposes
+
+    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+        if self._decomposes and (yield from self._straight(goal)):
+            return
+        collapsed, settled = settle_total(self._original, self._storage)
+        self._reset(collapsed, settled)
+        parts = decomposed(self._mdp, settled.known, largest_component(self._mdp)) if self._decomposes else None
+        if parts is None or not (yield from self._in_order(parts, method, goal)):
+            yield from self._as_a_whole(collapsed, settled, method, goal)
+        else:
+            yield from self._refine(goal)
+
+    def _straight(self, goal: Goal) -> Work:
+        """Without any graph search but one for the order. Bounds that can be proven so show that none was needed."""
+        mdp = self._mdp
+        # With payoffs only at the end, a cycle would blur the probabilities that are exactly 1.
+        most_cyclic = mdp.n_states // FEW_CYCLIC if mdp.largest_reward else 1
+        parts = decomposed(mdp, largest=max(min(most_cyclic, largest_component(mdp)), 1))
+        if parts is None or parts.sizes.sum() > most_cyclic or not (yield from self._in_order(parts, None, goal)):
+            return False
+        return not ((len(parts.spans) or goal.tol) and self.is_loose(goal))

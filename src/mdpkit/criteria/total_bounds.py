@@ -3,7 +3,7 @@
 A small change between backups proves nothing without a discount. Instead the model is solved with a small charge δ on
 every step, which gives an l with Tl > l, and with a small bonus, which gives a u with Tu < u. Then l ≤ V^μ ≤ V* ≤ u,
 where μ is greedy for l, and u - l is about 2δ times the expected number of steps. Strict inequalities need every cycle
-to lose, so cycles that pay nothing are collapsed first, and those that gain are refused.
+to lose, and every value to be finite, which `qualitative.py` has seen to.
 
 Some policy may put off the end for very many steps at almost no loss. The bonus would then have to be smaller than
 float64 allows. The states that such a policy wanders among have nearly one value: they form a plateau. In that case u
@@ -17,18 +17,16 @@ from collections.abc import Generator, Iterator
 import numpy as np
 
 from mdpkit.bellman.certificate import Certificate, backup_error
-from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Range
+from mdpkit.bellman.operator import Backup, Notes, Range
 from mdpkit.bellman.stalling import Stall
 from mdpkit.bellman.storage.choice import Storage
-from mdpkit.bellman.storage.host import greedy_policy
 from mdpkit.bellman.undiscounted import Undiscounted
-from mdpkit.criteria.cycles import check_cycles
 from mdpkit.methods.auto import adaptive
 from mdpkit.methods.certifier import Certifier, Enclosure
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.method import Backups
 from mdpkit.model.mdp import MDP
-from mdpkit.model.transforms.collapse import Collapsed, ended_at, value_range, without_free_cycles, without_plateaus
+from mdpkit.model.transforms.collapse import Collapsed, ended_at, value_range, without_plateaus
 from mdpkit.runtime.jit import Floats
 from mdpkit.runtime.rounding import UNIT
 
@@ -58,11 +56,8 @@ class TotalCertifier(Certifier):
     stall_cause = "rounding, over policies that take too many steps to end,"
 
     def __init__(self, mdp: MDP, storage: Storage, notes: Notes | None) -> None:
-        self._original, self._storage = mdp, storage
-        self._collapsed = without_free_cycles(mdp)
-        check_cycles(self._collapsed, storage)
-        self._mdp = smaller = self._collapsed.mdp
-        self.operator = Undiscounted(storage.operator(smaller, notes=notes if smaller is mdp else None))
+        self._mdp, self._storage = mdp, storage
+        self.operator = Undiscounted(storage.operator(mdp, notes=notes))
 
         payoffs = np.abs(mdp.reward)
         self._least_size = UNIT * float(payoffs.min(where=payoffs > 0, initial=1))  # what is "small" where V* is 0
@@ -71,16 +66,8 @@ class TotalCertifier(Certifier):
         self._charged: Backup | None = None
         """The latest backup with a charge, or the one that proves the lower bound."""
         self._proven = False
-        least, self._most = value_range(smaller)
-        self._set_bounds(*(np.where(smaller.terminal, smaller.terminal_reward, x) for x in (least, self._most)))
-
-    @property
-    def notes(self) -> Notes | None:
-        return self.operator.notes if self._mdp is self._original else None
-
-    def start(self, values: Floats | None) -> Floats:
-        start: Floats = self.operator.vector(None if values is None else self._collapsed.contracted(values))
-        return start
+        least, self._most = value_range(mdp)
+        self._set_bounds(*(np.where(mdp.terminal, mdp.terminal_reward, x) for x in (least, self._most)))
 
     def backups(self, method: Backups, v: Floats, goal: Goal) -> Iterator[Backup]:
         """Both sides in turn, with an ever smaller δ, down to what rounding allows."""
@@ -210,11 +197,8 @@ class TotalCertifier(Certifier):
 
     def enclosure(self, certificate: Certificate) -> Enclosure:
         assert certificate.bounds is not None
-        low, latest, high = map(self._collapsed.expanded, certificate.bounds)
+        low, latest, high = certificate.bounds
         error = certificate.error_bound
         if error > self._tolerance and not self.good_enough(certificate):  # the upper bound is the loose one
             return Enclosure(low, latest.clip(low, high), high, certificate.offset, 2 * error)
         return Enclosure(low, (low + high) / 2, high, certificate.offset, error)
-
-    def policy(self, certificate: Certificate) -> LazyPolicy:
-        return greedy_policy(self._original, self._collapsed.policy(certificate.backup.policy))

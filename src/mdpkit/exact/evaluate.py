@@ -85,15 +85,15 @@ def evaluate(
 
 def _endless(chain: Enumerated, criterion: Criterion, storage: Storage) -> tuple[Certifier, Certificate]:
     assert isinstance(criterion, Endless)
-    certifier = criterion.certifier(chain, None, POLICY_ITERATION, storage, None)
+    certifier = criterion.certifier(chain, None, POLICY_ITERATION._replace(decomposes=True), storage, None)
     state = run(POLICY_ITERATION.backups, certifier, certifier.start(None), Goal(0.0, None, None))
     if state.ending == "interrupted":
         raise KeyboardInterrupt
     if state.ending != "converged":
-        error = certifier.enclosure(state.certificate).error_bound
+        error = state.certifier.enclosure(state.certificate).error_bound
         if error > DEFAULT_TOL * max(state.certificate.size, 1):
             warnings.warn(f"Rounding leaves an error of up to {error:.3g}.", ConvergenceWarning, stacklevel=3)
-    return certifier, state.certificate
+    return state.certifier, state.certificate
 
 
 def _over_horizon(mdp: MDP | Deferred, policy: Policy, criterion: Horizon, storage: Storage) -> Evaluation:

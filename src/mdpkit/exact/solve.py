@@ -70,8 +70,8 @@ def solve(
         model: A stored model, or a `Model` whose states can be listed. A list of them is a finite horizon with a model,
             and a discount, for each time.
         method: "auto", "value", "policy", "modified", "enhanced", "async" or "lp". The default is nearly always best.
-        tol: The largest error allowed in any state's value. By default it is 1e-6; tighter if all values are below 1;
-            and looser only if float64 cannot certify that. One that is given and out of reach raises `ToleranceError`.
+        tol: The largest error allowed in any state's value. By default it is 1e-6, or less for values below 1, and
+            more only if float64 cannot certify that. One that is given and out of reach raises `ToleranceError`.
         initial: Values to start from: an earlier result, an array, a dict or a function of the state.
         max_iter: The most backups.
         time_limit: The most seconds.
@@ -161,7 +161,7 @@ def _iterate(
     start = None
     if initial is not None:
         initial = initial.warm_start() if isinstance(initial, Result) else initial
-        start = rewards_by_state(initial, mdp.state_labels, mdp.sense, "initial")
+        start = rewards_by_state(initial, mdp.state_labels, mdp.sense, "initial", guess=True)
         goal.warm = True
     certifier = criterion.certifier(mdp, problem.rule, method, problem.storage, notes)
 
@@ -169,9 +169,9 @@ def _iterate(
         done = state.ending == "converged"
         certificate = state.latest if latest and not done else state.certificate
         if isinstance(mdp, Season | Unrolled):
-            moments = moments_of(mdp, certifier, certificate)
+            moments = moments_of(mdp, state.certifier, certificate)
             return SolutionByTime(moments, criterion, name, state.history, converged=done)
-        enclosure, policy = certifier.enclosure(certificate), certifier.policy(certificate)
+        enclosure, policy = state.certifier.enclosure(certificate), state.certifier.policy(certificate)
         return Solution(mdp, criterion, enclosure, policy, name, state.history, converged=done)
 
     def watch(state: Run) -> None:
@@ -187,7 +187,7 @@ def _iterate(
     if file:
         file.keep(lambda: solution_of(state, latest=True), now=True)
     solution = solution_of(state)
-    solution.occupancy = certifier.operator.notes.occupancy
+    solution.occupancy = certifier.notes.occupancy if certifier.notes else None
     solution.notes = certifier.notes if problem.rule is None and solution.mdp is mdp else None
     if state.ending == "interrupted":
         raise Interrupted(solution)

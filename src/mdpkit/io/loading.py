@@ -41,6 +41,7 @@ def load(
     costs: str | os.PathLike[str] | None = None,
     layout: Layout | None = None,
     constants: Mapping[str, bool | float | str] | None = None,
+    property: str | None = None,
     comm: "Comm | Team | None" = None,
 ) -> Any:
     """A checked model from a file, or a result that `save` wrote to an .npz file. The suffix tells the format.
@@ -61,6 +62,8 @@ def load(
         costs: The same, to minimise.
         layout: The order of the axes in an array of transitions, where its shape cannot tell: see `from_arrays`.
         constants: Values for the constants that a PRISM or JANI model leaves open.
+        property: For a model for Storm, a question such as 'Pmax=? [F "goal"]', or the name of one in a JANI file.
+            It stands for the discount, the payoffs and the terminal states, and `solve` of the model answers it.
         comm: An mpi4py communicator. Each rank then reads only its share of a model that `save` wrote, for `solve`.
 
     Example:
@@ -71,7 +74,7 @@ def load(
     suffix = path.suffix.lower()
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
-    options |= {"layout": layout, "constants": constants}
+    options |= {"layout": layout, "constants": constants, "property": property}
     holds_arrays = f"{path} holds arrays"
     if is_table(path):
         return _load_table(path, options, **terms)
@@ -87,15 +90,25 @@ def load(
             shared = team.size > 1 and archive.kind == "model"
             return _changed(part_in(archive, team) if shared else native.read(archive), path, discount, terminal, start)
     if suffix in _STORM:
-        options = applicable(options, f"{path} is a model for Storm", "rewards", "costs", "constants")
-        options = {name: os.fspath(x) if isinstance(x, os.PathLike) else x for name, x in options.items()}
-        from mdpkit.io.storm import read_storm
-
-        return read_storm(path, **terms, **options)
+        return _load_storm(path, options, terms)
     raise ModelError(
         f"{path}: cannot read this kind of file. Save a table as one of {', '.join(TABLES)}; "
         f"other models as one of .npz, .mat, {', '.join(_STORM)}."
     )
+
+
+def _load_storm(path: Path, options: Mapping[str, Any], terms: dict[str, Any]) -> MDP:
+    from mdpkit.io.storm.reading import read_property, read_storm
+
+    given = applicable(options, f"{path} is a model for Storm", "rewards", "costs", "constants", "property")
+    if (asked := given.pop("property")) is None:
+        given = {name: os.fspath(x) if isinstance(x, os.PathLike) else x for name, x in given.items()}
+        return read_storm(path, **terms, **given)
+    if not isinstance(asked, str):
+        raise ModelError(f"""property= must be text, such as 'Pmax=? [F "goal"]'; got {asked!r}.""")
+    given |= terms | {"discount": None if terms["discount"] == 1 else terms["discount"]}
+    reason = "The property says what pays and where the process ends"
+    return read_property(path, asked, **applicable(given, reason, "constants", "start", "normalize"))
 
 
 def is_table(path: Path) -> bool:

@@ -85,4 +85,4 @@ def _reduction(changed: float, round_: int) -> float:
     return float(min(_LEAST_REDUCTION, changed**_SETTLING_POWER, (_USUAL_ROUNDS / round_) ** _LATE_POWER))
 
 
-METHOD = Method(with_near_search(adaptive))
+METHOD = Method(with_near_search(adaptive), decomposes=True)

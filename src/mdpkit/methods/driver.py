@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -36,6 +36,8 @@ class Run(NamedTuple):
     latest: Certificate
     """Often further on than the tightest, since bounds may widen on the way."""
     history: list[Step]
+    certifier: Certifier
+    """The one that made the certificates."""
     ending: Literal["converged", "max_iter", "time_limit", "rounding", "interrupted", None]
 
 
@@ -45,11 +47,9 @@ def run(
     """Ctrl-C ends it with the best so far, if there is one."""
     state = None
     try:
-        for state in _rounds(method, certifier, v, goal):
+        for state in _finer_and_finer(method, certifier, v, goal):
             if watch:
                 watch(state)
-            if state.ending:
-                break
     except KeyboardInterrupt:
         goal.cancel()
         if state is None:
@@ -59,19 +59,28 @@ def run(
     return state
 
 
-def _rounds(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Iterator[Run]:
-    operator = certifier.operator
+def _finer_and_finer(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Iterator[Run]:
+    for state in rounds(method, certifier, v, goal):
+        if state.ending == "converged" and (finer := certifier.finer(state.certificate, goal)):
+            yield state._replace(ending=None)
+            yield from rounds(method, finer, None, goal, state.history)
+        else:
+            yield state
+
+
+def rounds(method: Backups, certifier: Certifier, v: Vector, goal: Goal, earlier: Sequence[Step] = ()) -> Iterator[Run]:
+    """Only the last one has an ending."""
     backups = certifier.backups(method, v, goal)
-    history: list[Step] = []
+    history = list(earlier)
     best: Certificate | None = None
     stall = Stall(factor=1 + UNIT**0.5)
-    iterations = 0
+    iterations = history[-1].iteration if history else 0
     sharpened = False
     while True:
-        backup = interruptibly(partial(next, backups, None)) if operator.work > _LONG_WORK else next(backups, None)
+        backup = interruptibly(partial(next, backups, None)) if certifier.work > _LONG_WORK else next(backups, None)
         if backup is None:
             assert best is not None
-            yield Run(best, best, history, "converged" if certifier.good_enough(best) else "rounding")
+            yield Run(best, best, history, certifier, "converged" if certifier.good_enough(best) else "rounding")
             return
         certificate = certifier.certify(backup, goal)
         error = certificate.error_bound
@@ -86,18 +95,20 @@ def _rounds(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Ite
 
         stalled = stall.update(error) > _PATIENCE and certifier.near_rounding(certificate, goal)
         near_floor = goal.wanted < goal.floor and error < _NEAR_FLOOR * goal.floor
-        state = Run(best, certificate, history, None)
-        if best.error_bound <= goal.wanted or (sharpened and best.error_bound <= goal.floor):
+        state = Run(best, certificate, history, certifier, None)
+        if certifier.finished and (best.error_bound <= goal.wanted or (sharpened and best.error_bound <= goal.floor)):
             state = state._replace(ending="converged")
         elif goal.iterations_left <= 0 or goal.expired():
             state = state._replace(ending="max_iter" if goal.iterations_left <= 0 else "time_limit")
         elif not sharpened and (stalled or near_floor or certificate.offset.high == math.inf):
-            operator.sharpen()
+            certifier.operator.sharpen()
             sharpened, stall.waited = True, 0
         elif stalled and method is not policy_iteration:
             # Rounded sweeps can circle for ever, as on a periodic chain; a linear solve does not.
             method, stall.waited = policy_iteration, 0
-            backups = method(operator, best.backup.value, goal)
+            backups = method(certifier.operator, best.backup.value, goal)
         elif stalled and stall.waited > len(history) // 2:
             state = state._replace(ending="converged" if certifier.good_enough(best) else "rounding")
         yield state
+        if state.ending:
+            return

@@ -1,5 +1,6 @@
 """When a solve has done enough."""
 
+import copy
 import math
 import time
 
@@ -19,7 +20,8 @@ class Goal:
         self._team = team if time_limit is not None else None
         self.iterations_left: float = math.inf if max_iter is None else max_iter
         self.started = time.perf_counter()
-        self._deadline = self.started + (math.inf if time_limit is None else time_limit)
+        self._deadline = [self.started + (math.inf if time_limit is None else time_limit)]  # shared with its parts
+        self._share = 1.0
         self.wanted = self.floor = self._gap = 0.0
         self.warm = False
         """Whether the solve begins from values that the user gave."""
@@ -28,7 +30,13 @@ class Goal:
 
     def wanted_for(self, size: float) -> float:
         """For values of this size."""
-        return DEFAULT_TOL * min(1, size) if self.tol is None else self.tol
+        return self._share * (DEFAULT_TOL * min(1, size) if self.tol is None else self.tol)
+
+    def part(self, share: float = 1.0, *, tol: float | None = None) -> "Goal":
+        """For a piece of the solve, which may use this share of the error, or has a tolerance of its own."""
+        part = copy.copy(self)
+        part.tol, part._share = self.tol if tol is None else tol, share
+        return part
 
     def update(self, certificate: Certificate, least_size: float, gap: float) -> None:
         """Take in what a certificate tells of the size of the values."""
@@ -47,11 +55,11 @@ class Goal:
         return self._gap * (self.error - self.floor / 2) / 2
 
     def cancel(self) -> None:
-        self._deadline = -math.inf
+        self._deadline[0] = -math.inf
 
     def expired(self) -> bool:
         """By the first rank's clock, so that all ranks take the same path."""
         return self._team.broadcast(self.past_deadline()) if self._team else self.past_deadline()
 
     def past_deadline(self) -> bool:
-        return time.perf_counter() >= self._deadline
+        return time.perf_counter() >= self._deadline[0]

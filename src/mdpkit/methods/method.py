@@ -19,6 +19,8 @@ class Method(NamedTuple):
     """The arguments of `solve` that are passed on to `backups`."""
     needs_damping: bool = False
     """Whether, without a discount, it would circle for ever on a periodic chain."""
+    decomposes: bool = False
+    """Whether it is needed only for the components of the model that are too hard to solve in topological order."""
 
     def given(self, options: dict[str, Any]) -> "Method":
         return self._replace(backups=partial(self.backups, **options)) if options else self

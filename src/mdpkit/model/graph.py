@@ -1,17 +1,25 @@
 """Where a stored model can go and where it can stay, whatever the size of the probabilities."""
 
+import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, offsets
-from mdpkit.runtime.jit import ONE, Array, Ints, as_unsigned, kernel, signed_int, unsigned
+from mdpkit.model.strong import UNLIMITED, Search, search
+from mdpkit.runtime.hardware import short_loop
+from mdpkit.runtime.jit import ONE, Array, Ints, as_unsigned, frozen, kernel, signed_int, unsigned
+from mdpkit.runtime.memory import empty
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_DROPPED = -2  # the label of a state that has lost its own, once the pairs that lead to it are being dropped
+# Only speed rests on these.
+_FIRST_BUDGET = 32  # entries that a search for a small end component may read
+_PLAIN_ROUNDS = 3  # of the search for sure ways, before it pays to find the end components
+
+_STALE, _STACKED, _POSTPONED = 0, 1, 2  # a state has lost a pair since it was searched; it is in one of two lists
 
 
 class Components(NamedTuple):
@@ -25,27 +33,86 @@ class Components(NamedTuple):
         return int(self.label.max()) + 1
 
 
+class Backwards:
+    """Searches from some goals against the direction of the allowed pairs. Sets of states and pairs are masks."""
+
+    def __init__(self, mdp: MDP, allowed: Array) -> None:
+        self.mdp, self.allowed = mdp, allowed
+        kind = mdp.rows.first.dtype
+        cursor = np.zeros(mdp.n_states, kind)
+        self.owner = empty(mdp.n_pairs, np.uint32)
+        _list_sources(*_graph(mdp), allowed, cursor, empty(0, kind), self.owner)
+        first = offsets(cursor).astype(kind)
+        self.sources = first, empty(int(first[-1]), kind)
+        """The pairs that lead to each state, as offsets into a list."""
+        _list_sources(*_graph(mdp), allowed, first[:-1].copy(), self.sources[1], self.owner)
+
+    def counts(self, pairs: Array) -> Ints:
+        """How many of these each state has."""
+        return np.bincount(self.owner[pairs], minlength=self.mdp.n_states)
+
+    def distances(self, goals: Array, pairs: Array | None = None) -> Ints:
+        """The fewest steps in which these pairs may reach a goal; -1 where there is no way."""
+        unused = (self.allowed if pairs is None else pairs).copy()
+        return self._spread(goals, unused, self.owner, np.ones(self.mdp.n_states, np.int64))
+
+    def forced(self, goals: Array, pairs: Array) -> tuple[Array, Array]:
+        """The states from which every policy of these pairs may reach a goal, and the pairs that lead to none such."""
+        safe = pairs.copy()
+        return self._spread(goals, safe, self.owner, self.counts(pairs)) >= 0, safe
+
+    def surely(self, goals: Array) -> tuple[Ints, Array]:
+        """The pairs after which some policy is sure to reach a goal, preceded by the `distances` along them."""
+        safe, lost = self.allowed & ~goals[self.owner], np.zeros(self.mdp.n_states, bool)
+        for round_ in itertools.count():
+            distance = self.distances(goals, safe)
+            if np.array_equal(distance < 0, lost):
+                break
+            lost, safe = (self.forced if round_ < _PLAIN_ROUNDS else self._forced_or_trapped)(distance < 0, safe)
+        return distance, safe
+
+    def _forced_or_trapped(self, goals: Array, pairs: Array) -> tuple[Array, Array]:
+        """As `forced`, where staying for ever is no escape: one state of each end component answers for its exits."""
+        label, inner = end_components(self.mdp, pairs)
+        members = np.flatnonzero(label >= 0)
+        leader = np.arange(self.mdp.n_states, dtype=np.uint32)
+        leader[members] = members[np.unique(label[members], return_index=True)[1]][label[members]]
+        leads = leader == np.arange(self.mdp.n_states)
+        owner = np.where(inner, self.owner, leader[self.owner])
+        needed = np.where(leads, np.bincount(owner[pairs & ~inner], minlength=len(leads)), 1)
+        lost = self._spread(goals, pairs & ~(inner & leads[self.owner]), owner, needed) >= 0
+        return self.forced(lost, pairs)
+
+    def _spread(self, goals: Array, unused: Array, owner: Ints, needed: Ints) -> Ints:
+        distance = goals.astype(np.int32) - 1
+        _spread(*self.sources, owner, unused, needed, distance, empty(len(goals) + 1, np.uint32))
+        return distance
+
+
 def end_components(mdp: MDP, allowed: Array) -> Components:
     """The largest sets of states in which the allowed pairs can keep the process for ever, and reach each member."""
-    graph, alive, loops = _graph(mdp), allowed.copy(), np.zeros(mdp.n_pairs, bool)
-    _set_loops_aside(*graph, alive, loops)  # with them, a line of states would be split off one per round
-    label, split, sources = np.where(mdp.terminal, -1, 0), False, None
-    while alive.any():
-        if _cut(*graph, label, alive) and alive.any():
-            sources = sources or _sources(mdp, alive)
-            _cascade(graph[0], *sources, label, alive, np.empty(mdp.n_states, np.int64))
-        elif split:
-            break
-        label = np.where(label < 0, -1, _strong_components(_state_graph(mdp, alive)))
-        split = True
-    if not alive.any():
-        label[:] = -1
-    if loops.any():
-        alone = np.unique(mdp.state_codes()[loops])
-        alone = alone[label[alone] < 0]
-        label[alone] = label.max() + 1 + np.arange(len(alone))
-    label[label >= 0] = np.unique(label[label >= 0], return_inverse=True)[1]
-    return Components(label, alive | loops)
+    n, pairs = mdp.n_states, np.flatnonzero(allowed)
+    label, inner = np.full(n, -1), allowed.copy()
+    if not len(pairs):
+        return Components(label, inner)
+    back = Backwards(mdp, allowed)
+    left = back.counts(allowed)
+    rows = mdp.rows.take(pairs)
+    targets = rows.successor.copy()  # in which an entry that does not count leads back to its own state
+    if not rows.probability.all():
+        impossible = np.flatnonzero(rows.probability == 0)
+        targets[impossible] = back.owner[pairs[rows.row_at(impossible)]]
+    first = np.zeros(mdp.n_pairs + 1, mdp.rows.first.dtype)
+    first[pairs + 1] = rows.lengths()
+    np.cumsum(first, out=first)
+    by_state = first.take(mdp.first_pair)
+    graph = Search.of(by_state[:-1], by_state[1:], frozen(targets))
+    lists = np.zeros((n, 3), bool), empty(n, np.uint32), np.arange(n, dtype=np.uint32)
+    _drop_leaving_pairs(graph, targets, first, *back.sources, back.owner, inner, left, *lists)
+    members = np.flatnonzero(left).astype(np.uint32)
+    search(graph, members, UNLIMITED, UNLIMITED)
+    label[members] = np.unique(graph.rank[members], return_inverse=True)[1]
+    return Components(label, inner)
 
 
 def closed_classes(mdp: MDP, allowed: Array) -> Ints:
@@ -68,7 +135,7 @@ def reaching(mdp: MDP, goals: Array) -> Array:
     extend_reach(mdp, reached, 1)
     if extend_reach(mdp, reached, -1) == mdp.n_states:  # as is often so, which spares the transposing
         return reached
-    return _distances(mdp, np.repeat(~reached, np.diff(mdp.first_pair)), reached) >= 0
+    return Backwards(mdp, np.repeat(~reached, np.diff(mdp.first_pair))).distances(reached) >= 0
 
 
 def extend_reach(mdp: MDP, reached: Array, step: int, *, any_entry: bool = False) -> int:
@@ -81,32 +148,20 @@ def extend_reach(mdp: MDP, reached: Array, step: int, *, any_entry: bool = False
     return _reach(begin, end, step, first_pair, first, successor, None if any_entry else probability, reached)
 
 
-def ways_to(mdp: MDP, allowed: Array, goals: Array) -> Ints:
-    """For each state, the allowed pair that is expected to end nearest to a goal, of those that may get nearer."""
+def ways_down(mdp: MDP, allowed: Array, distance: Ints) -> Ints:
+    """Of the allowed pairs that may lessen a state's distance, the one expected to leave the least; else -1."""
     way = np.full(mdp.n_states, -1)
-    _choose_ways(*_graph(mdp), allowed, _distances(mdp, allowed, goals), way)
+    _choose_ways(*_graph(mdp), allowed, distance, way)
     return way
 
 
-def _distances(mdp: MDP, allowed: Array, goals: Array) -> Ints:
-    """The fewest steps in which a goal can be reached; -1 where there is no way."""
-    distance = np.where(goals, 0, -1)
-    _spread(*_sources(mdp, allowed), distance, np.empty(mdp.n_states + 1, np.int64))
-    return distance
+def ways_to(mdp: MDP, allowed: Array, goals: Array) -> Ints:
+    """The same for the distance to some goals."""
+    return ways_down(mdp, allowed, Backwards(mdp, allowed).distances(goals))
 
 
 def _graph(mdp: MDP) -> tuple[Ints, Ints, Ints, Array]:
     return as_unsigned(mdp.first_pair), mdp.rows.first, mdp.rows.successor, mdp.rows.probability
-
-
-def _sources(mdp: MDP, allowed: Array) -> tuple[Ints, Ints, Ints]:
-    """The allowed pairs that lead to each state, as offsets into a list; and the state of every pair."""
-    cursor = np.zeros(mdp.n_states, np.int64)
-    _list_sources(*mdp.rows, allowed, cursor, np.empty(0, np.int64))
-    first = offsets(cursor).astype(np.int64)
-    pairs = np.empty(first[-1], np.int64)
-    _list_sources(*mdp.rows, allowed, first[:-1].copy(), pairs)
-    return first, pairs, mdp.state_codes()
 
 
 def _state_graph(mdp: MDP, allowed: Array) -> "csr_array[np.float64]":
@@ -126,67 +181,93 @@ def _strong_components(graph: "csr_array[np.float64]") -> Ints:
 
 
 @kernel
-def _set_loops_aside(
-    first_pair: Ints, first: Ints, successor: Ints, probability: Array, alive: Array, loops: Array
+def _drop_leaving_pairs(
+    graph: Search,
+    targets: Ints,
+    first: Ints,
+    first_source: Ints,
+    sources: Ints,
+    owner: Ints,
+    alive: Array,
+    left: Ints,
+    marks: Array,
+    stack: Ints,
+    later: Ints,
 ) -> None:
-    for state in range(unsigned(len(first_pair) - 1)):
-        for pair in range(first_pair[state], first_pair[state + ONE]):
-            if alive[pair]:
-                k = unsigned(first[pair])
-                while k < first[pair + ONE] and (successor[k] == state or probability[k] == 0):
-                    k += ONE
-                loops[pair] = k == first[pair + ONE]
-                alive[pair] = not loops[pair]
+    """Drop each pair that may leave its strongly connected component, until none does. `left` counts a state's pairs.
+
+    Any part that breaks off holds a state that has lost a pair. Short searches from those find the small parts, so a
+    search of everything is needed only for the large ones (after Chatterjee and Henzinger, 2011).
+    """
+    rank, order = graph.rank, graph.order
+    stacked, postponed, budget, wasted, helped = 0, len(later), _FIRST_BUDGET // 2, 0, False
+    while stacked or postponed:
+        if stacked:
+            stacked -= 1
+            roots, limit = stack[stacked : stacked + 1], budget if wasted < len(later) else 0
+            marks[roots[0], _STACKED] = False
+            if not (marks[roots[0], _STALE] and left[roots[0]]):
+                continue
+        else:
+            roots, limit = later[:postponed], UNLIMITED
+            for root in roots:
+                marks[root, _POSTPONED] = False
+            budget *= 1 if helped else 2
+            postponed, wasted, helped = 0, 0, False
+        found, _, complete = search(graph, roots, limit, signed_int(UNLIMITED))
+        helped |= complete and limit < UNLIMITED
+        if not complete:
+            wasted += limit
+            if not marks[roots[0], _POSTPONED]:
+                marks[roots[0], _POSTPONED], later[postponed] = True, roots[0]
+                postponed += 1
+        for i in range(found):
+            marks[order[i], _STALE] = False
+        done = 0
+        while done < found:
+            state = order[done]
+            done += 1
+            for i in range(first_source[state], first_source[state + ONE]):
+                pair = sources[i]
+                source = owner[pair]
+                if not alive[pair] or (rank[source] == rank[state] and left[state]):
+                    continue
+                alive[pair], marks[source, _STALE] = False, True
+                for k in range(first[pair], first[pair + ONE]):
+                    targets[k] = source
+                left[source] -= 1
+                if not left[source]:
+                    order[found] = source
+                    found += 1
+                elif not marks[source, _STACKED]:
+                    marks[source, _STACKED], stack[stacked] = True, source
+                    stacked += 1
+        for i in range(found):
+            rank[order[i]] = 0
 
 
 @kernel
-def _cut(first_pair: Ints, first: Ints, successor: Ints, probability: Array, label: Ints, alive: Array) -> bool:
-    """Drop the pairs that may leave their state's label, and then the label of a state without pairs."""
-    changed = False
-    for state in range(unsigned(len(label))):
-        kept = False
-        for pair in range(first_pair[state], first_pair[state + ONE]):
-            k = unsigned(first[pair])
-            while alive[pair] and k < first[pair + ONE]:
-                if label[successor[k]] != label[state] and probability[k] > 0:
-                    alive[pair], changed = False, True
-                k += ONE
-            kept |= alive[pair]
-        if not kept and label[state] >= 0:
-            label[state], changed = -1, True
-    return changed
-
-
-@kernel
-def _cascade(first_pair: Ints, first: Ints, pairs: Ints, owner: Ints, label: Ints, alive: Array, stack: Ints) -> None:
-    """Drop the pairs that lead to a state without a label, and so on."""
-    for root in range(len(label)):
-        depth, stack[0] = int(label[root] == -1), root
-        while depth:
-            depth -= 1
-            state = stack[depth]
-            label[state] = _DROPPED
-            for pair in pairs[first[state] : first[state + 1]]:
-                if alive[pair]:
-                    alive[pair], source = False, owner[pair]
-                    other = first_pair[source]
-                    while other < first_pair[source + 1] and not alive[other]:
-                        other += ONE
-                    if other == first_pair[source + 1]:
-                        label[source], stack[depth] = _DROPPED, source
-                        depth += 1
-
-
-@kernel
-def _list_sources(first: Ints, successor: Ints, probability: Array, allowed: Array, cursor: Ints, pairs: Ints) -> None:
+def _list_sources(
+    first_pair: Ints,
+    first: Ints,
+    successor: Ints,
+    chance: Array,
+    allowed: Array,
+    cursor: Ints,
+    pairs: Ints,
+    owner: Ints,
+) -> None:
     """Count them in `cursor`, and list them if there is room."""
-    for pair in range(len(allowed)):
-        if allowed[pair]:
-            for k in range(first[pair], first[pair + 1]):
-                if probability[k] > 0:
-                    if len(pairs):
-                        pairs[cursor[successor[k]]] = pair
-                    cursor[successor[k]] += 1
+    for state in range(unsigned(len(cursor))):
+        for pair in range(first_pair[state], first_pair[state + ONE]):
+            short_loop()
+            owner[pair] = state
+            if allowed[pair]:
+                for k in range(first[pair], first[pair + ONE]):
+                    if chance[k] > 0:
+                        if len(pairs):
+                            pairs[cursor[successor[k]]] = pair
+                        cursor[successor[k]] += 1
 
 
 @kernel
@@ -220,16 +301,22 @@ def _reach(
 
 
 @kernel
-def _spread(first: Ints, pairs: Ints, owner: Ints, distance: Ints, queue: Ints) -> None:
+def _spread(first: Ints, pairs: Ints, owner: Ints, unused: Array, needed: Ints, distance: Ints, queue: Ints) -> None:
+    """A state joins those with a distance once the `needed` number of its pairs may lead to them."""
     found = done = 0
     for state in range(len(distance)):
-        queue[found] = state
-        found += distance[state] == 0
+        queue[unsigned(found)] = state
+        found += distance[unsigned(state)] == 0
     while done < found:
-        for pair in pairs[first[queue[done]] : first[queue[done] + 1]]:
-            if distance[owner[pair]] < 0:
-                distance[owner[pair]], queue[found], found = distance[queue[done]] + 1, owner[pair], found + 1
+        reached = queue[unsigned(done)]
         done += 1
+        for k in range(first[reached], first[reached + ONE]):
+            if unused[pairs[k]]:
+                unused[pairs[k]], source = False, owner[pairs[k]]
+                needed[source] -= 1
+                if needed[source] == 0 and distance[source] < 0:
+                    distance[source], queue[unsigned(found)] = distance[reached] + 1, source
+                    found += 1
 
 
 @kernel
@@ -237,6 +324,8 @@ def _choose_ways(
     first_pair: Ints, first: Ints, successor: Ints, probability: Array, allowed: Array, distance: Ints, way: Ints
 ) -> None:
     for state in range(len(way)):
+        if distance[state] <= 0:
+            continue
         least = np.inf
         for pair in range(first_pair[state], first_pair[state + 1]):
             expected, nearer = 0.0, False

@@ -236,10 +236,11 @@ def encode_points(kind: str, form: Form, points: Ints, *, exact: bool) -> tuple[
     low, high = ([int(extreme(column)) for column in points.T] for extreme in (np.min, np.max))
     shape = [b - a + 1 for a, b in zip(low, high, strict=True)]
     if math.prod(shape) >= _LARGEST_KEY:
-        keys = _records(points)
+        keys = _records(points.astype(np.int64, copy=False))
     else:
         box = GridLabels(kind, form, low, shape)
-        keys = points[:, 0] - low[0] if low[0] else points[:, 0]
+        keys = points[:, 0].astype(np.int64, copy=False)
+        keys = keys - low[0] if low[0] else keys
         for axis in range(1, form.width):
             keys = keys * shape[axis] + (points[:, axis] - low[axis])
         if len(box) <= MAX_GRID and (not exact or (len(box) <= len(keys) and np.bincount(keys).all())):

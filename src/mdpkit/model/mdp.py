@@ -68,6 +68,10 @@ class MDP(Enumerated, Tabular):
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
     loan: Loan | None = None
+    must_end: bool = False
+    """Whether a policy that may never reach a terminal state has a total of +inf, in the payoffs' own sign."""
+    horizon: int | None = None
+    """The number of decisions, if the model was loaded for a property with a bound on the steps."""
 
     @property
     def n_pairs(self) -> int:

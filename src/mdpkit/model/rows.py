@@ -353,14 +353,15 @@ def _normalize(begin: int, end: int, first: Ints, probability: Floats, out: Floa
 def _expect(begin: int, end: int, first: Ints, probability: Floats, payoff: Floats, mean: Floats) -> float:
     cancelled = 0.0
     for row in range(begin, end):
-        total = total_lost = mass = mass_lost = size = 0.0
+        total = total_lost = mass = mass_lost = gains = losses = 0.0
         for k in range(first[row], first[row + 1]):
             total, total_lost = add_product(total, total_lost, probability[k], payoff[k])
             mass, mass_lost = add_product(mass, mass_lost, probability[k], 1.0)
-            size += probability[k] * abs(payoff[k])
+            gains += probability[k] * max(payoff[k], 0.0)
+            losses -= probability[k] * min(payoff[k], 0.0)
         mean[row] = (total + total_lost) / (mass + mass_lost)
         if mass > 0:
-            cancelled = max(cancelled, (size - abs(total)) / mass)
+            cancelled = max(cancelled, 2 * min(gains, losses) / mass)
     return cancelled
 
 

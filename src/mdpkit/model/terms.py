@@ -110,9 +110,11 @@ def checked_discount(discount: Any, *, undiscounted: bool = False) -> float:
     return float(discount)
 
 
-def rewards_by_state(given: ByState, states: Labels, sense: Sense, name: str) -> Floats:
+def rewards_by_state(given: ByState, states: Labels, sense: Sense, name: str, *, guess: bool = False) -> Floats:
     """Finite values in the solvers' sign. Those of a result are in its own model's sign, and all others in `sense`."""
     values = by_state(given, states, name)
+    if guess and isinstance(given, StateValues):  # a result's infinite values are no reason to refuse its others
+        values = np.where(np.isinf(values), 0.0, values)
     if (bad := np.flatnonzero(~(np.abs(values) <= LARGEST_PAYOFF / (1 - LARGEST_DISCOUNT)))).size:
         raise ModelError(f"{name} is {values[bad[0]]} in state {states[bad[0]]!r}. Give a finite number.")
     rewards: Floats = signed(values, given.sense if isinstance(given, StateValues) else sense)

@@ -37,6 +37,9 @@ class Storage:
             return [_DISTRIBUTED]
         return limits
 
+    def offers(self, model: MDP, capability: Capability) -> bool:
+        return not any(capability in limits.lacks for limits in self.limits(model))
+
     def listed(self, model: Model | MDP | Part, needs: frozenset[Capability]) -> Enumerated:
         """The model with its states listed, in a storage that has what is needed."""
         if isinstance(model, Part) or self._shares_out(model):

@@ -38,6 +38,7 @@ def check(
     costs: str | os.PathLike[str] | None = None,
     layout: Layout | None = None,
     constants: Mapping[str, bool | float | str] | None = None,
+    property: str | None = None,
 ) -> Report:
     """All of a model's problems at once, with notes on it and its size. A bad model raises nothing: see `ok`.
 
@@ -47,7 +48,7 @@ def check(
         terminal: The states where the process ends: one, several, a mask, or {state: worth}.
         start: Where the process starts: a state, {state: probability}, or a probability for each state.
         normalize: Whether to rescale each pair's probabilities so that they sum to 1.
-        columns, sheet, rewards, costs, layout, constants: As for `load`.
+        columns, sheet, rewards, costs, layout, constants, property: As for `load`.
 
     Example:
         >>> report = mk.check({"state": [0], "action": [0], "next_state": [0], "probability": [0.9], "reward": [1]})
@@ -55,7 +56,7 @@ def check(
         (False, ['bad sums'])
     """
     options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
-    options |= {"layout": layout, "constants": constants}
+    options |= {"layout": layout, "constants": constants, "property": property}
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     found = Findings()
     with _noting(found, "unreadable input"):
@@ -116,7 +117,7 @@ def _loaded(path: Path, options: dict[str, Any]) -> MDP:
         with Archive(path) as archive:
             if archive.kind not in (None, "model"):
                 raise ModelError(f"{path} holds a result, not a model. Check the model that it came from.")
-    if options["discount"] is None:
+    if options["discount"] is None and options["property"] is None:
         options["discount"] = _ANY_DISCOUNT
     mdp: MDP = load(path, **options)
     return mdp

@@ -29,6 +29,7 @@ def regrouped(mdp: MDP, pairs: Ints, counts: Ints, new_state: Ints, worth: Float
         reward=frozen(mdp.reward[pairs]),
         terminal_reward=frozen(worth),
         start=None,
+        loan=None,
     )
 
 
@@ -104,12 +105,6 @@ class Collapsed:
         pair = ways_to(mdp, self._sets.inner, goals)
         pair[owners] = chosen
         return np.where(mdp.terminal, -1, pair - mdp.first_pair[:-1]).astype(np.int32)
-
-
-def without_free_cycles(mdp: MDP) -> Collapsed:
-    """The sets are those among which one can move for nothing, for ever. No value changes."""
-    free = mdp.reward == 0
-    return Collapsed(mdp, end_components(mdp, free) if free.any() else None, may_stop=True)
 
 
 def without_plateaus(mdp: MDP, values: Floats, height: float) -> Collapsed:

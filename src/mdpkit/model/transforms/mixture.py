@@ -21,7 +21,7 @@ def under_policy(mdp: MDP, choices: Rows) -> MDP:
     rows, roundings = mdp.rows.take(pairs), mdp.extra_roundings
     if len(pairs) > choices.count:
         rows = rows.scaled(choices.probability)._replace(first=frozen(rows.first[choices.first]))
-        cancelled = 2 * cancelled + float(np.abs(reward).max())  # the rewards have now been averaged twice
+        cancelled *= 2  # the rewards have now been averaged twice, which these roundings also cover
         roundings += _MIXING_ROUNDINGS
     return dataclasses.replace(
         mdp,

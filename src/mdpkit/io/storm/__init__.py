@@ -1,0 +1,1 @@
+"""PRISM, JANI, DRN, UMB and explicit models, which Storm reads and builds."""
