@@ -217,7 +217,7 @@ def test_a_cycle_that_gains_is_worth_infinity_and_one_that_cancels_is_refused():
     solution = mk.solve(cycle(1.1))
     assert (solution.value_of("in"), solution.action("b")) == (np.inf, "back")
     assert solution.value_of("aside") == pytest.approx(3)
-    with pytest.raises(mk.ModelError, match="State '[ab]' is on a cycle whose rewards.*cancel out, so .* undefined"):
+    with pytest.raises(mk.ModelError, match=r"State '[ab]' is on a cycle whose rewards.*cancel out, so .* undefined"):
         mk.solve(cycle(1))
 
 

@@ -6,6 +6,7 @@ import math
 import shlex
 import sys
 import textwrap
+from collections.abc import Callable
 from decimal import ROUND_CEILING, Context
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
 from mdpkit.model.terms import aim, payoff_name, signed
 from mdpkit.results.sampling import described
-from mdpkit.results.solution import Evaluation, Solution
+from mdpkit.results.solution import NEVER_ENDS, Evaluation, Solution
 from mdpkit.results.times import EvaluationByTime
 from mdpkit.runtime.jit import Array
 
@@ -31,6 +32,7 @@ _LONGEST_LABEL = 14  # characters of a real number
 _FINEST = 1e-6  # the last decimal shown
 _SMALLEST_FIXED = 1e-2  # values outside this range are shown with an exponent
 _LARGEST_FIXED = 1e12
+_SMALLEST_SIX_DIGITS = 0.1  # among the values that are shown with six decimals
 
 
 def announce_compiling() -> None:
@@ -59,7 +61,8 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
         return
     mdp = result.mdp
     averaged = result.criterion == "average"
-    largest = float(abs(result.bias if averaged else result.value).max())
+    sizes = abs(result.bias if averaged else result.value)
+    largest = float(sizes.max(where=sizes < math.inf, initial=0))
     decimals = max(math.ceil(-math.log10(min(max(result.error_bound, _FINEST), 1))), 0)
     number = f".{decimals}f" if _SMALLEST_FIXED <= largest < _LARGEST_FIXED or largest == 0 else ".6e"
     by_time = isinstance(result, EvaluationByTime)
@@ -85,12 +88,28 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
         print(f"Bounds  {within} optimal; policy loses at most {_up(result.loss_bound)}")
     else:
         print(f"Bounds  {within} the policy's")
+    if result.may_never_end:
+        print(f"Policy  {NEVER_ENDS}")
     if averaged:
         print(f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per step")
     elif mdp.start is not None:
-        print(f"Start   value {result.start_value:{number}}")
+        possible = mdp.start > 0
+        low, high = (float(mdp.start[possible] @ bound[possible]) for bound in (result.lower, result.upper))
+        print(f"Start   value {result.start_value:{_with_digits(number, low, high)}}")
     print("\nAt time 0:" if timed or by_time else "")
-    _print_table(*result.head(), number, output.out)
+    columns, count = result.head()
+    if averaged:
+        _print_table(columns, count, number, output.out)
+        return
+    bounds = zip(result.value[:ROWS_SHOWN], result.lower[:ROWS_SHOWN], result.upper[:ROWS_SHOWN], strict=True)
+    formats = {value: _with_digits(number, low, high) for value, low, high in bounds}
+    _print_table(columns, count, lambda value: formats.get(value, number), output.out)
+
+
+def _with_digits(number: str, low: float, high: float) -> str:
+    """The format for a value between these bounds: with six digits, if it is small and they prove that many."""
+    small = number.endswith("f") and 0 < abs(low) < _SMALLEST_SIX_DIGITS
+    return "#.6g" if small and high - low <= 2 * _FINEST * abs(low) else number
 
 
 def _discounts(models: list[Any], criterion: Criterion) -> str:
@@ -262,12 +281,19 @@ def _record(result: Evaluation) -> dict[str, Any]:
     if isinstance(result, EvaluationByTime):
         record |= {"times": result.times, "discount": [moment.mdp.discount for moment in result.moments]}
         record["by_time"] = result.to_frame().to_dict(as_series=False)
-    record |= {"start_value": None if mdp.start is None else result.start_value, "states": mdp.states.tolist()}
+    record |= {} if result.may_never_end is None else _fields(result, "may_never_end")
+    record |= {"start_value": None if mdp.start is None else _spelt(result.start_value), "states": mdp.states.tolist()}
     if isinstance(result, Solution):
         policy = [None if ends else action for action, ends in zip(result.policy.tolist(), mdp.terminal, strict=True)]
         record |= _fields(result, "method converged iterations loss_bound") | {"policy": policy}
     arrays = {name: getattr(result, name) for name in ("value", "lower", "upper")}
-    return record | {name: a.tolist() if np.isfinite(a).all() else tuple(a.tolist()) for name, a in arrays.items()}
+    record |= {name: a.tolist() if np.isfinite(a).all() else tuple(a.tolist()) for name, a in arrays.items()}
+    return record | {"value": list(map(_spelt, record["value"]))} if np.isinf(result.value).any() else record
+
+
+def _spelt(value: float) -> float | str:
+    """JSON has no infinity, and null would lose the sign of one that is an answer."""
+    return str(value) if math.isinf(value) else value
 
 
 def _fields(thing: object, names: str) -> dict[str, Any]:
@@ -287,7 +313,11 @@ def print_json(record: dict[str, Any]) -> None:
 
 
 def _print_table(
-    columns: dict[str, Array], count: int, number: str, out: Path | None, nothing: str = "(terminal)"
+    columns: dict[str, Array],
+    count: int,
+    number: str | Callable[[float], str],
+    out: Path | None,
+    nothing: str = "(terminal)",
 ) -> None:
     """Of the first rows. The last column holds the figures, and any other real numbers are shortened."""
     from rich.console import Console
@@ -304,7 +334,8 @@ def _print_table(
     table = Table(*headers, box=None, pad_edge=False)
     for *labels, value in zip(*(column.tolist() for column in columns.values()), strict=True):
         labels = [f"{x:.6g}" if isinstance(x, float) and len(repr(x)) > _LONGEST_LABEL else x for x in labels]
-        table.add_row(*(Text(nothing if x is None else printable(x)) for x in labels), f"{value:z{number}}")
+        figure = f"{value:z{number(value) if callable(number) else number}}"
+        table.add_row(*(Text(nothing if x is None else printable(x)) for x in labels), figure)
     Console().print(table)
     if count > ROWS_SHOWN:
         print(f"... and {count - ROWS_SHOWN:,} more" + ("" if out else "; --out FILE writes them all"))

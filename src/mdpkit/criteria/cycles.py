@@ -64,26 +64,25 @@ def _gaining_policy(collapsed: Collapsed, cycle: MDP, states: Ints, storage: Sto
     greedy = np.bincount(pairs, minlength=cycle.n_pairs) > 0
     state = states[np.argmax(closed_classes(cycle, greedy) >= 0)]
     problem = "is on a cycle whose {}s are not all 0, but cancel out"
-    raise ModelError(_refusal(collapsed, state, problem, "undefined for a policy that stays there"))
+    raise ModelError(_refusal(cycle, collapsed.label_of(state), problem, "undefined for a policy that stays there"))
 
 
-def refuse_endless(collapsed: Collapsed) -> NoReturn:
+def refuse_endless(mdp: MDP) -> NoReturn:
     """A model without one finite value was hardly meant to be solved for its total."""
-    mdp = collapsed.mdp
     trapped = closed_classes(mdp, np.ones(mdp.n_pairs, bool)) >= 0
     problem = "is on a cycle that the process cannot leave and whose {}s go on for ever"
-    raise NoValueError(_refusal(collapsed, int(trapped.argmax()), problem, "infinite in every state"))
+    raise NoValueError(_refusal(mdp, mdp.state_labels[int(trapped.argmax())], problem, "infinite in every state"))
 
 
 def refuse_undefined(collapsed: Collapsed, state: int) -> NoReturn:
     problem = "can get to a cycle that gains for ever only at the risk of one that loses for ever"
-    raise NoValueError(_refusal(collapsed, state, problem, "undefined"))
+    raise NoValueError(_refusal(collapsed.mdp, collapsed.label_of(state), problem, "undefined"))
 
 
-def _refusal(collapsed: Collapsed, state: int, problem: str, verdict: str) -> str:
-    name = payoff_name(collapsed.mdp.sense)
+def _refusal(mdp: MDP, state: object, problem: str, verdict: str) -> str:
+    name = payoff_name(mdp.sense)
     return (
-        f"State {collapsed.label_of(state)!r} {problem.format(name)}, so the total {name} is {verdict}. "
+        f"State {state!r} {problem.format(name)}, so the total {name} is {verdict}. "
         "Name the states where the process ends in terminal=; or use a discount below 1, horizon= or "
         'criterion="average".'
     )

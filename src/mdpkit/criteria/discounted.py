@@ -14,13 +14,14 @@ from mdpkit.bellman.storage.stored.topological import small_components
 from mdpkit.criteria.criterion import Endless
 from mdpkit.criteria.piecewise import Piecewise
 from mdpkit.criteria.qualitative import Settled, sign_of
+from mdpkit.methods.auto import adaptive
 from mdpkit.methods.certifier import Certifier, Enclosure
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.mdp import MDP
 from mdpkit.model.strong import Decomposition
-from mdpkit.runtime.jit import Ints
+from mdpkit.model.transforms.restrict import Restricted
 
 _NEGLIGIBLE = 1e-6  # the discount at which a simulated run stops by default
 _NEAR_FLOOR = 4  # residuals within this many times rounding's floor may be stuck there; it decides only when to give up
@@ -75,26 +76,39 @@ class _StoredCertifier(DiscountedCertifier):
         small = min(certificate.error_bound / DEFAULT_TOL, 1) + offset.largest
         if goal.tol or abs(extent.nearest_zero) >= small or min(-extent.low, extent.high) > offset.largest:
             return None
-        found = self.enclosure(certificate)
-        if not (np.abs(found.middle) < small)[~self._mdp.terminal].any() or not sign_of(self._mdp):
+        value = self.operator.to_numpy(certificate.backup.value)
+        if not (np.abs(value) < small)[~self._mdp.terminal].any() or not sign_of(self._mdp):
             return None
-        finer = _Refining(self._mdp, self._storage, found, self.choices(certificate))
+        finer = _Refining(self._mdp, self._storage, self, certificate)
         return finer if finer.is_loose(goal) else None
 
 
 class _InPieces(Piecewise):
     def __init__(self, mdp: MDP, storage: Storage) -> None:
-        super().__init__(mdp, lambda part, notes: DiscountedCertifier(storage.operator(part, None, notes)), None)
+        super().__init__(mdp, None)
+        self._storage = storage
+
+    def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
+        return DiscountedCertifier(self._storage.operator(mdp, None, notes))
 
 
 class _Refining(_InPieces):
-    def __init__(self, mdp: MDP, storage: Storage, found: Enclosure, choice: Ints) -> None:
+    """Goes on from a solve of the whole model."""
+
+    def __init__(self, mdp: MDP, storage: Storage, first: Certifier, certificate: Certificate) -> None:
         super().__init__(mdp, storage)
-        self._bounds[:, 0], self._bounds[:, 1] = found.bounds(mdp.terminal)
-        self._choice[:], self._open = choice, None
+        self._first, self._latest = first, first.operator.to_numpy(certificate.backup.value)
+        self._bounds[:, 0], self._bounds[:, 1] = first.enclosure(certificate).bounds(mdp.terminal)
+        self._choice[:], self._open = first.choices(certificate), None
+
+    def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
+        return DiscountedCertifier(self._first.operator) if mdp is self._mdp else super()._iterative(mdp, notes)
 
     def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
-        return self._refine(goal)
+        # Where two pieces meet, their errors show in Tv - v. This keeps that as small as the tolerance needs.
+        whole = Restricted(self._mdp, np.flatnonzero(~self._mdp.terminal), self._bounds, self._sign)
+        yield from self._iterate(whole, adaptive, self._latest, goal.part(self._first.gap / 2))
+        yield from self._refine(goal)
 
 
 class _ByComponents(_InPieces):

@@ -7,7 +7,7 @@ sign the states with small values are solved again, at their own scale, until ea
 
 import abc
 import math
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,7 +44,6 @@ _BYTES_PER_STATE = 100  # only the check for memory rests on it
 _NOTHING = Range(0.0, 0.0)
 _TICK = Backup(None, None, None, _NOTHING, _NOTHING, Rounding(0, 0, 0, 0))  # only its `steps` count
 
-Iterative = Callable[[MDP, Notes | None], Certifier]
 Work = Generator[Backup, None, bool]
 """It yields now and then, so that the driver may stop it, and returns whether it succeeded."""
 
@@ -60,9 +59,9 @@ class _Piece(NamedTuple):
 class Piecewise(Certifier):
     gap = 0.0
 
-    def __init__(self, mdp: MDP, iterative: Iterative, notes: Notes | None) -> None:
+    def __init__(self, mdp: MDP, notes: Notes | None) -> None:
         require_room(_BYTES_PER_STATE * mdp.n_states, f"Solving for {mdp.n_states:,} states", "Try mk.lralp.")
-        self._original, self._iterative, self._notes = mdp, iterative, notes
+        self._original, self._notes = mdp, notes
         self.finished = False
         self._steps = 0
         self._piece: _Piece | None = None
@@ -70,7 +69,12 @@ class Piecewise(Certifier):
         self._reset(Collapsed(mdp, None, may_stop=False))
 
     @abc.abstractmethod
-    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]: ...
+    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+        """Fill in the bounds and the policy, by way of `_in_order`, `_as_a_whole` and `_refine`."""
+
+    @abc.abstractmethod
+    def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
+        """The certifier for a piece."""
 
     def _reset(self, collapsed: Collapsed, settled: Settled | None = None) -> None:
         n = collapsed.mdp.n_states
@@ -209,7 +213,8 @@ class Piecewise(Certifier):
     def _errors(self) -> Floats:
         """Half of each gap; NaN where a value is infinite."""
         with np.errstate(invalid="ignore"):
-            return (self._bounds[:, 1] - self._bounds[:, 0]) / 2
+            errors: Floats = (self._bounds[:, 1] - self._bounds[:, 0]) / 2
+        return errors
 
     def _sizes(self) -> Floats:
         """A lower bound on the size of each finite value."""
@@ -223,7 +228,8 @@ class Piecewise(Certifier):
             return np.full(len(sizes), goal.tol)
         if not self._sign:
             sizes[:] = max(sizes.max(), self._mdp.cancelled_reward)
-        return np.maximum(DEFAULT_TOL * sizes.clip(max=1), _EXCUSED * sizes) + NEGLIGIBLE
+        wanted: Floats = np.maximum(DEFAULT_TOL * sizes.clip(max=1), _EXCUSED * sizes) + NEGLIGIBLE
+        return wanted
 
     def is_loose(self, goal: Goal) -> bool:
         errors = self._errors()
@@ -267,7 +273,8 @@ class Piecewise(Certifier):
             if not (self.finished and self.good_enough(certificate)):  # as a rule, the upper bound is the loose one
                 middle = np.where(high - low > _LOOSEST * self._size, self._guess.clip(low, high), middle)
                 error = float(np.fmax.reduce(np.maximum(high - middle, middle - low), initial=0)) * (1 + 4 * UNIT)
-        return Enclosure(*map(self._collapsed.expanded, (low, middle, high)), _NOTHING, error)
+        low, middle, high = map(self._collapsed.expanded, (low, middle, high))
+        return Enclosure(low, middle, high, _NOTHING, error)
 
     def policy(self, certificate: Certificate) -> LazyPolicy:
         return greedy_policy(self._original, self._collapsed.policy(self._so_far()[1]))

@@ -79,8 +79,8 @@ def settle_total(mdp: MDP, storage: Storage) -> tuple[Collapsed, Settled]:
         _settle_stranded(settled)
     if gaining is not None:
         _settle_before_gaining(settled, gaining, collapsed)
-    if not (mdp.must_end or np.isfinite(settled.value).any()):
-        refuse_endless(collapsed)
+    if not (mdp.must_end or np.isfinite(collapsed.expanded(settled.value)).any()):
+        refuse_endless(mdp)
     return collapsed, settled
 
 

@@ -56,6 +56,8 @@ def posed(
     """
     if not isinstance(given, list | tuple):
         model = check_model(given, undiscounted=True)
+        if horizon is None and isinstance(model, MDP):
+            horizon = model.horizon
         if season is None:
             if repeat:
                 raise ValueError("repeat= is for a list of models, one for each time. Leave it out.")

@@ -35,8 +35,11 @@ class Total(Endless):
 
 class PiecewiseTotal(Piecewise):
     def __init__(self, mdp: MDP, storage: Storage, notes: Notes | None, *, decomposes: bool) -> None:
-        super().__init__(mdp, lambda part, notes: TotalCertifier(part, storage, notes), notes)
+        super().__init__(mdp, notes)
         self._storage, self._decomposes = storage, decomposes
+
+    def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
+        return TotalCertifier(mdp, self._storage, notes)
 
     def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
         if self._decomposes and (yield from self._straight(goal)):

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.certificate import Certificate
 from mdpkit.bellman.operator import Operator
@@ -22,6 +24,7 @@ from mdpkit.methods.goal import DEFAULT_TOL, Goal
 from mdpkit.methods.policy import METHOD as POLICY_ITERATION
 from mdpkit.model.arguments import check_count
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.graph import may_never_end
 from mdpkit.model.matching import ByState
 from mdpkit.model.mdp import MDP
 from mdpkit.model.timeline import Models, Timeline
@@ -77,6 +80,8 @@ def evaluate(
         solved = chain.stored() if Capability.STORED_ROWS in chosen.needs else chain
         certifier, certificate = _endless(solved, chosen, Storage(threads))
         result = Evaluation(as_followed(mdp, chain, table), chosen, certifier.enclosure(certificate), lambda: table)
+        if chosen.name == "total" and isinstance(mdp, Deferred) and chain.terminal.any():  # only the chain is stored
+            result.may_never_end = may_never_end(chain, np.arange(chain.n_pairs))
     if is_logged(mdp):
         choose = policy.chosen_by if isinstance(policy, Sampled) else None
         result.find_sampling = partial(sampling_figures, mdp, evaluate, result, choose)

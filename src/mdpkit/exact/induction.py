@@ -1,16 +1,23 @@
 """A finite horizon, by backward induction. The only error is that of rounding, which adds up over the steps."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from mdpkit.bellman.certificate import grown_error
 from mdpkit.bellman.operator import Backup, Operator, Range
+from mdpkit.bellman.storage.stored.topological import relative_rounding
 from mdpkit.criteria.horizon import Horizon
 from mdpkit.criteria.problem import Problem
+from mdpkit.criteria.qualitative import sign_of
 from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.methods.goal import Goal
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.mdp import MDP
+from mdpkit.model.transforms.restrict import NEGLIGIBLE
 from mdpkit.policy.schedule import PolicyByTime, PolicySequence, Recorder
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.horizon import HorizonSolution
@@ -71,6 +78,17 @@ def induce(
     return Enclosure(value, value, value, Range(-bound, bound), bound, future), history.steps()
 
 
+def _relative(found: Enclosure, mdp: MDP, final: Floats, steps: int) -> Enclosure:
+    """Where all payoffs have one sign nothing cancels, so each value's error is also a small share of that value."""
+    sign = sign_of(mdp)
+    if not (sign and steps and (sign * final >= 0).all()):
+        return found
+    share = math.expm1(steps * relative_rounding(mdp))
+    error = np.minimum(share * (np.abs(found.middle) + steps * mdp.cancelled_reward) + NEGLIGIBLE, found.error_bound)
+    error[mdp.terminal] = 0
+    return found._replace(low=found.middle - error, high=found.middle + error, offset=Range(0.0, 0.0))
+
+
 def solve_over_horizon(problem: Problem, mdp: Enumerated, goal: Goal, line: Progress) -> HorizonSolution:
     assert isinstance(problem.criterion, Horizon)
     criterion, final = settled(problem.criterion, mdp)
@@ -90,6 +108,8 @@ def solve_over_horizon(problem: Problem, mdp: Enumerated, goal: Goal, line: Prog
             line.show(step.seconds, lambda: f"step {step.iteration:,} of {criterion.horizon:,}")
 
         enclosure, history = induce([(criterion.horizon, operator)], final, record)
+        if problem.rule is None and isinstance(mdp, MDP):
+            enclosure = _relative(enclosure, mdp, final, criterion.horizon)
         policy: PolicyByTime = PolicySequence(mdp.state_labels, tables[::-1])
         if criterion.horizon and not tables:
             policy = recorder.policy()

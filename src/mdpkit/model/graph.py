@@ -138,6 +138,13 @@ def reaching(mdp: MDP, goals: Array) -> Array:
     return Backwards(mdp, np.repeat(~reached, np.diff(mdp.first_pair))).distances(reached) >= 0
 
 
+def may_never_end(mdp: MDP, pairs: Ints) -> bool:
+    """Whether a policy that takes these pairs may miss the terminal states, from the start or else from any state."""
+    back = Backwards(mdp, np.bincount(pairs.astype(np.int64), minlength=mdp.n_pairs) > 0)
+    stuck = back.distances(mdp.terminal) < 0
+    return bool(stuck.any() and (mdp.start is None or (back.distances(stuck)[mdp.start > 0] >= 0).any()))
+
+
 def extend_reach(mdp: MDP, reached: Array, step: int, *, any_entry: bool = False) -> int:
     """Go once through the states, up or down, and mark those that lead to a marked one. Counts all that are marked.
 

@@ -124,6 +124,8 @@ def pack_model(mdp: MDP) -> Fields:
         "probability": mdp.rows.probability,
         "cancelled": mdp.cancelled_reward,
         "extra_roundings": mdp.extra_roundings,
+        "must_end": mdp.must_end,
+        "horizon": mdp.horizon,
     }
 
 
@@ -132,7 +134,8 @@ def unpack_model(archive: Archive) -> MDP:
     outline = unpack_outline(archive)
     mdp = assemble(unpack_draft(archive, outline, 0, outline.n_states, archive.array), discount=outline.discount)
     start = None if outline.start is None else frozen(outline.start)
-    return dataclasses.replace(mdp, terminal_reward=outline.terminal_reward, start=start)
+    asked = {name: archive[name] for name in ("must_end", "horizon") if name in archive}
+    return dataclasses.replace(mdp, terminal_reward=outline.terminal_reward, start=start, **asked)
 
 
 def unpack_draft(archive: Archive, outline: Outline, begin: int, end: int, read: Callable[..., Array]) -> Draft:

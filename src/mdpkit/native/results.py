@@ -42,6 +42,8 @@ def write_result(result: Evaluation, path: Path) -> None:
         fields["future"] = signed(result.enclosure.future, mdp.sense)
     if result.sampling is not None:
         fields["sampling"] = result.sampling
+    if result.may_never_end is not None:
+        fields["may_never_end"] = result.may_never_end
     if result.criterion == "average":
         fields["gain_bounds"] = result.gain_bounds
     if isinstance(criterion, Horizon):
@@ -96,6 +98,8 @@ def read_result(archive: Archive) -> Evaluation:
     if "times" in archive:
         return read_by_time(archive)
     result = _read_result(archive)
+    if "may_never_end" in archive:
+        result.may_never_end = bool(archive["may_never_end"])
     if "sampling" in archive:
         result.sampling = archive.array("sampling", "f", 3, result.mdp.n_states + 1)
         if isinstance(result, Solution):

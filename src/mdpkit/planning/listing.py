@@ -42,7 +42,20 @@ def solve_for_a_while(
         limit = {"max_iter": math.ceil(_ITERATIONS_PER_SHARE * share)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the bounds hold all the same, and the plan says so
-        return solve(model, initial=initial, max_states=max_states, **_settings(request), **limit)
+        solution = solve(model, initial=initial, max_states=max_states, **_settings(request), **limit)
+    _check_finite(solution, everywhere=not solution.converged)
+    return solution
+
+
+def _check_finite(result: Evaluation, *, everywhere: bool = False) -> None:
+    """Infinite scores cannot be compared, and a search cannot go on from infinite values."""
+    start = result.mdp.start
+    infinite = np.flatnonzero(np.isinf(result.value) & (everywhere or start is None or start > 0))
+    if len(infinite):
+        raise NoValueError(
+            f"From state {result.mdp.state_labels[infinite[0]]!r} the process may go on for ever, and the total is "
+            'infinite. Name the states where it ends in terminal=; or use a discount below 1, or criterion="average".'
+        )
 
 
 def bound_from(solution: Solution) -> float:
@@ -110,9 +123,11 @@ def _evaluated(model: Model | MDP, policy: Any, request: Request) -> Evaluation 
     """None if the policy has no value: its total is infinite, or its average depends on where it starts."""
     acting = read_policy(policy, model)
     try:
-        return evaluate(model, acting, **_settings(request))
+        result = evaluate(model, acting, **_settings(request))
+        _check_finite(result)
     except NoValueError:
         return None
+    return result
 
 
 def _settings(request: Request) -> dict[str, Any]:

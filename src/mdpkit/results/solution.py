@@ -13,6 +13,7 @@ from mdpkit.methods.certifier import Enclosure
 from mdpkit.methods.driver import Step
 from mdpkit.model.display import ROWS_SHOWN, Tabular
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.graph import may_never_end
 from mdpkit.model.labels import frame_of, joined_columns
 from mdpkit.model.matching import LabelledValues, StateValues
 from mdpkit.model.mdp import MDP
@@ -26,6 +27,8 @@ from mdpkit.runtime.jit import Array, Floats, Ints
 if TYPE_CHECKING:
     import polars as pl
 
+NEVER_ENDS = "may never reach a terminal state"
+
 
 class Evaluation(ListedResult, Sampled, Tabular):
     """A policy's value in each state, with proven bounds. Arrays follow `states`.
@@ -34,7 +37,8 @@ class Evaluation(ListedResult, Sampled, Tabular):
         criterion: "discounted", "total", "average" or "horizon".
         horizon: The number of decisions, under that criterion; else None.
         error_bound: No entry of `value` is further than this from the truth. If the model was estimated from a log,
-            that is the truth in the estimate; `interval` allows for the error of sampling.
+            that is the truth in the estimate; `interval` allows for the error of sampling. An infinite value
+            is exact.
     """
 
     _public: ClassVar[tuple[str, ...]] = (
@@ -45,6 +49,7 @@ class Evaluation(ListedResult, Sampled, Tabular):
         "gain_bounds",
         "horizon",
         "lower",
+        "may_never_end",
         "q",
         "upper",
     )
@@ -69,6 +74,16 @@ class Evaluation(ListedResult, Sampled, Tabular):
     def upper(self) -> Floats:
         """The true value is at most this."""
         return self._bound(high=self.sense == "max")
+
+    @cached_property
+    def may_never_end(self) -> bool | None:
+        """Whether the policy may never reach a terminal state, from the start or, without one, from some state.
+
+        It is None unless the criterion is the total and the model has terminal states.
+        """
+        if self.criterion != "total" or not (isinstance(self.mdp, MDP) and self.mdp.terminal.any()):
+            return None
+        return may_never_end(self.mdp, self.table.rows_in(self.mdp).successor)
 
     @property
     def gain(self) -> float:
@@ -155,13 +170,14 @@ class Evaluation(ListedResult, Sampled, Tabular):
         return shifted
 
     def _pickled(self) -> dict[str, Any]:
-        return super()._pickled() | self.pickled_sampling()
+        return super()._pickled() | self.pickled_sampling() | {"may_never_end": self.may_never_end}
 
     def _summary(self) -> str:
         if worth := self.sampling_summary():
             return f"from a log; the policy is {worth}"
         gain = f"gain {self.gain:.8g}, " if self._averaged else ""
-        return f"{gain}error at most {self.error_bound:.2g}"
+        endless = f"; the policy {NEVER_ENDS}" if self.may_never_end else ""
+        return f"{gain}error at most {self.error_bound:.2g}{endless}"
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self.mdp.n_states:,} states, {self._summary()}>"

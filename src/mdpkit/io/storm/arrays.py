@@ -30,9 +30,8 @@ class Built:
         self.model, self.n_states = model, model.nr_states
         options = stormpy.io.UmbExportOptions()
         options.compression = stormpy.io.CompressionMode.NO_COMPRESSION
-        options.allow_choice_labeling_as_actions = options.allow_choice_origins_as_actions = False
         with tempfile.TemporaryDirectory() as folder:
-            stormpy.io.export_to_umb(model, Path(folder, "model.umb"), options=options)
+            stormpy.io.export_to_umb(_bare(stormpy, model), Path(folder, "model.umb"), options=options)
             with tarfile.open(Path(folder, "model.umb")) as archive:
                 wanted = ((own.name, archive.extractfile(own)) for own in archive if own.name.startswith(_FILES))
                 self._files = {name: file.read() for name, file in wanted if file}
@@ -118,6 +117,16 @@ class Built:
             if structure.has_state_action_rewards and "steps" in counted:
                 payoff += structure.state_action_rewards
         return payoff
+
+
+def _bare(stormpy: Any, model: Any) -> Any:
+    """With only the transitions and the variables, since UMB refuses some names of labels and rewards."""
+    labels = stormpy.models.StateLabeling(model.nr_states)
+    labels.add_label("init")
+    parts = stormpy.models.SparseModelComponents[float](model.transition_matrix, labels)
+    if model.has_state_valuations():
+        parts.state_valuations = model.state_valuations
+    return type(model)(parts)
 
 
 def members(bits: Any) -> Ints:

@@ -305,8 +305,8 @@ def _from_program(stormpy: Any, program: Any, options: Any) -> Any:
 
 def _from_explicit(stormpy: Any, path: Path, name: str | None, pays_nothing: bool) -> Any:
     """Beside x.tra lie x.lab, and perhaps x.state.rew and x.trans.rew, or x.NAME.state.rew and x.NAME.trans.rew."""
-    with path.open("rb") as file:
-        if _PRISM_EXPORT.match(file.read(_LONGEST_HEADER)):
+    with path.open("rb") as stream:
+        if _PRISM_EXPORT.match(stream.read(_LONGEST_HEADER)):
             raise ModelError(
                 "It is in PRISM's explicit format, which begins with counts, and only Storm's is read, which begins "
                 "with dtmc or mdp. Load the .prism file that it came from, or export the model as .umb."

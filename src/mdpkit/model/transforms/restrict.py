@@ -78,8 +78,8 @@ class Restricted:
         if self._pairs is None:
             return low, high
         low, high = low[:-1] / self.scale, high[:-1] / self.scale
-        more = self.gap
-        if more and self._relative_gap < np.inf:
+        more: float | Floats = self.gap
+        if self.gap and self._relative_gap < np.inf:
             more = np.minimum(more, (self._relative_gap + UNIT) * np.abs(high) + NEGLIGIBLE)
         if self.gap:
             high = high + (_SAFETY * more + 2 * UNIT * np.abs(high))

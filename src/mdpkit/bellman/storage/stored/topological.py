@@ -74,6 +74,15 @@ class Factors(NamedTuple):
     entry: Floats
 
 
+def relative_rounding(mdp: MDP) -> float:
+    """The most that any backup can be off, as a share of the sum of its terms' sizes."""
+    return _REWARD_WEIGHT * (_rounding(mdp) + _ROUNDINGS_PER_ENTRY * mdp.row_survey.longest * UNIT)
+
+
+def _rounding(mdp: MDP) -> float:
+    return float((_ROUNDINGS + _ROUNDINGS_PER_EXTRA * mdp.extra_roundings) * UNIT + mdp.row_survey.mass_error)
+
+
 def largest_component(mdp: MDP) -> int:
     """The size from which a component shows that this model is better solved as a whole."""
     return _LARGE if mdp.n_transitions > _WIDE * mdp.n_states else UNLIMITED
@@ -92,12 +101,11 @@ class Topological:
     """Fills in `bounds`, which has a low and a high column, and `choice`, for the states of a decomposition."""
 
     def __init__(self, mdp: MDP, parts: Decomposition, bounds: Floats, choice: Ints) -> None:
-        rounding = (_ROUNDINGS + _ROUNDINGS_PER_EXTRA * mdp.extra_roundings) * UNIT + mdp.row_survey.mass_error
         must_end = mdp.must_end and mdp.discount == 1
         idling = signed(math.inf, mdp.sense) if must_end else 0.0
-        cancelled = mdp.cancelled_reward
-        terms = mdp.reward, mdp.terminal_reward, float(mdp.discount), rounding, float(cancelled), idling
-        self._model = Arrays(as_unsigned(mdp.first_pair), *mdp.rows, *terms)
+        first, successor, probability = mdp.rows
+        arrays = as_unsigned(mdp.first_pair), first, successor, probability, mdp.reward, mdp.terminal_reward
+        self._model = Arrays(*arrays, float(mdp.discount), _rounding(mdp), float(mdp.cancelled_reward), idling)
         self._parts, self._results = parts, (bounds, choice, empty(mdp.n_states if len(parts.spans) else 0))
         self._at = np.zeros(5)  # see `_advance`
         if len(parts.spans):
