@@ -80,7 +80,7 @@ def evaluate(
         solved = chain.stored() if Capability.STORED_ROWS in chosen.needs else chain
         certifier, certificate = _endless(solved, chosen, Storage(threads))
         result = Evaluation(as_followed(mdp, chain, table), chosen, certifier.enclosure(certificate), lambda: table)
-        if chosen.name == "total" and isinstance(mdp, Deferred) and chain.terminal.any():  # only the chain is stored
+        if chosen.name == "total" and isinstance(mdp, Deferred) and isinstance(chain, MDP) and chain.terminal.any():
             result.may_never_end = may_never_end(chain, np.arange(chain.n_pairs))
     if is_logged(mdp):
         choose = policy.chosen_by if isinstance(policy, Sampled) else None
