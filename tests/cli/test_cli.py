@@ -243,7 +243,7 @@ def test_the_other_criteria():
     assert runs["mean"] == pytest.approx(best["start_value"], rel=0.1)
     neglect = "--policy", "gallery:longest_queue_first", "--runs", 2, "--json"
     assert "criterion must be" in mdpkit("simulate", "gallery:network", "--criterion", "mean", *neglect).stderr
-    early = mdpkit("solve", "gym:CliffWalking-v1", "--discount", 1, "--max-iter", 1, "--json")
+    early = mdpkit("solve", "gym:CliffWalking-v1", "--discount", 1, "--method", "value", "--max-iter", 1, "--json")
     assert json.loads(early.stdout)["lower"][0] is None
 
 

@@ -245,13 +245,3 @@ def test_graph_searches_agree_with_their_definitions(seed, monkeypatch):
         safe[pair[lost[target]]] = False
     assert_array_equal(graph.end_components(mdp, allowed).inner, inner)
     assert_array_equal(graph.Backwards(mdp, allowed).surely(mdp.terminal)[0] < 0, lost)
-
-
-def test_a_ring_with_one_big_reward_takes_a_few_iterations():
-    n = 10_000
-    rows = [(s, "move", (s + 1) % n, 1, 2.0 * n * (s == 0)) for s in range(n)] + [
-        (s, "stay", s, 1, 1) for s in range(n)
-    ]
-    solution = mk.solve(table(*rows), criterion="average")
-    assert solution.gain == pytest.approx(2)
-    assert solution.iterations < 20

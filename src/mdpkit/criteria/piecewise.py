@@ -146,6 +146,9 @@ class Piecewise(Certifier):
         return (yield from self._iterate(part, method, start, goal))
 
     def _iterate(self, part: Restricted, method: Backups, start: Floats | None, goal: Goal) -> Work:
+        if self._steps:  # those of the last piece may have been the last allowed
+            goal.iterations_left -= self._steps
+            yield self._tick()
         whole = part.mdp is self._original
         certifier = self._iterative(part.mdp, self._notes if whole else None)
         if start is not None:
