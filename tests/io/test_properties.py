@@ -97,7 +97,7 @@ def test_a_jani_file_s_own_property(courier, text, tmp_path):
     stormpy.io.export_jani_to_file(path := tmp_path / "courier.jani", model, properties)
     assert mk.solve(load(path, "mine")).start_value == pytest.approx(storms(courier, text), rel=3e-6)
     assert mk.solve(load(path, "Pmax=? [F x = 2]")).start_value == 1
-    with pytest.raises(mk.ModelError, match="It has no property 'yours'. Its properties are: mine"):
+    with pytest.raises(mk.ModelError, match=r"It has no property 'yours'. Its properties are: mine"):
         load(path, "yours")
 
 

@@ -61,7 +61,11 @@ def run(
 
 def _finer_and_finer(method: Backups, certifier: Certifier, v: Vector, goal: Goal) -> Iterator[Run]:
     for state in rounds(method, certifier, v, goal):
-        if state.ending == "converged" and goal.iterations_left > 0 and (finer := certifier.finer(state.certificate, goal)):
+        if (
+            state.ending == "converged"
+            and goal.iterations_left > 0
+            and (finer := certifier.finer(state.certificate, goal))
+        ):
             yield state._replace(ending=None)
             yield from rounds(method, finer, None, goal, state.history)
         else:
