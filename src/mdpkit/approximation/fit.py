@@ -315,7 +315,7 @@ class FunctionalFit(Fit):
         return TablePolicy.of_choices(mdp.state_labels, mdp.terminal, self.actions_at(mdp.states))
 
     def user_functions(self) -> list[Callable[..., Any]]:
-        return [self.model.actions, self.model.transitions, self.architecture.basis.add_own]
+        return [*self.model.functions, self.architecture.basis.add_own]
 
     def work_per_decision(self) -> int:
         return self.architecture.work_per_state

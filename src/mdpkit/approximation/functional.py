@@ -22,6 +22,7 @@ from mdpkit.compiler.primitives import (
 )
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.tabulate import Size
+from mdpkit.compiler.thinning import refuse_too_many_paths
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Inline, Matrix, add_builtin_features, add_features, check_fits
 from mdpkit.features.builtin import dot, scale_if_finite
@@ -50,6 +51,7 @@ class FunctionalArchitecture(Architecture):
     model: Model
 
     def __init__(self, model: Model, features: Any, sample: Labels, threads: int | None = None) -> None:
+        refuse_too_many_paths(model)
         self.model, self._threads = model, threads
         self.probe = next((i for i in range(len(sample)) if actions_at(model, sample[i])), 0)
         """The position of a state in the sample that is not terminal."""

@@ -13,13 +13,13 @@ import numpy as np
 
 from mdpkit.compiler.primitives import conform
 from mdpkit.errors import ModelError, blaming
-from mdpkit.model.functions import Model
+from mdpkit.model.functions import Model, ThinnedModel
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import LARGEST_PAYOFF, NEGATIVE_TOLERANCE, SUM_TOLERANCE, payoff_name, signed, sum_advice
 from mdpkit.runtime.jit import Floats
 
 _FORBIDDEN = "forbidden"
-_MOST_FOLLOWED = 2048  # only the time and the wording of an error rest on it
+_MOST_FOLLOWED, _FEW_FOLLOWED = 2048, 16  # states after a step; only the time and the wording of an error rest on these
 _STEPS_SHOWN, _LABELS_SHOWN = 3, 16  # only what compiles rests on these
 
 
@@ -56,10 +56,15 @@ def _name_of(model: Model, step: int) -> str:
     return f"{name}()" if not step else f"then[{step - 1}], {name}()" if name.isidentifier() else f"then[{step - 1}]"
 
 
-def outcomes_of(model: Model, state: Any, action: Any) -> list[Any]:
-    """Those of a whole period. After each step, those with one next state are merged."""
+def outcomes_of(model: Model, state: Any, action: Any, most: int | None = None) -> list[Any]:
+    """Those of a whole period. After each step, those with one next state are merged.
+
+    Of those part-way through it, only the `most` are followed; in a thinned model, a few.
+    """
+    most = _FEW_FOLLOWED if isinstance(model, ThinnedModel) else most
     outcomes = step_outcomes(model, 0, state, action)
     for step in range(1, len(model.then) + 1):
+        outcomes = outcomes if most is None else _some_of(outcomes, most)
         outcomes = _followed(outcomes, functools.partial(step_outcomes, model, step))
     if model.moves_onto_grid:
         outcomes = _followed(outcomes, functools.partial(_onto_grid, model))
@@ -113,11 +118,12 @@ def first_pair(model: Model) -> tuple[Any, Any] | None:
 
 def paths_per_outcome(model: Model) -> float:
     """About how many lead from an outcome of the decision through the chance steps, judging by the first state."""
-    if not (model.then and (pair := first_pair(model))):
-        return 1.0
-    options = actions_at(model, pair[0])
-    paths = [one_path(model, pair[0], action)[1:] for action in (options[0], options[-1])]
-    return max(math.prod(float(len(outcomes)) for outcomes in path) for path in paths)
+    with contextlib.suppress(ModelError):  # the job will say what is wrong
+        if model.then and (pair := first_pair(model)):
+            options = actions_at(model, pair[0])
+            paths = [one_path(model, pair[0], action)[1:] for action in (options[0], options[-1])]
+            return max(math.prod(float(len(outcomes)) for outcomes in path) for path in paths)
+    return 1.0
 
 
 def some_labels(model: Model) -> tuple[list[Any], list[Any], list[list[Any]]]:

@@ -89,7 +89,7 @@ def enumerated(model: Model, stored: bool | None, max_states: int | None, thread
     check_grid_fits(model, memory)
     if model.then and not stored:
         states = states_of(model, max_states)
-        size = Size.by_step(model, states, None, _SAMPLED_DECISIONS)[0]
+        size = Size.of_backup(model, states, _SAMPLED_DECISIONS)
         return run(model, lambda runner: _surveyed(runner, states, size), "survey", threads)
     tabulation = Tabulation(model, max_states)
     if stored:

@@ -15,9 +15,11 @@ from mdpkit.compiler.primitives import PointIndex
 from mdpkit.compiler.recording import Recording
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.compiler.states import check_grid_fits, check_max_states, reachable
+from mdpkit.compiler.steps import PATHS
+from mdpkit.compiler.thinning import refuse_too_many_paths
 from mdpkit.errors import TooLargeError
 from mdpkit.model.assemble import Draft, assemble
-from mdpkit.model.functions import Model
+from mdpkit.model.functions import Model, ThinnedModel
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, RowSurvey, offsets
@@ -86,25 +88,40 @@ class Size(NamedTuple):
     @classmethod
     def of(cls, model: Model, states: Labels, span: range | None = None, count: int = _SAMPLED_STATES) -> "Size":
         """From one action in each of a few states, with the steps of a period multiplied out."""
-        return cls.by_step(model, states, span, count)[-1]
+        corners = 2**model.real_axes
+        most = model.grid_size() if model.then and model.grid is not None else math.inf
+
+        def row(actions: int, path: list[list[Any]]) -> tuple[float, float]:
+            if isinstance(model, ThinnedModel):
+                return PATHS * sum(map(len, path)), PATHS
+            distinct = [len({repr(x[1:2]) for x in outcomes if isinstance(x, tuple | list)}) for outcomes in path]
+            merged = min(math.prod(distinct) * corners, most)
+            return math.prod(float(len(outcomes)) for outcomes in path) * corners, merged
+
+        return cls._sampled(model, states, span, count, row)
 
     @classmethod
-    def by_step(cls, model: Model, states: Labels, span: range | None, count: int) -> list["Size"]:
-        """Of the decision alone, and of the whole period."""
+    def of_backup(cls, model: Model, states: Labels, count: int = _SAMPLED_STATES) -> "Size":
+        """The same with the steps apart, as if there were as many states before each."""
+
+        def row(actions: int, path: list[list[Any]]) -> tuple[float, float]:
+            outcomes = len(path[0]) + sum(map(len, path[1:])) / actions
+            return outcomes, outcomes
+
+        return cls._sampled(model, states, None, count, row)
+
+    @classmethod
+    def _sampled(cls, model: Model, states: Labels, span: range | None, count: int, row: Callable[..., Any]) -> "Size":
+        """`row` gives a pair's outcomes and transitions, from the number of actions and `one_path`."""
         span = range(len(states)) if span is None else span
         spread = evenly_spread(count)
         sample = states.listed(np.unique(span.start + (spread * len(span)).astype(np.int64))[: len(span)])
-        totals = np.zeros((2, 3))
-        corners = 2**model.real_axes
+        totals = np.zeros(3)
         for turn, state in enumerate(sample):
             if actions := actions_at(model, state):
                 path = one_path(model, state, actions[int(spread[-1 - turn] * len(actions))])
-                lengths = [float(len(outcomes)) for outcomes in path]
-                distinct = [len({repr(x[1:2]) for x in outcomes if isinstance(x, tuple | list)}) for outcomes in path]
-                merged = min(math.prod(distinct) * corners, len(states) if model.then else math.inf)
-                per_pair = [[1, lengths[0], distinct[0]], [1, math.prod(lengths) * corners, merged]]
-                totals += len(actions) * np.array(per_pair, float)
-        return [cls(*row) for row in (totals * len(span) / max(len(sample), 1)).tolist()]
+                totals += len(actions) * np.array([1, *row(len(actions), path)], float)
+        return cls(*(totals * len(span) / max(len(sample), 1)).tolist())
 
     @property
     def bytes(self) -> float:
@@ -137,6 +154,7 @@ class Tabulation:
             check_fits(size.bytes, memory)
             return store_dynamics(runner, runner.dynamics, states, runner.index(states), size, memory)
 
+        refuse_too_many_paths(self._model)
         return run(self._model, job, "tabulate", threads)
 
     def _recorded(self, runner: Runner, allowance: Callable[[int], float]) -> MDP:

@@ -1,13 +1,19 @@
 """Processes that are run an episode at a time: a Gymnasium environment, a `Sampler`, or a model."""
 
 import abc
+import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.compiler.diagnose import check_state
+from mdpkit.compiler.outcomes import ignore, walk
+from mdpkit.compiler.runner import PlainRunner
+from mdpkit.compiler.steps import draw_outcome
+from mdpkit.compiler.thinning import walkable
 from mdpkit.errors import ModelError, blaming
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import plain
@@ -188,33 +194,35 @@ def actions_of(model: Model | MDP) -> Any:
             return model.action_labels.listed(model.action_code[model.first_pair[i] : model.first_pair[i + 1]])
 
         return listed
-    ends, forbidden = model.ends(), signed(-math.inf, model.sense)
+    dynamics = PlainRunner(walkable(model)).dynamics
 
     def feasible(state: Any) -> list[Any]:
-        offered = () if state in ends else model.actions(state, *model.extra)
-        return [
-            action
-            for action in offered
-            if not any(p > 0 and payoff == forbidden for p, _, payoff in model.transitions(state, action, *model.extra))
-        ]
+        with _diagnosed(model, state):
+            offered = dynamics.actions(state, *dynamics.action_args)
+            return [action for action in offered if not walk(dynamics, state, action, ignore, 0, 0).forbidden]
 
     return feasible
+
+
+@contextlib.contextmanager
+def _diagnosed(model: Model, state: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        check_state(model, state)
+        raise
 
 
 def world_of(model: Model | MDP) -> SampledWorld:
     """A terminal state's worth is paid on arrival."""
     if isinstance(model, MDP):
         return _stored_world(model)
-    ends = model.ends()
+    ends, dynamics = model.ends(), PlainRunner(model).dynamics
 
     def sample(state: Any, action: Any, rng: np.random.Generator) -> tuple[Any, float]:
-        outcomes = list(model.transitions(state, action, *model.extra))
-        chances = list(itertools.accumulate(outcome[0] for outcome in outcomes))
-        if not (model.normalize or abs(chances[-1] - 1) < SUM_TOLERANCE):
-            raise ValueError(f"the probabilities sum to {chances[-1]:.10g}")
-        uniform = rng.random() * chances[-1]
-        _, following, payoff = next(own for own, upto in zip(outcomes, chances, strict=True) if upto > uniform)
-        return following, payoff + model.discount * ends.get(following, 0.0)
+        with _diagnosed(model, state):
+            following, reward = draw_outcome(dynamics, state, action, rng.random())
+        return following, dynamics.sign * reward + model.discount * ends.get(following, 0.0)
 
     terms: dict[str, Any] = {"start": model.some_state(), "discount": model.discount, "sense": model.sense}
     starts = model.starts() if model.start is not None else _spread_over(model)

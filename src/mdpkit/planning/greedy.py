@@ -162,7 +162,7 @@ class Greedy(Policy):
         return runner.own(best_action), (self.prepared(own), own.dynamics)
 
     def user_functions(self) -> list[Callable[..., Any]]:
-        return [self.model.actions, self.model.transitions, self.architecture.basis.add_own]
+        return [*self.model.functions, self.architecture.basis.add_own]
 
     def work_per_decision(self) -> int:
         return self.architecture.work_per_state

@@ -8,6 +8,7 @@ import numpy as np
 
 from mdpkit.compiler.runner import PLAIN_WORK
 from mdpkit.compiler.tabulate import Size
+from mdpkit.compiler.thinning import walkable
 from mdpkit.errors import NoValueError, TooLargeError
 from mdpkit.model.display import with_margin
 from mdpkit.model.functions import Model
@@ -36,11 +37,12 @@ _SIZING_STATES = 1000  # that show how many outcomes a state has
 class Job:
     def __init__(self, model: Model, request: Request, team: Team, drawing: Model | None = None) -> None:
         """If the `model` is only estimated from a sampler's draws, runs are made in the one that is `drawing`."""
-        self._model, self._request, self._team, self._known = model, request, team, drawing is None
+        self._exact, self._request, self._team, self._known = model, request, team, drawing is None
+        self._model = model = walkable(model)
         self._simulator = Simulator(drawing or model, request, drawn=not self._known)
         self._blank = myopic(model, request.features)
         self._baselines = [
-            Candidate(name, read_policy(own, model), self._blank) for name, own in request.baselines.items()
+            Candidate(name, read_policy(own, self._exact), self._blank) for name, own in request.baselines.items()
         ]
         self._n_states: int | None = None
         self._solution: Solution | None = None
@@ -66,7 +68,7 @@ class Job:
         search = self._search = self._first_search()
         situation, budget = search.situation, self._request.budget
         visited = self._simulator.sample(situation.leader, _SIZING_STATES, 0.0, np.ones(RUNS), situation.seed()).states
-        outcomes_per_state = 1 + Size.of(self._model, visited).outcomes / len(visited)
+        outcomes_per_state = 1 + Size.of_backup(self._exact, visited).outcomes / len(visited)
         rate = _PLAIN_LISTED_PER_SECOND if self._simulator.plain else _LISTED_PER_SECOND
         if self._solved(budget.seconds(_LISTING_SHARE) * rate / outcomes_per_state):
             return
@@ -81,7 +83,7 @@ class Job:
     def _solved(self, most_states: float) -> bool:
         """Give the exact solver its turn, if there are no more states than this and it has not had it."""
         if self._known and self._n_states is None:
-            self._n_states = count_states(self._model, most_states)
+            self._n_states = count_states(self._exact, most_states)
             if self._n_states is not None:
                 self._solution = self._solve(_SOLVING_SHARE)
         return self._solution is not None and self._solution.converged
@@ -89,7 +91,7 @@ class Job:
     def _solve(self, share: float, initial: Plan | None = None) -> Solution | None:
         """Policies can be judged from the start even where some other states have no value."""
         try:
-            return solve_for_a_while(self._model, self._request, share, initial, self._n_states)
+            return solve_for_a_while(self._exact, self._request, share, initial, self._n_states)
         except NoValueError as refusal:
             self._refusal = refusal
         except TooLargeError:
@@ -117,7 +119,7 @@ class Job:
     def _finish(self, others: list[Candidate | None]) -> Plan:
         """`others` are the other ranks' leaders."""
         if self._solution and self._solution.converged:
-            return exact_plan(self._model, self._solution, self._request)
+            return exact_plan(self._exact, self._solution, self._request)
         assert self._search is not None
         plan = judged(self._search, self._baselines, list(filter(None, others)), self._bound(), effort=1.0)
         if self._refusal and plan.margin == math.inf:  # the start, too, seems to have no value

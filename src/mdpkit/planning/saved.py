@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mdpkit.compiler.thinning import walkable
 from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
 from mdpkit.model.arguments import check_model
@@ -95,7 +96,7 @@ class SavedPlan(Plan):
             self.criterion != "discounted" or model.discount == self.verdict.discount
         )
         architecture = Compiled(
-            model.replace(discount=saved["inner_discount"]), self._recipe.features(features), self._extremes
+            walkable(model).replace(discount=saved["inner_discount"]), self._recipe.features(features), self._extremes
         )
         if alike and len(architecture.basis) == len(saved["weights"]):
             policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], self._table)

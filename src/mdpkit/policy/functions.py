@@ -9,6 +9,7 @@ import numpy as np
 from mdpkit.compiler.outcomes import Dynamics, ignore, walk
 from mdpkit.compiler.primitives import conform, shared_with_users
 from mdpkit.compiler.runner import Runner
+from mdpkit.compiler.thinning import walkable
 from mdpkit.model.mdp import MDP
 from mdpkit.policy.base import InLoop, Policy, ask
 from mdpkit.policy.table import TablePolicy
@@ -46,7 +47,7 @@ class UniformPolicy(Policy):
         return []  # none that could be infeasible
 
     def in_loop(self, runner: Runner) -> InLoop:
-        return runner.own(any_action), (runner.dynamics,)
+        return runner.own(any_action), (runner.for_model(walkable(runner.model)).dynamics,)
 
     def user_functions(self) -> list[Callable[..., Any]]:
         return []

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
+from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of, paths_per_outcome
 from mdpkit.compiler.tabulate import start_of
 from mdpkit.errors import ModelError
 from mdpkit.io.checking.report import Findings
@@ -18,6 +18,7 @@ from mdpkit.model.terms import signed, start_distribution
 # The search's budget. Only speed, and how much of a large model is seen, rest on these.
 _MOST_STATES = 50_000
 _MOST_OUTCOMES = 500_000
+_MOST_FOLLOWED = 256  # states after each step of a period
 _SMALL_GRID = 1000  # states, which are then searched in order
 
 
@@ -33,7 +34,7 @@ def search(model: Model, found: Findings) -> None:
         if len(pairs) > _MOST_OUTCOMES:
             break
         try:
-            check_state(model, state, grid)
+            check_state(model, state, grid, _MOST_FOLLOWED)
         except ModelError as error:
             found.add_one("faulty states", str(error))
         for n_outcomes, successors in pairs:
@@ -48,10 +49,12 @@ def search(model: Model, found: Findings) -> None:
     n_states = len(queue if grid is None else grid)
     scale = n_states / max(done, 1) if grid is not None else 1
     found.measure(n_states, round(scale * n_pairs), round(scale * len(edges)), complete=done == n_states)
+    if is_sampled := paths_per_outcome(model) > _MOST_FOLLOWED:
+        found.note("A period has many paths through its steps. Only some were followed, so the model may be larger.")
     if done < n_states:
         size = "The model is at least this large, and may have no end" if grid is None else "The size is estimated"
         found.note(f"The search stopped after {done:,} states. {size}.")
-    elif grid is not None:
+    elif grid is not None and not is_sampled:
         inside = [(grid.position(state), grid.position(to)) for state, to in edges if to in grid]
         source, target = np.array(inside, np.int64).reshape(-1, 2).T
         found.note_strays(grid, source, target, start_distribution(start_of(model), grid, normalize=True))
@@ -70,8 +73,8 @@ def _pairs(model: Model, state: Any) -> Iterator[tuple[int, list[Any]]]:
         for action in actions_at(model, state):
             outcomes: list[Any] = []
             successors: dict[Any, None] = {}
-            with contextlib.suppress(TypeError, ValueError):
-                outcomes = outcomes_of(model, state, action)
+            with contextlib.suppress(TypeError, ValueError, IndexError):
+                outcomes = outcomes_of(model, state, action, _MOST_FOLLOWED)
                 for probability, following, payoff in outcomes:
                     if probability > 0 and signed(payoff, model.sense) == -np.inf:
                         successors.clear()

@@ -87,7 +87,14 @@ class _Passes:
         transitions = 0
         for number, step in reversed(list(enumerate(runner.steps))):
             out = worth.copy()
-            arguments = with_any_action(runner.own, step) if number else step, self._index, discount, *sharing, values, out
+            arguments = (
+                with_any_action(runner.own, step) if number else step,
+                self._index,
+                discount,
+                *sharing,
+                values,
+                out,
+            )
             blocks = self._chance_blocks if number else self._decision_blocks
             found = blocks.run(_pass_over, runner, *arguments, policy, idle)
             pairs, outcomes, longest, cancelled = zip(*found, strict=True)
