@@ -15,7 +15,9 @@ from mdpkit.approximation.fit import Fit, FunctionalFit, StoredFit
 from mdpkit.approximation.functional import FunctionalArchitecture, check_on_grid
 from mdpkit.approximation.relaxation import Inequalities, Slack, solve_relaxed
 from mdpkit.approximation.stored import StoredArchitecture
+from mdpkit.compiler.states import states_of
 from mdpkit.compiler.tabulate import tabulate
+from mdpkit.compiler.thinning import has_many_paths
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.features.builders import FeaturesLike
@@ -115,6 +117,10 @@ def _with_relevance(
         return StoredArchitecture(model, features), *_weighted(model, relevance)
     if relevance is None:
         try:
+            if has_many_paths(model) and not stored:
+                states = states_of(model, _MOST_TABULATED)
+                c = np.full(len(states), 1 / len(states))
+                return architecture_of(model, features, states, threads), states, c
             mdp = tabulate(model, max_states=_MOST_TABULATED, threads=threads)
         except TooLargeError:
             raise ModelError(

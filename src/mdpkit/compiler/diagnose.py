@@ -116,14 +116,19 @@ def first_pair(model: Model) -> tuple[Any, Any] | None:
     return None
 
 
-def paths_per_outcome(model: Model) -> float:
-    """About how many lead from an outcome of the decision through the chance steps, judging by the first state."""
+def step_lengths(model: Model) -> list[float]:
+    """About how many outcomes each chance step has, judging by the first state."""
     with contextlib.suppress(ModelError):  # the job will say what is wrong
         if model.then and (pair := first_pair(model)):
             options = actions_at(model, pair[0])
             paths = [one_path(model, pair[0], action)[1:] for action in (options[0], options[-1])]
-            return max(math.prod(float(len(outcomes)) for outcomes in path) for path in paths)
-    return 1.0
+            return max(([float(len(outcomes)) for outcomes in path] for path in paths), key=math.prod)
+    return []
+
+
+def paths_per_outcome(model: Model) -> float:
+    """About how many lead from an outcome of the decision through the chance steps."""
+    return math.prod(step_lengths(model))
 
 
 def some_labels(model: Model) -> tuple[list[Any], list[Any], list[list[Any]]]:

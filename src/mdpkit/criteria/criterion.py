@@ -29,6 +29,10 @@ class Criterion(abc.ABC):
     def check(self, discount: float) -> None:  # noqa: B027
         """Refuse a model with this discount, if need be."""
 
+    def needs_for(self, model: object) -> frozenset[Capability]:
+        """What the storage of this model must have."""
+        return self.needs
+
     def applied(self, mdp: Listed) -> Listed:
         """The model with the discount that this criterion uses."""
         return mdp if self.discounts or mdp.discount == 1 else mdp.undiscounted()
@@ -44,6 +48,10 @@ class Criterion(abc.ABC):
 
 class Endless(Criterion):
     """One without a last step, which is solved by iterating until a certificate is tight enough."""
+
+    def solved_as(self, mdp: Enumerated) -> Enumerated:
+        """The model to give its certifier. That may have further states, after this one's."""
+        return mdp
 
     @abc.abstractmethod
     def certifier(

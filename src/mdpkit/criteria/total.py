@@ -7,6 +7,8 @@ from mdpkit.bellman.operator import Backup, Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, largest_component
+from mdpkit.compiler.implicit import Implicit
+from mdpkit.compiler.unfolding import unfolded
 from mdpkit.criteria.criterion import Endless
 from mdpkit.criteria.piecewise import Piecewise, Work
 from mdpkit.criteria.qualitative import settle_total
@@ -15,6 +17,7 @@ from mdpkit.methods.certifier import Certifier
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.strong import decomposed
 
@@ -24,6 +27,15 @@ class Total(Endless):
     limits = Limits("a discount of 1", frozenset({Capability.CONTRACTION}))
     needs = frozenset({Capability.MAXIMUM, Capability.STORED_ROWS, Capability.WHOLE_MODEL})  # to find the cycles
     discounts = False
+
+    def needs_for(self, model: object) -> frozenset[Capability]:
+        """Chance steps are stored apart, as further states."""
+        return self.needs - {Capability.STORED_ROWS} if isinstance(model, Model) and model.then else self.needs
+
+    def solved_as(self, mdp: Enumerated) -> Enumerated:
+        if not isinstance(mdp, Implicit):
+            return mdp
+        return unfolded(mdp) if mdp.period.stages else mdp.stored()
 
     def certifier(
         self, mdp: Enumerated, rule: Rule | None, method: Method, storage: Storage, notes: Notes | None
@@ -61,3 +73,8 @@ class PiecewiseTotal(Piecewise):
         if parts is None or parts.sizes.sum() > most_cyclic or not (yield from self._in_order(parts, None, goal)):
             return False
         return not ((len(parts.spans) or goal.tol) and self.is_loose(goal))
+        if isinstance(mdp, Implicit) and mdp.period.stages:
+            whole = unfolded(mdp)
+            return Folded(self.certifier(whole, rule, method, storage, None), mdp.state_labels, whole.n_states)
+        mdp = mdp.stored()
+        return TotalCertifier(self.applied(mdp), storage, notes)

@@ -6,11 +6,14 @@ import os
 import warnings
 from functools import partial
 
+import numpy as np
+
 from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.rules import rule_of
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.criteria.criterion import Endless
+from mdpkit.criteria.folded import folded
 from mdpkit.criteria.problem import CriterionName, Problem, criterion_of
 from mdpkit.criteria.season import Season, posed
 from mdpkit.errors import ConvergenceWarning, ToleranceError
@@ -115,7 +118,7 @@ def solve(
                 problem.require(frozenset({Capability.ENDLESS}), name, "Leave it out.")
         goal = Goal(tol, max_iter, time_limit, team)
         file = None if checkpoint is None else Checkpoint(checkpoint, team)
-        needs, cause = algorithm.needs | chosen.needs, None
+        needs, cause = algorithm.needs | chosen.needs_for(given), None
         if isinstance(chosen, Endless):
             if isinstance(given, Timeline):
                 if initial is not None or file:
@@ -158,12 +161,13 @@ def _iterate(
     criterion = problem.criterion
     assert isinstance(criterion, Endless)
     notes = initial.notes_for(mdp) if isinstance(initial, Solution) else None
-    start = None
+    solved, start = criterion.solved_as(mdp), None
     if initial is not None:
         initial = initial.warm_start() if isinstance(initial, Result) else initial
         start = rewards_by_state(initial, mdp.state_labels, mdp.sense, "initial", guess=True)
+        start = start if solved is mdp else np.pad(start, (0, solved.n_states - len(start)))
         goal.warm = True
-    certifier = criterion.certifier(mdp, problem.rule, method, problem.storage, notes)
+    certifier = criterion.certifier(solved, problem.rule, method, problem.storage, notes)
 
     def solution_of(state: Run, *, latest: bool = False) -> Solution:
         done = state.ending == "converged"
@@ -172,6 +176,8 @@ def _iterate(
             moments = moments_of(mdp, state.certifier, certificate)
             return SolutionByTime(moments, criterion, name, state.history, converged=done)
         enclosure, policy = state.certifier.enclosure(certificate), state.certifier.policy(certificate)
+        if solved is not mdp:
+            enclosure, policy = folded(enclosure, policy, mdp.state_labels)
         return Solution(mdp, criterion, enclosure, policy, name, state.history, converged=done)
 
     def watch(state: Run) -> None:
@@ -188,7 +194,7 @@ def _iterate(
         file.keep(lambda: solution_of(state, latest=True), now=True)
     solution = solution_of(state)
     solution.occupancy = certifier.notes.occupancy if certifier.notes else None
-    solution.notes = certifier.notes if problem.rule is None and solution.mdp is mdp else None
+    solution.notes = certifier.notes if problem.rule is None and solution.mdp is solved else None
     if state.ending == "interrupted":
         raise Interrupted(solution)
     return solution, certifier.stall_cause if state.ending == "rounding" else state.ending

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mdpkit.compiler.tabulate import tabulate
-from mdpkit.compiler.thinning import walkable
+from mdpkit.compiler.thinning import has_many_paths
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.features.basis import Basis, needs_stored_model
 from mdpkit.features.builders import Builtin, Features, FeaturesLike, matched
@@ -188,7 +188,7 @@ class _Job:
         listed = model if isinstance(model, MDP) else None
         if isinstance(model, Model) and (self._must_list() or self.replays):
             listed = tabulate(model)
-        elif isinstance(model, Model) and self.named != "auto" and walkable(model) is model:
+        elif isinstance(model, Model) and self.named != "auto" and not has_many_paths(model):
             with contextlib.suppress(TooLargeError):
                 few = model.grid is None or self.given is not None
                 listed = tabulate(model, max_states=_MOST_SEARCHED if few else _LARGEST_GRID)

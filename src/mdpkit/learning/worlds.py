@@ -19,7 +19,7 @@ from mdpkit.model.functions import Model
 from mdpkit.model.labels import plain
 from mdpkit.model.mdp import MDP
 from mdpkit.model.sampler import Sampler
-from mdpkit.model.terms import SUM_TOLERANCE, Sense, signed
+from mdpkit.model.terms import Sense, signed
 
 MOST_ACTIONS = 1000
 """Each has weights of its own, and needs samples of its own. It only guards time and memory."""

@@ -43,7 +43,7 @@ class LabelledValues(StateValues):
         return self._sense
 
     def values_for(self, states: Labels, name: str) -> Floats:
-        return self.values[positions_in(self.states, states, name)]
+        return values_in(self.values, self.states, states, name)
 
 
 ByState: TypeAlias = ArrayLike | Mapping[Any, float] | Callable[[Any], float] | StateValues
@@ -175,6 +175,15 @@ def positions_of(given: Array, labels: Labels, name: str) -> Ints:
         unknown = label_array(given[positions < 0][:1]).tolist()[0]
         raise ModelError(f"{name} names an unknown {labels.kind}. {labels.describe_unknown(unknown)}")
     return positions
+
+
+def values_in(values: Floats, own: Labels, states: Labels, name: str) -> Floats:
+    """Those of a result's `own` states, for a model's `states`. Between real points they are interpolated."""
+    if isinstance(own, AxisGrid) and not same_labels(own, states):
+        around = list(map(own.shares, states.listed(np.arange(len(states)))))
+        if all(around):
+            return np.array([sum(share * values[position] for share, position in shares) for shares in around])
+    return values[positions_in(own, states, name)]
 
 
 def positions_in(own: Labels, states: Labels, name: str) -> Ints | slice:

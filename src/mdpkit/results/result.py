@@ -11,7 +11,7 @@ from mdpkit.criteria.criterion import Criterion
 from mdpkit.errors import ModelError
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels, frame_of, joined_columns
-from mdpkit.model.matching import Sense, StateValues, positions_in
+from mdpkit.model.matching import Sense, StateValues, values_in
 from mdpkit.model.outline import Outline
 from mdpkit.policy.base import Policy
 from mdpkit.policy.table import TablePolicy
@@ -94,7 +94,7 @@ class ListedResult(Result):
         return float(sum(share * self.value[position] for share, position in self.mdp.state_labels.around(state)))
 
     def values_for(self, states: Labels, name: str) -> Floats:
-        return self.value[positions_in(self.mdp.state_labels, states, name)]
+        return values_in(self.value, self.mdp.state_labels, states, name)
 
     @property
     def start_value(self) -> float:

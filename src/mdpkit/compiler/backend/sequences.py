@@ -490,3 +490,24 @@ def _over_rows(function: Any, *operands: Any) -> Operation | None:
 
 defines(zip)(functools.partial(_over_rows, zip))
 defines(enumerate)(functools.partial(_over_rows, enumerate))
+
+
+@defines(operator.getitem)
+def _(array: Any, mask: Any) -> Operation | None:
+    """As in assets[assets < cash]. Numba would not check the mask's length."""
+    if not all(isinstance(kind, types.Array) and kind.ndim == 1 and not was_list(kind) for kind in (array, mask)):
+        return None
+    if mask.dtype != types.boolean:
+        return None
+    result = types.Array(array.dtype, 1, "C")
+
+    def generate(w: Writer, *values: Any) -> Any:
+        lengths = [known(kind).length(w, value) for kind, value in zip((array, mask), values, strict=True)]
+        w.require(w.compare(lengths[0], "==", lengths[1]), "a mask's length differs from its array's")
+        return w.context.compile_internal(w.builder, _masked, result(array, mask), values)
+
+    return Operation(result, generate, sources=FIRST, is_new=True)
+
+
+def _masked(array: Any, mask: Any) -> Any:
+    return array[mask]

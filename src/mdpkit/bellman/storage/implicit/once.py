@@ -59,7 +59,7 @@ def backed_up_once(
         done: list[BackedUp] = []
         if not all(first.are_alike(first.kind_after(step), "state") for step in range(len(first.model.then))):
             return done
-        passes = _Passes(first, states, Size.by_step(first.model, states, None, _SAMPLED_STATES)[0])
+        passes = _Passes(first, states, Size.of_backup(first.model, states, _SAMPLED_STATES))
         first.spend(len(models) * passes.size.outcomes)
         with contextlib.suppress(_Unusual):
             for model in models:
