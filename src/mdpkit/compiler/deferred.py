@@ -24,6 +24,7 @@ from mdpkit.model.terms import start_distribution
 from mdpkit.runtime.jit import Array, Ints, frozen
 from mdpkit.runtime.memory import available_memory
 
+_WORK_PER_STATE = 4  # of asking for its actions, in outcomes; only speed rests on it
 _OF_STORED = {*vars(MDP), *(field.name for field in dataclasses.fields(MDP))}
 
 
@@ -32,14 +33,24 @@ class Deferred(Enumerated):
     """Asked for anything else that an `MDP` has, it tabulates the model."""
 
     source: Model
-    idle: Array
     threads: int | None
+    found: dict[str, Array] = dataclasses.field(default_factory=dict)
+    """Which states are terminal, once that is known. Copies share it."""
     unchanged: Callable[[], bool] = lambda: True
     """Whether the functions still give what a result was made from. They may read data that has changed since."""
 
     @property
     def terminal(self) -> Array:
-        return self.idle
+        return self.found["idle"] if self.found else run(self.source, self.find_terminal, "idle", self.threads)
+
+    def find_terminal(self, runner: Runner) -> Array:
+        """A job that needs to know anyway is spared the making of another runner."""
+        if not self.found:
+            runner.spend(_WORK_PER_STATE * self.n_states)
+            idle, states = np.empty(self.n_states, bool), self.state_labels
+            runner.call(_mark_idle, runner.blame_state(states), runner.dynamics, runner.index(states), idle)
+            self.found["idle"] = frozen(idle)
+        return self.found["idle"]
 
     @property
     def n_pairs(self) -> int:
@@ -89,16 +100,8 @@ def is_small(outcomes: float) -> bool:
 def deferred(model: Model, threads: int | None = None) -> Deferred:
     check_grid_fits(model, available_memory())
     states = states_of(model)
-
-    def job(runner: Runner) -> Array:
-        runner.spend(len(states))
-        idle = np.empty(len(states), bool)
-        runner.call(_mark_idle, runner.blame_state(states), runner.dynamics, runner.index(states), idle)
-        return frozen(idle)
-
-    idle = run(model, job, "idle", threads)
     start = start_distribution(start_of(model), states, normalize=False)
-    return Deferred(states, worth_in(model, states), start, model.discount, model.sense, model, idle, threads)
+    return Deferred(states, worth_in(model, states), start, model.discount, model.sense, model, threads)
 
 
 def _mark_idle(at: Ints, dynamics: Dynamics, index: Any, idle: Array) -> None:

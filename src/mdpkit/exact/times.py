@@ -131,7 +131,7 @@ class Induction:
     def _settle(self, last: Epoch) -> Floats:
         """At the horizon, the last model's own terminal states keep their worth."""
         mdp, ends = last.mdp, np.zeros(last.mdp.n_states, bool)
-        ends[last.own] = mdp.terminal[last.own]
+        ends[last.own] = self.criterion.terminal_values is None or mdp.terminal[last.own]  # the others' worth is 0
         self.criterion, self._values = self.criterion.settled(mdp.state_labels, mdp.sense, ends, mdp.terminal_reward)
         return self._values
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import zlib
 from collections.abc import Iterator
@@ -58,12 +59,15 @@ def table_in(model: MDP | Deferred, policy: Policy) -> TablePolicy:
 
 
 def followed(model: MDP | Deferred, policy: Policy) -> Followed:
-    table = table_in(model, policy)
     if isinstance(model, MDP):
-        return _under(model, table)
-    own = _OwnRows(model, table.fitted_to(model))
-    chain = own.factored() if own.steps_pay else None
-    return own.multiplied_out() if chain is None else Followed(chain, own.table)
+        return _under(model, policy.table_over(model))
+    rows = functools.cache(lambda: _OwnRows(model, table_in(model, policy).fitted_to(model)))
+
+    def job(runner: Runner) -> Followed:
+        model.find_terminal(runner)
+        return (rows().steps_pay and rows().factored(runner)) or rows().multiplied_out(runner)
+
+    return run(model.source, job, "follow", model.threads)
 
 
 def _under(mdp: MDP, table: TablePolicy) -> Followed:
@@ -107,52 +111,44 @@ class _OwnRows:
         self._whole = Size(count, count * paths, count * min(paths, len(table.states)))
         self._work = count * (apart + offered / _OFFERS_PER_OUTCOME)
 
-    def multiplied_out(self) -> Followed:
+    def multiplied_out(self, runner: Runner) -> Followed:
+        runner.spend(self._work + self._whole.outcomes)
+        check_fits(self._whole.bytes, memory := available_memory())
         states = self._listed.state_labels
-
-        def job(runner: Runner) -> MDP:
-            runner.spend(self._work + self._whole.outcomes)
-            check_fits(self._whole.bytes, memory := available_memory())
-            index = runner.index(states)
-            dynamics = self._restricted(runner, runner.dynamics, index)
-            return store_dynamics(runner, dynamics, states, index, self._whole, memory)
-
+        index = runner.index(states)
         try:
-            own = run(self._model, job, "follow", self._listed.threads)
+            own = store_dynamics(runner, self._restricted(runner, runner.dynamics, index), states, index, self._whole, memory)
         except TooLargeError:
             raise
         except ModelError:
             self._check(np.flatnonzero(self.table.acting))
             raise
         self._check_counts(np.diff(own.first_pair))
-        return _under(own, self.table)
+        return Followed(own, self.table) if self.table.probability is None else _under(own, self.table)
 
-    def factored(self) -> Factored | None:
+    def factored(self, runner: Runner) -> Followed | None:
         """None if the steps cannot be kept apart."""
         listed, states = self._listed, self._listed.state_labels
 
-        def job(runner: Runner) -> tuple[Stage, ...]:
-            def blame(position: int) -> None:
-                runner.blame_state(states)(position)
-                self._check(np.array([position]))
+        def blame(position: int) -> None:
+            runner.blame_state(states)(position)
+            self._check(np.array([position]))
 
-            runner.spend(self._work)
-            index = runner.index(states)
-            period = staged(
-                runner, self._restricted(runner, runner.steps[0], index), states, index, self._decisions, blame
-            )
-            if not (period and period.stages):
-                return ()
-            terms = period.stages[0].rows.count, self._decisions, available_memory(), range(len(states)), blame
-            piece, findings = filled(runner, period.decision, period.index, *terms)
-            self._check_counts(np.bincount(piece.state[np.isfinite(piece.payoff)], minlength=len(states)))
-            return self._decision(piece, findings[-1]), *period.stages
-
-        if not (stages := run(self._model, job, "follow in steps", listed.threads)):
+        runner.spend(self._work)
+        index = runner.index(states)
+        period = staged(runner, self._restricted(runner, runner.steps[0], index), states, index, self._decisions, blame)
+        if not (period and period.stages):
             return None
+        sizes = period.stages[0].rows.count, self._decisions, available_memory()
+        piece, findings = filled(runner, period.decision, period.index, *sizes, range(len(states)), blame)
+        self._check_counts(np.bincount(piece.state[np.isfinite(piece.payoff)], minlength=len(states)))
+        stages = self._decision(piece, findings[-1]), *period.stages
         terms = listed.terminal_reward, listed.start, listed.discount, listed.sense
         roundings = step_roundings(self._model) + _DECISION_ROUNDINGS
-        return Factored(states, *terms, stages, listed.idle, roundings, lambda: self.multiplied_out().chain.stored())
+        return Followed(Factored(states, *terms, stages, listed.terminal, roundings, self._stored), self.table)
+
+    def _stored(self) -> MDP:
+        return run(self._model, self.multiplied_out, "follow", self._listed.threads).chain.stored()
 
     def _decision(self, piece: Piece, cancelled: float) -> Stage:
         """A row for each state, from one for each action that it may take."""
