@@ -261,3 +261,13 @@ def test_approximate_needs_no_option_and_its_plan_serves_as_a_policy(tmp_path):
     exact = json.loads(mdpkit("evaluate", *shop, "--policy", plan, "--json").stdout)
     assert exact["start_value"] == pytest.approx(result["score"])
     assert "--slack applies to --features" in mdpkit("approximate", *shop, "--slack", 1).stderr
+
+
+def test_a_list_of_models_is_a_season_with_repeat(tmp_path):
+    code = 'mk.Model(lambda _: ["work"], lambda *_, pay=pay: [(1, "on", pay)], start="on", discount=1)'
+    (tmp_path / "shifts.py").write_text(f"import mdpkit as mk\nmodel = [{code} for pay in (1, 3)]\n")
+    options = "shifts.py", "--discount", "0.5", "--json"
+    record = json.loads(mdpkit("solve", *options, "--repeat", "--out", "best.npz", cwd=tmp_path).stdout)
+    assert record["by_time"]["value"] == pytest.approx([10 / 3, 14 / 3])
+    runs = json.loads(mdpkit("simulate", *options, "--policy", "best.npz", "--runs", "2", cwd=tmp_path).stdout)
+    assert runs["mean"] == pytest.approx(10 / 3, rel=1e-5)

@@ -1,6 +1,7 @@
 """Lists of models against the one model over (time, state), in exact fractions."""
 
 import pickle
+import weakref
 from fractions import Fraction
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import mdpkit as mk
+from mdpkit.bellman.storage.choice import Storage
 from tests.oracle import METHODS
 from tests.times import small_lists
 
@@ -62,7 +64,7 @@ def test_a_season_that_is_stopped_early_keeps_its_bounds(small, max_iter):
 def test_evaluate_matches_the_flattened_model(small, form):
     def mix(time, state):
         actions = [action for own, action in small.periods[time].rows if own == state]
-        return {action: Fraction(1, len(actions)) for action in actions[1:]} | {actions[0]: Fraction(1, len(actions))}
+        return dict.fromkeys(actions, Fraction(1, len(actions)))
 
     policies = [lambda s, t=t: {a: float(p) for a, p in mix(t, s).items()} for t in range(len(small.periods))]
     result = mk.evaluate(small.build(form), policies, repeat=small.repeat)
@@ -165,11 +167,21 @@ def test_a_binomial_tree_prices_an_american_put(dialect):
     assert mk.solve([step(time) for time in range(6)]).start_value == pytest.approx(4.49, abs=0.005)
 
 
+def test_single_passes_read_each_times_own_data(compiled):
+    """The shops are closures, with other numbers each. One model between them has other code."""
+    other = mk.Model(lambda _: [0], lambda stock, _: [(1.0, stock, 0.5 * stock)], grid=4, discount=0.7)
+    models = [*months(grid=4), other, *months(grid=4)]
+    found = mk.solve(models)
+    value = np.zeros(4)
+    for time, model in reversed(list(enumerate(models))):
+        q = [[model.transitions(stock, order) for order in model.actions(stock)] for stock in range(4)]
+        value = [max(sum(p * (x + model.discount * value[s]) for p, s, x in row) for row in rows) for rows in q]
+        assert_allclose(found.value_at(time), value)
+    with pytest.raises(mk.ModelError, match="At time 1: State 0, action 0: the probability"):
+        mk.solve([shop(demand, grid=4) for demand in (0.5, 1.5, 0.5)])
+
+
 def test_only_one_time_is_held_at_once(monkeypatch):
-    import weakref
-
-    from mdpkit.bellman.storage.choice import Storage
-
     alive, most, listed = weakref.WeakSet(), [], Storage.listed
 
     def watched(*arguments):
@@ -220,6 +232,7 @@ def test_a_season_resumes_from_its_checkpoint(tmp_path):
         (lambda: mk.solve(months()).action(0, 3), "from 0 to 2"),
         (lambda: mk.evaluate(months()[:2], mk.solve(months())), "horizon of 3, and the list has 2"),
         (lambda: mk.evaluate(months()[:2], mk.solve(months(), repeat=True)), "repeats after 3"),
+        (lambda: mk.stationary_distribution(months(), mk.solve(months())), "has no long run"),
         (lambda: mk.evaluate(months(), ["uniform"] * 2), "2 policies"),
         (lambda: mk.evaluate(months(), ["uniform", lambda _: 3, "uniform"]), "At time 1: .*action 3 in state 1"),
     ],

@@ -219,3 +219,20 @@ def test_the_title_says_what_was_solved(machine, tmp_path, options, title):
 def test_the_total_of_a_discounted_model():
     maze = mk.gallery.maze(side=4, walls=0, discount=0.9)
     assert mk.plot(mk.solve(maze, criterion="total")).get_suptitle() == "Policy and value, undiscounted"
+
+
+def test_time_is_a_field_of_a_list_of_models():
+    def toss(heads, stake):
+        return [(0.5, heads, -stake), (0.5, heads + 1, stake * heads)]
+
+    models = [mk.Model(lambda _: [0, 1], toss, grid=time + 1, fields=["heads"], discount=1) for time in range(4)]
+    solution = mk.solve(models)
+    value = mk.plot(solution, kind="value").axes[0]
+    assert (value.get_xlabel(), value.get_ylabel()) == ("time", "heads")
+    shown = value.images[0].get_array().filled(np.nan)
+    for time in range(4):
+        assert shown[: time + 1, time].tolist() == solution.value_at(time).tolist()
+        assert np.isnan(shown[time + 1 :, time]).all()
+    figure = mk.plot(mk.evaluate(models, solution), at={"time": 2})
+    assert figure.get_suptitle() == "Value, horizon 4\nat time = 2"
+    assert figure.axes[0].lines[0].get_ydata() == pytest.approx(solution.value_at(2))

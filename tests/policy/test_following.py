@@ -147,6 +147,13 @@ def test_steps_in_the_long_run_and_round_a_season():
     assert_allclose(mk.stationary_distribution(models, best), mk.stationary_distribution(stored, best))
 
 
+def test_single_passes_take_a_terminal_state_through_the_steps_too():
+    models = [parts(3, seed, terminal={(seed, 2, 2): 3.0 - seed}) for seed in range(3)]
+    found, expected = (mk.solve(own, terminal_values=sum) for own in (models, list(map(mk.tabulate, models))))
+    for time in range(3):
+        assert np.abs(found.value_at(time) - expected.value_at(time)).max() <= found.error_bound + expected.error_bound
+
+
 def test_an_infeasible_action_before_steps_is_refused():
     with pytest.raises(mk.ModelError, match=r"action 7 in state \(2, 2, 1\)"):
         mk.evaluate(parts(3, 0), lambda wear: 7 if wear == (2, 2, 1) else 0)

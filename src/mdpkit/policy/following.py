@@ -30,7 +30,7 @@ from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import PolicyLike, read_policy
 from mdpkit.policy.table import TablePolicy, infeasible
 from mdpkit.runtime.jit import Array, Ints, frozen
-from mdpkit.runtime.memory import available_memory
+from mdpkit.runtime.memory import available_memory, require_room
 
 # Only speed rests on these.
 _OFFERS_PER_OUTCOME = 20  # actions that can be looked through in the time of one outcome
@@ -113,11 +113,13 @@ class _OwnRows:
 
     def multiplied_out(self, runner: Runner) -> Followed:
         runner.spend(self._work + self._whole.outcomes)
-        check_fits(self._whole.bytes, memory := available_memory())
+        require_room(self._whole.bytes, "Storing the policy's transitions", "simulate need not store them.")
         states = self._listed.state_labels
         index = runner.index(states)
         try:
-            own = store_dynamics(runner, self._restricted(runner, runner.dynamics, index), states, index, self._whole, memory)
+            own = store_dynamics(
+                runner, self._restricted(runner, runner.dynamics, index), states, index, self._whole, math.inf
+            )
         except TooLargeError:
             raise
         except ModelError:

@@ -27,8 +27,8 @@ def policies_by_time(given: PolicyLike, timeline: Timeline) -> list[Any]:
     policy = given.bare() if isinstance(given, Policy) else None
     if not isinstance(policy, PolicyByTime):
         return [given] * len(timeline)
-    if not isinstance(policy, SeasonalPolicy) and (timeline.repeat or policy.horizon != len(timeline)):
-        raise ModelError(f"The policy is for a horizon of {policy.horizon:,}. Give a list of as many models.")
+    if timeline.repeat and not isinstance(policy, SeasonalPolicy):
+        raise ModelError("The policy ends at a horizon, and so has no long run. Solve with repeat=True, or use occupancy.")
     return [
         table for begin, end in policy.stretches(len(timeline)) for table in [policy.at_time(begin)] * (end - begin)
     ]

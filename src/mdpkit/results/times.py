@@ -12,6 +12,7 @@ from mdpkit.criteria.season import Moment
 from mdpkit.errors import ModelError
 from mdpkit.methods.driver import Step
 from mdpkit.model.labels import frame_of, joined_columns
+from mdpkit.model.matching import LabelledValues
 from mdpkit.model.timeline import at_time, stacked
 from mdpkit.policy.schedule import PolicySequence, SeasonalPolicy
 from mdpkit.results.result import Result
@@ -31,7 +32,7 @@ class EvaluationByTime(Evaluation):
         error_bound: It holds at every time.
     """
 
-    _public: ClassVar[tuple[str, ...]] = ("at", "policy_at", "times", "value_at")
+    _public: ClassVar[tuple[str, ...]] = ("at", "final_states", "policy_at", "times", "value_at")
 
     def __init__(self, moments: Sequence[Moment], criterion: Criterion) -> None:
         first, tables = moments[0], [moment.table for moment in moments]
@@ -66,6 +67,13 @@ class EvaluationByTime(Evaluation):
     def policy_at(self, time: int) -> Array:
         """The action of each state after `time` decisions, in the same order."""
         return self.moments[self._number(time)].table.as_array()
+
+    @property
+    def final_states(self) -> Array:
+        """Those at the horizon: the last model's own, and any others that it leads to."""
+        if not (isinstance(self.judged_by, Horizon) and isinstance(self.judged_by.terminal_values, LabelledValues)):
+            raise AttributeError("A season has no end, and so no final states.")
+        return self.judged_by.terminal_values.states.array
 
     def q(self) -> Floats:
         """Not kept for a list of models."""

@@ -14,6 +14,7 @@ import numpy as np
 from mdpkit.bellman.certificate import error_after
 from mdpkit.bellman.operator import Rounding
 from mdpkit.compiler.axes import neighbour
+from mdpkit.compiler.diagnose import first_pair, one_path
 from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import conform, locate, shared, state_at, write
 from mdpkit.compiler.runner import Runner, run
@@ -59,8 +60,8 @@ def backed_up_once(
         done: list[BackedUp] = []
         if not all(first.are_alike(first.kind_after(step), "state") for step in range(len(first.model.then))):
             return done
-        passes = _Passes(first, states, Size.of_backup(first.model, states, _SAMPLED_STATES))
-        first.spend(len(models) * passes.size.outcomes)
+        passes = _Passes(first, states)
+        first.spend(len(models) * passes.work)
         with contextlib.suppress(_Unusual):
             for model in models:
                 if (runner := first.with_data_of(model)) is None:
@@ -74,10 +75,14 @@ def backed_up_once(
 
 
 class _Passes:
-    def __init__(self, runner: Runner, states: Labels, size: Size) -> None:
-        self._states, self._index, self.size = states, runner.index(states), size
-        self._decision_blocks = size.blocks(len(states), runner.threads)
-        self._chance_blocks = Size(0, len(states), 0).blocks(len(states), runner.threads)
+    def __init__(self, runner: Runner, states: Labels) -> None:
+        model, n = runner.model, len(states)
+        decision = Size.of_backup(model, states, _SAMPLED_STATES)
+        pair = first_pair(model)
+        chance = [n * len(outcomes) for outcomes in one_path(model, *pair)[1:]] if pair else []
+        self._states, self._index, self.work = states, runner.index(states), decision.outcomes + sum(chance)
+        self._decision_blocks = decision.blocks(n, runner.threads)
+        self._chance_blocks = Size(n, max(chance, default=0), 0).blocks(n, runner.threads)
 
     def back_up(self, runner: Runner, values: Floats, error: float, discount: float) -> BackedUp:
         """Each step is a backup of its own, and the last is the one that discounts."""
@@ -86,17 +91,9 @@ class _Passes:
         policy, idle, worth = runner.empty("action", n), np.empty(n, bool), worth_in(model, self._states)
         transitions = 0
         for number, step in reversed(list(enumerate(runner.steps))):
-            out = worth.copy()
-            arguments = (
-                with_any_action(runner.own, step) if number else step,
-                self._index,
-                discount,
-                *sharing,
-                values,
-                out,
-            )
+            out, dynamics = worth.copy(), with_any_action(runner.own, step) if number else step
             blocks = self._chance_blocks if number else self._decision_blocks
-            found = blocks.run(_pass_over, runner, *arguments, policy, idle)
+            found = blocks.run(_pass_over, runner, dynamics, self._index, discount, *sharing, values, out, policy, idle)
             pairs, outcomes, longest, cancelled = zip(*found, strict=True)
             rounding = _rounding(max(longest), max(cancelled), step_roundings(model) + 2**model.real_axes)
             error = error_after(error, rounding, discount, float(np.abs(values).max()), float(np.abs(out).max()))
