@@ -139,7 +139,11 @@ def test_files_of_the_third_format_version_open():
 def test_files_of_the_fourth_format_version_open():
     plan, season = (mk.load(Path(__file__).parent / "formats" / f"{name}_4.npz") for name in ("solution", "season"))
     assert (plan.horizon, plan.at(1).states.tolist(), plan.final_states.tolist()) == (2, [0, 0.5, 2], [0, 0.5, 2])
-    assert (plan.start_value, plan.action(1.0), plan.value_of(1.25, 1)) == (pytest.approx(1.8), 1.0, pytest.approx(1.25))
+    assert (plan.start_value, plan.action(1.0), plan.value_of(1.25, 1)) == (
+        pytest.approx(1.8),
+        1.0,
+        pytest.approx(1.25),
+    )
     assert (season.horizon, season.times, season.value_of("on", 3)) == (None, 2, pytest.approx(14 / 3, abs=1e-6))
     assert season.action("on", 1) == {"work": 1.0}
 

@@ -18,7 +18,7 @@ from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import locate, offers, read
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.stages import RESCALED_MASS, Stage, staged
-from mdpkit.compiler.tabulate import Size, check_fits, filled, step_roundings, store_dynamics
+from mdpkit.compiler.tabulate import Size, filled, step_roundings, store_dynamics
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels

@@ -28,7 +28,9 @@ def policies_by_time(given: PolicyLike, timeline: Timeline) -> list[Any]:
     if not isinstance(policy, PolicyByTime):
         return [given] * len(timeline)
     if timeline.repeat and not isinstance(policy, SeasonalPolicy):
-        raise ModelError("The policy ends at a horizon, and so has no long run. Solve with repeat=True, or use occupancy.")
+        raise ModelError(
+            "The policy ends at a horizon, and so has no long run. Solve with repeat=True, or use occupancy."
+        )
     return [
         table for begin, end in policy.stretches(len(timeline)) for table in [policy.at_time(begin)] * (end - begin)
     ]
