@@ -3,18 +3,20 @@
 Without a discount it has the same values, and its size is the sum of the steps' sizes.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.compiler.factored import Factored
 from mdpkit.compiler.implicit import Implicit
+from mdpkit.compiler.stages import Stage
 from mdpkit.compiler.tabulate import check_fits, filled, step_roundings
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows, offsets
 from mdpkit.model.terms import signed
-from mdpkit.runtime.jit import Floats
+from mdpkit.runtime.jit import Floats, Ints
 from mdpkit.runtime.memory import available_memory
 
 
@@ -29,27 +31,52 @@ class _WithPartWay(Labels):
         return self._own[position] if position < len(self._own) else "one part-way through a period"
 
 
-def unfolded(process: Implicit) -> MDP:
-    """The model's own states come first. The decisions carry the payoffs of the whole period."""
-    runner, period, n = process.runner, process.period, process.n_states
-    stages, blame = period.stages, runner.blame_state(process.state_labels)
+class _Decisions(NamedTuple):
+    """A row for each pair."""
+
+    state: Ints
+    actions: Labels
+    code: Ints
+    rows: Rows
+    reward: Floats
+    roundings: int
+    cancelled_reward: float
+
+
+def _of_model(process: Implicit) -> tuple[_Decisions, tuple[Stage, ...]]:
+    runner, period = process.runner, process.period
     check_fits(process.size.bytes, memory := available_memory())
-    terms = stages[0].rows.count, process.size, memory, range(n), blame
-    piece, findings = filled(runner, period.decision, period.index, *terms)
+    terms = process.size, memory, range(process.n_states), runner.blame_state(process.state_labels)
+    piece, findings = filled(runner, period.decision, period.index, period.stages[0].rows.count, *terms)
     actions, codes = runner.encode("action", piece.action, exact=False)
-    parts = [Rows.of(offsets(piece.length), piece.successor, piece.probability), *(stage.rows for stage in stages)]
+    rows, reward = Rows.of(offsets(piece.length), piece.successor, piece.probability), signed(piece.payoff, process.sense)
+    roundings = int(findings[0]) + step_roundings(process.source)
+    return _Decisions(piece.state, actions, codes, rows, reward, roundings, findings[-1]), period.stages
+
+
+def _of_chain(chain: Factored) -> tuple[_Decisions, tuple[Stage, ...]]:
+    own, acting = chain.stages[0], np.flatnonzero(~chain.terminal)
+    pairs = acting, Labels("action", 1), np.zeros(len(acting), np.int64), own.rows.take(acting), own.reward[acting]
+    return _Decisions(*pairs, own.longest + chain.extra_roundings, own.cancelled_reward), chain.stages[1:]
+
+
+def unfolded(process: Implicit | Factored) -> MDP:
+    """The model's own states come first. The decisions carry the payoffs of the whole period."""
+    n = process.n_states
+    decisions, stages = _of_chain(process) if isinstance(process, Factored) else _of_model(process)
+    parts = [decisions.rows, *(stage.rows for stage in stages)]
     begins = np.cumsum([n, *(stage.rows.count for stage in stages)])
 
     later, size = np.zeros(n), np.zeros(n)  # the mean reward of the steps to come, and of its size
     for stage in reversed(stages):
         later, size = stage.reward + _means(stage.rows, later), np.abs(stage.reward) + _means(stage.rows, size)
-    own, mass = signed(piece.payoff, process.sense), _means(parts[0], np.ones(len(later)))
+    own, mass = decisions.reward, _means(parts[0], np.ones(len(later)))
     feasible = np.isfinite(own)
     reward = own + _means(parts[0], later) / np.where(feasible, mass, 1)
     sizes = np.abs(own) + _means(parts[0], size) / np.where(feasible, mass, 1)
     # The sums above are rounded more often than a stored reward is taken to be.
-    excess = sum(stage.longest + 2 for stage in stages) + findings[0]
-    cancelled = findings[-1] + sum(stage.cancelled_reward for stage in stages)
+    excess = sum(stage.longest + 2 for stage in stages) + decisions.roundings
+    cancelled = decisions.cancelled_reward + sum(stage.cancelled_reward for stage in stages)
     cancelled += float((sizes[feasible] - np.abs(reward[feasible])).max(initial=0))
 
     lengths = [part.lengths() for part in parts]
@@ -62,20 +89,21 @@ def unfolded(process: Implicit) -> MDP:
     )
     draft = Draft(
         _WithPartWay(process.state_labels, int(begins[-1])),
-        actions,
-        np.r_[piece.state, reached],
-        np.r_[codes, np.zeros(len(reached), np.int64)],
+        decisions.actions,
+        np.r_[decisions.state, reached],
+        np.r_[decisions.code, np.zeros(len(reached), np.int64)],
         rows,
         signed(np.r_[reward, np.zeros(len(reached))], process.sense),
         process.sense,
         cancelled,
         ends_if_idle=True,
-        extra_roundings=int(1 + excess) + step_roundings(process.source),
+        extra_roundings=1 + excess,
     )
     ends = np.flatnonzero(process.terminal_reward)
     worth = dict(zip(ends.tolist(), signed(process.terminal_reward[ends], process.sense).tolist(), strict=True))
     start = None if process.start is None else np.pad(process.start, (0, begins[-1] - n))
-    return assemble(draft, discount=1.0, terminal=worth, start=start, normalize=process.source.normalize)
+    normalize = isinstance(process, Implicit) and process.source.normalize
+    return assemble(draft, discount=1.0, terminal=worth, start=start, normalize=normalize)
 
 
 def _means(rows: Rows, values: Floats) -> Floats:

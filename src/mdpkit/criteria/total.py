@@ -7,6 +7,7 @@ from mdpkit.bellman.operator import Backup, Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, largest_component
+from mdpkit.compiler.factored import Factored
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.unfolding import unfolded
 from mdpkit.criteria.criterion import Endless
@@ -33,6 +34,8 @@ class Total(Endless):
         return self.needs - {Capability.STORED_ROWS} if isinstance(model, Model) and model.then else self.needs
 
     def solved_as(self, mdp: Enumerated) -> Enumerated:
+        if isinstance(mdp, Factored):
+            return unfolded(mdp)
         if not isinstance(mdp, Implicit):
             return mdp
         return unfolded(mdp) if mdp.period.stages else mdp.stored()
@@ -73,8 +76,3 @@ class PiecewiseTotal(Piecewise):
         if parts is None or parts.sizes.sum() > most_cyclic or not (yield from self._in_order(parts, None, goal)):
             return False
         return not ((len(parts.spans) or goal.tol) and self.is_loose(goal))
-        if isinstance(mdp, Implicit) and mdp.period.stages:
-            whole = unfolded(mdp)
-            return Folded(self.certifier(whole, rule, method, storage, None), mdp.state_labels, whole.n_states)
-        mdp = mdp.stored()
-        return TotalCertifier(self.applied(mdp), storage, notes)

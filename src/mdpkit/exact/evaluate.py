@@ -12,6 +12,7 @@ from mdpkit.bellman.operator import Operator
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.compiler.deferred import Deferred
 from mdpkit.criteria.criterion import Criterion, Endless
+from mdpkit.criteria.folded import folded
 from mdpkit.criteria.horizon import Horizon
 from mdpkit.criteria.problem import CriterionName
 from mdpkit.criteria.season import posed
@@ -77,11 +78,13 @@ def evaluate(
         result = _over_horizon(mdp, acting, chosen, Storage(threads))
     else:
         chain, table = followed(mdp, acting)
-        solved = chain.stored() if Capability.STORED_ROWS in chosen.needs else chain
+        assert isinstance(chosen, Endless)
+        solved = chosen.solved_as(chain)
         certifier, certificate = _endless(solved, chosen, Storage(threads))
-        result = Evaluation(as_followed(mdp, chain, table), chosen, certifier.enclosure(certificate), lambda: table)
-        if chosen.name == "total" and isinstance(mdp, Deferred) and isinstance(chain, MDP) and chain.terminal.any():
-            result.may_never_end = may_never_end(chain, np.arange(chain.n_pairs))
+        enclosure = folded(certifier.enclosure(certificate), lambda: table, mdp.state_labels)[0]
+        result = Evaluation(as_followed(mdp, chain, table), chosen, enclosure, lambda: table)
+        if chosen.name == "total" and isinstance(mdp, Deferred) and isinstance(solved, MDP) and chain.terminal.any():
+            result.may_never_end = may_never_end(solved, np.arange(solved.n_pairs))
     if is_logged(mdp):
         choose = policy.chosen_by if isinstance(policy, Sampled) else None
         result.find_sampling = partial(sampling_figures, mdp, evaluate, result, choose)
