@@ -49,7 +49,10 @@ def _of_model(process: Implicit) -> tuple[_Decisions, tuple[Stage, ...]]:
     terms = process.size, memory, range(process.n_states), runner.blame_state(process.state_labels)
     piece, findings = filled(runner, period.decision, period.index, period.stages[0].rows.count, *terms)
     actions, codes = runner.encode("action", piece.action, exact=False)
-    rows, reward = Rows.of(offsets(piece.length), piece.successor, piece.probability), signed(piece.payoff, process.sense)
+    rows, reward = (
+        Rows.of(offsets(piece.length), piece.successor, piece.probability),
+        signed(piece.payoff, process.sense),
+    )
     roundings = int(findings[0]) + step_roundings(process.source)
     return _Decisions(piece.state, actions, codes, rows, reward, roundings, findings[-1]), period.stages
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.certificate import Certificate
 from mdpkit.bellman.operator import Operator
 from mdpkit.bellman.storage.choice import Storage
