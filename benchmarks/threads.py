@@ -50,14 +50,24 @@ def critical_path() -> Iterator[CriticalPath]:
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         path.longest[name] += max(end - begin for begin, end in itertools.pairwise(clock))
         path.steps += 1
-        path.serial -= time.thread_time() - clock[0]
         return results
 
-    def packed_in_turn(function, _, cuts, arguments):
-        return in_turn(function, ((*block, *arguments) for block in itertools.pairwise(cuts.tolist())))
+    def packed_in_turn(function, _, cuts, turns, passes):
+        for arguments in itertools.islice(itertools.cycle(turns), passes):
+            results = in_turn(function, [(*block, *arguments) for block in itertools.pairwise(cuts.tolist())])
+        return results
+
+    def not_serial(step):
+        def timed(*arguments):
+            began = time.thread_time()
+            results = step(*arguments)
+            path.serial -= time.thread_time() - began
+            return results
+
+        return timed
 
     with (
-        mock.patch.multiple(threads, side_by_side=in_turn, packed_side_by_side=packed_in_turn),
+        mock.patch.multiple(threads, side_by_side=not_serial(in_turn), packed_side_by_side=not_serial(packed_in_turn)),
         mock.patch.object(driver, "interruptibly", lambda function: function()),
     ):
         began = time.thread_time()

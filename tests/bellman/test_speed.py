@@ -32,6 +32,7 @@ BUDGETS = {
     "savings": ((120,), 14, 120, 160),
     "perishable": ((3, 10), 8, 60, 0),
     "forest": ((50_000,), 5, 14, 12),
+    "pendulum": ((61,), 14, 260, 0),
 }
 
 
@@ -89,7 +90,7 @@ def force(patch, short_cut):
 
 @pytest.mark.parametrize("short_cut", ["pruning", "sharing", "ordering"])
 @settings(max_examples=150)
-@given(small_models(), st.sampled_from(["auto", "policy"]), st.integers(1, 3))
+@given(small_models(), st.sampled_from(["auto", "policy"]), st.integers(1, 5))
 def test_short_cuts_keep_the_bounds(short_cut, model, method, n_threads):
     with pytest.MonkeyPatch.context() as patch:
         force(patch, short_cut)

@@ -64,6 +64,16 @@ def test_a_kernel_runs_and_is_cached_if_it_can_be(internal, tmp_path):
     assert outputs == ["14.0 False", "14.0 False" if internal == "the cache's methods" else "14.0 True"]
 
 
+@pytest.mark.parametrize("removal", [REMOVALS["instructions"], "del numba._dispatcher.compute_fingerprint"])
+def test_threads_share_out_a_kernel_without_them(removal, tmp_path):
+    script = """
+from mdpkit.runtime.jit import kernel
+from mdpkit.runtime.threads import Blocks
+print(Blocks(9, 10**6, 3).run(kernel(lambda begin, end, scale: scale * end), 2))
+"""
+    assert output_of(PRELUDE + removal + script, tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) == "[6, 12, 18]"
+
+
 def test_a_damaged_cache_costs_only_time(tmp_path):
     output_of(PRELUDE + KERNEL, tmp_path, NUMBA_CACHE_DIR=str(tmp_path))
     damaged = [file.write_bytes(b"?") for file in tmp_path.rglob("*.nbc")]

@@ -8,6 +8,9 @@ from mdpkit.runtime.jit import Floats, exact_anywhere, kernel, reordering_kernel
 from mdpkit.runtime.memory import empty
 from mdpkit.runtime.threads import Blocks
 
+WORK_PER_ENTRY = 3
+"""In transitions, for sharing out a vector. It errs high, so that entries stay with the cores that last wrote them."""
+
 NOTHING_YET = (math.inf, -math.inf, 0.0)
 """A tally: the least and the greatest number seen, and a sum that turns NaN if any was not finite."""
 
@@ -34,7 +37,7 @@ def ranges_of(tallies: Iterable[tuple[Tally, Tally]]) -> tuple[Range, Range]:
 class HostSpace:
     def __init__(self, n: int, threads: int | None) -> None:
         self.n, self._threads = n, threads
-        self._blocks = Blocks(n, n, threads)
+        self._blocks = Blocks(n, WORK_PER_ENTRY * n, threads)
 
     def without_first(self, count: int) -> "HostSpace":
         return HostSpace(self.n - count, self._threads)

@@ -13,10 +13,14 @@ from mdpkit.methods.safeguard import safeguarded
 
 # Only speed rests on these.
 _SLOW_MIXING = 0.9  # the share of the residual that a sweep must leave for the chain to count as slow
+_SLOW_FINISH = 0.96  # likewise, once sweeps alone have settled the policy
 _NEARLY_ONE = 0.99995  # a discount from which rough evaluations are risky
 _ROUGH_ROUNDS = 7  # whose policies are too poor to be worth evaluating well even then
 _FREE_SHARE = 0.25  # of a backup's cost, which is spent on sweeps in any case
 _PLAIN_ROUNDS = 5  # that a tiny model gets before any Gauss-Seidel sweeps; it seldom needs more
+_CHEAP_SWEEP = 0.21  # of a backup's cost, as with five actions or more
+_OPENING_SWEEPS = 20  # in each of the opening rounds
+_MOST_STATES, _FEW_STATES, _SETTLING_RATE = 0.5, 0.03, 0.75  # see `_Opening`
 _LEAST_REDUCTION = 0.1  # every evaluation cuts the residual at least to this share
 _SETTLING_POWER = 0.75  # and to this power of the share of states whose action changed
 _USUAL_ROUNDS, _LATE_POWER = 12, 4  # and to (usual rounds / rounds so far) to this power
@@ -37,6 +41,7 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
         chain.follow(notes.policy)
     order_on_trial = False
     least_residual = math.inf
+    opening = _Opening(operator, chain, goal)
     for round_ in itertools.count(1):
         backup = operator.backup(v)
         yield backup
@@ -53,9 +58,9 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
         wants_gauss_seidel = operator.gauss_seidel_pays and changed > 0
         if correction.solve_directly():
             wants_gauss_seidel &= round_ > _PLAIN_ROUNDS
-        elif not notes.mixes_slowly and _swept(correction, chain, target, goal):
+        elif not notes.mixes_slowly and _swept(correction, chain, target, goal, opening, changed):
             wants_gauss_seidel = False
-        elif not notes.mixes_slowly and wants_gauss_seidel and not goal.warm:
+        elif not notes.mixes_slowly and wants_gauss_seidel and not (goal.warm or opening.has_spread_news):
             # Gauss-Seidel sweeps work best from the lower bound. If the solve after them finds a better order of the
             # states, more of them in that order do more than the solve would.
             v = operator.gauss_seidel(backup.value, chain.discount / (1 - chain.discount) * backup.change.low)
@@ -71,10 +76,42 @@ def adaptive(operator: Operator, v: Vector, goal: Goal) -> Iterator[Backup]:
             v = operator.gauss_seidel(v, 0.0, threshold=_NOTABLE_MOVE * max(correction.radius, target))
 
 
-def _swept(correction: Correction, chain: Chain, target: float, goal: Goal) -> bool:
-    """Whether plain sweeps, or a Krylov method on nothing more, reach the target before they stall."""
+class _Opening:
+    """With many actions, a round of a few sweeps costs a third of a preconditioned one. So such rounds open a solve.
+
+    They go on if the first changes most states' actions, and then for as long as ever fewer change. If it changes few,
+    news has yet to spread from some goal, which Gauss-Seidel sweeps do better.
+    """
+
+    def __init__(self, operator: Operator, chain: Chain, goal: Goal) -> None:
+        cheap = operator.gauss_seidel_pays and chain.cost < _CHEAP_SWEEP
+        self._open = cheap and operator.discount <= _NEARLY_ONE and not goal.warm
+        self._rounds = 0
+
+    def goes_on(self, changed: float, *, slow: bool) -> bool:
+        """Asked once a round, with the share of states whose action changed, and how its first sweeps went."""
+        if self._rounds == 0:
+            self._open &= slow
+        elif self._rounds == 1:
+            self._open &= changed > _MOST_STATES
+        else:
+            self._open &= _FEW_STATES < changed <= _SETTLING_RATE ** (self._rounds - 1)
+        self._rounds += self._open
+        return self._open
+
+    @property
+    def has_spread_news(self) -> bool:
+        return self._rounds > 1
+
+
+def _swept(correction: Correction, chain: Chain, target: float, goal: Goal, opening: _Opening, changed: float) -> bool:
+    """Whether plain sweeps, or a Krylov method on nothing more, do enough before they stall."""
+    before = correction.radius
     correction.sweep(goal.residual, most=_FREE_SHARE / chain.cost)
-    correction.sweep(target, slowest=_SLOW_MIXING)
+    if opening.goes_on(changed, slow=correction.radius > _SLOW_MIXING * before):
+        correction.sweep(target, most=_OPENING_SWEEPS)
+        return True
+    correction.sweep(target, slowest=_SLOW_FINISH if opening.has_spread_news else _SLOW_MIXING)
     if correction.wants(target) and chain.scattered:
         correction.accelerate(target)
     return not correction.wants(target)

@@ -18,6 +18,7 @@ from mdpkit.runtime.jit import (
     frozen,
     inlined,
     kernel,
+    reordering_kernel,
     signed_int,
     unsigned,
 )
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Only speed rests on these.
 _BATCH = 1500  # entries that stay in the nearest cache
+_LONG_ROW = 256  # the mean length from which rows are surveyed one by one
 _HASHED_AT_ONCE = 128  # entries, between two rounds of prefetching
 
 # For hashes. The scrambler is 2⁶⁴ over the golden ratio, whose multiples are spread evenly.
@@ -220,7 +222,8 @@ def rows_of(matrix: Any, name: str) -> tuple[Rows, int]:
 
 def survey(rows: Rows, n_states: int, tolerance: float) -> RowSurvey:
     """Check that each row is a distribution over the states, with a sum within `tolerance` of 1."""
-    blocks = rows.blocks().run(_survey, *rows, rows.probability.view(np.uint64), unsigned(n_states), tolerance)
+    check = _survey_long_rows if len(rows.successor) > _LONG_ROW * rows.count else _survey
+    blocks = rows.blocks().run(check, *rows, rows.probability.view(np.uint64), unsigned(n_states), tolerance)
     bad_rows, longest, mass_error, needs_rescaling, ascending, checksums = zip(*blocks, strict=True)
     bad_row = next((i for i in bad_rows if i >= 0), -1)
     checksum = sum(checksums) % 2**64
@@ -271,17 +274,50 @@ def _survey(
     return -1, signed_int(longest), mass_error, needs_rescaling, ascending, checksum
 
 
+@reordering_kernel
+def _survey_long_rows(
+    begin: int, end: int, first: Ints, successor: Ints, probability: Floats, bits: Ints, n_states: int, tolerance: float
+) -> tuple[int, int, float, bool, bool, int]:
+    """The same, with one loop over each row, which keeps up with memory."""
+    longest, checksum = unsigned(0), _hash_offsets(unsigned(begin), unsigned(end), first)
+    mass_error = 0.0
+    needs_rescaling = falls = False
+    for row in range(begin, end):
+        low, high = unsigned(first[row]), unsigned(first[row + 1])
+        if low == high:
+            return row, 0, 0.0, False, False, checksum
+        mass, bad = probability[low], (probability[low] < 0) | (successor[low] >= n_states)
+        checksum += _hash_entry(low, successor, bits)
+        for batch in range(low + ONE, high, unsigned(_HASHED_AT_ONCE)):
+            _fetch_ahead(batch, successor, bits)
+            for k in range(batch, min(batch + unsigned(_HASHED_AT_ONCE), high)):
+                mass += probability[k]
+                bad |= (probability[k] < 0) | (successor[k] >= n_states)
+                falls |= successor[k] <= successor[k - ONE]
+                checksum += _hash_entry(k, successor, bits)
+        if bad or not (mass > 0 and abs(mass - 1) < tolerance):
+            return row, 0, 0.0, False, False, checksum
+        longest, mass_error = max(longest, high - low), max(mass_error, abs(mass - 1))
+        needs_rescaling |= abs(mass - 1) > (high - low + 2) * UNIT
+    return -1, signed_int(longest), mass_error, needs_rescaling, not falls, checksum
+
+
 @kernel
 def _checksum(begin: int, end: int, first: Ints, successor: Ints, bits: Ints) -> int:
     low, high = min(unsigned(first[begin]), unsigned(len(bits))), min(unsigned(first[end]), unsigned(len(bits)))
     checksum = _hash_offsets(unsigned(begin), unsigned(end), first)
     for batch in range(low, high, unsigned(_HASHED_AT_ONCE)):
-        for k in range(batch + AHEAD, batch + AHEAD + unsigned(_HASHED_AT_ONCE), unsigned(2 * CACHE_LINE)):
-            prefetch(bits, k)
-            prefetch(bits, k + unsigned(CACHE_LINE))
-            prefetch(successor, k)
+        _fetch_ahead(batch, successor, bits)
         checksum += _hash_entries(batch, min(batch + unsigned(_HASHED_AT_ONCE), high), successor, bits)
     return checksum
+
+
+@inlined
+def _fetch_ahead(batch: int, successor: Ints, bits: Ints) -> None:
+    for k in range(batch + AHEAD, batch + AHEAD + unsigned(_HASHED_AT_ONCE), unsigned(2 * CACHE_LINE)):
+        prefetch(bits, k)
+        prefetch(bits, k + unsigned(CACHE_LINE))
+        prefetch(successor, k)
 
 
 @inlined
@@ -296,8 +332,14 @@ def _hash_offsets(begin: int, end: int, first: Ints) -> int:
 def _hash_entries(low: int, high: int, successor: Ints, bits: Ints) -> int:
     total = unsigned(0)
     for k in range(low, high):
-        total += _mixed(bits[k] ^ (k * SCRAMBLER + _SALT + unsigned(successor[k]))) + bits[k]
+        total += _hash_entry(k, successor, bits)
     return total
+
+
+@inlined
+def _hash_entry(k: int, successor: Ints, bits: Ints) -> int:
+    hashed: int = _mixed(bits[k] ^ (k * SCRAMBLER + _SALT + unsigned(successor[k]))) + bits[k]
+    return hashed
 
 
 @inlined

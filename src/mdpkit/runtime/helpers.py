@@ -114,7 +114,7 @@ class _Crew:
 
     def __init__(self) -> None:
         self.mailboxes = np.zeros((MOST_THREADS, _MAILBOX), np.int64)  # the first is the caller's
-        self.frame = np.zeros(FRAME_WORDS, np.int64)
+        self.frames = np.zeros((2, FRAME_WORDS), np.int64)
         self.helpers: list[_Helper] = []
         self.asleep: set[_Helper] = set()
 
@@ -149,22 +149,28 @@ def side_by_side(function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -
         _idle.append(crew)
 
 
-def packed_side_by_side(function: Callable[..., T], packer: Packer, cuts: Ints, arguments: tuple[Any, ...]) -> list[T]:
-    """The kernel's `function(begin, end, *arguments)` between each two cuts, which are 64-bit."""
+def packed_side_by_side(
+    function: Callable[..., T], packer: Packer, cuts: Ints, turns: Sequence[tuple[Any, ...]], passes: int
+) -> list[T]:
+    """The kernel's `function(begin, end, *arguments)` between each two cuts, which are 64-bit.
+
+    The passes take their arguments from one or two `turns` in rotation, which must have the same types.
+    """
     threads = len(cuts) - 1
     results = np.empty(threads, packer.result or np.int64)
     crew = _Crew.hire(threads)
     try:
-        entry = packer.pack(crew.frame, packer.address, arguments)
+        for turn, arguments in enumerate(turns):
+            entry = packer.pack(crew.frames[turn], packer.address, arguments)
         for helper in [*crew.asleep]:
             if helper.turn < threads:
                 helper.wake()
-        failed = _share_out(crew.mailboxes, entry, crew.frame, cuts, results.view(np.uint8), _YIELD)
+        failed = _repeat(crew.mailboxes, entry, crew.frames[: len(turns)], passes, cuts, results.view(np.uint8), _YIELD)
     finally:
         _idle.append(crew)
     if failed:  # only a call from Python can raise the kernel's exception
         for block in itertools.pairwise(cuts.tolist()):
-            function(*block, *arguments)
+            function(*block, *turns[0])
         raise RuntimeError(f"The kernel {function.__name__} failed, and then did not. Please report this.")
     returned: list[Any] = [None] * threads if packer.result is None else results.tolist()
     return returned
@@ -185,6 +191,16 @@ def interruptibly(function: Callable[[], T]) -> T:
 
 
 @kernel
+def _repeat(
+    mailboxes: Ints, entry: int, frames: Ints, passes: int, cuts: Ints, results: Array, yield_core: int
+) -> bool:
+    failed = False
+    for i in range(passes):
+        failed |= _share_out(mailboxes, entry, frames[i % len(frames)], cuts, results, yield_core)
+    return failed
+
+
+@inlined
 def _share_out(mailboxes: Ints, entry: int, frame: Ints, cuts: Ints, results: Array, yield_core: int) -> bool:
     """Returns when every block is done, with whether any has failed."""
     threads, failed = len(cuts) - 1, False

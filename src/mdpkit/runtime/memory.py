@@ -71,7 +71,16 @@ def _on_huge_pages(size: int) -> Array:
 
 
 def _keep(block: Array) -> None:
+    """To make room, the sizes that have gone longest without a freed block are given up."""
     if len(block) <= _LARGEST_KEPT:
-        if sum(size * len(blocks) for size, blocks in _kept.copy().items()) + len(block) > _MOST_KEPT:
-            _kept.clear()
-        _kept.setdefault(len(block), []).append(block)
+        alike = _kept.pop(len(block), [])
+        alike.append(block)
+        _kept[len(block)] = alike
+        kept = _kept.copy()  # another thread may change it
+        excess = sum(size * len(blocks) for size, blocks in kept.items()) - _MOST_KEPT
+        for size, blocks in kept.items():
+            while excess > 0 and blocks:
+                del blocks[:1]
+                excess -= size
+            if not blocks:
+                _kept.pop(size, None)

@@ -72,13 +72,32 @@ class Blocks:
         """`kernel(begin, end, *args)` of each block, in order."""
         if self.threads == 1:
             return [kernel(*block, *args) for block in self.ranges]
+        if len(self.ranges) == self.threads:
+            return in_parallel(kernel, self._cuts, args, self.work)
         waves = (self._cuts[first : first + self.threads + 1] for first in range(0, len(self.ranges), self.threads))
         return [result for wave in waves for result in in_parallel(kernel, wave, args, self.work)]
 
+    def back_and_forth(self, kernel: Callable[..., T], wanted: int, *args: Any) -> tuple[list[T], int]:
+        """Up to `wanted` passes of `kernel(begin, end, 1, *args)`, after each of which the last two arguments swap.
+
+        Returns the last one's results, and their number. A single block is told that number in place of the 1.
+        """
+        passes = self._most_passes(wanted)
+        if len(self.ranges) == 1:
+            return [kernel(*self.ranges[0], passes, *args)], passes
+        there, back = (1, *args), (1, *args[:-2], args[-1], args[-2])
+        if passes > 1 and (packer := packer_for(kernel, there)) and packer is packer_for(kernel, back):
+            return packed_side_by_side(kernel, packer, self._cuts, [there, back], passes), passes
+        return self.run(kernel, *there), 1
+
     def repeats(self, wanted: int) -> int:
         """How many passes, up to `wanted`, one kernel call may make. Odd, so that two buffers end as after one pass."""
-        most = 1 if len(self.ranges) > 1 else min(wanted, LARGEST_BLOCK // (self.work + _PASS_OVERHEAD))
-        return max(1, most if most % 2 else most - 1)
+        most = 1 if len(self.ranges) > 1 else self._most_passes(wanted)
+        return most if most % 2 else most - 1
+
+    def _most_passes(self, wanted: int) -> int:
+        """1, if the blocks go in several waves."""
+        return max(1, min(wanted, LARGEST_BLOCK // (self.work + _PASS_OVERHEAD)))
 
 
 def in_parallel(kernel: Callable[..., T], cuts: Ints, args: tuple[Any, ...], work: int = LARGEST_BLOCK) -> list[T]:
@@ -86,7 +105,7 @@ def in_parallel(kernel: Callable[..., T], cuts: Ints, args: tuple[Any, ...], wor
     if len(cuts) == 2:
         return [kernel(*cuts.tolist(), *args)]
     if packer := packer_for(kernel, args):
-        return packed_side_by_side(kernel, packer, cuts, args)
+        return packed_side_by_side(kernel, packer, cuts, [args], 1)
     # Python's calls queue for the GIL, so p threads take about work/p + p turns. The blocks stay as they are.
     blocks = list(itertools.pairwise(cuts.tolist()))
     threads = max(1, min(len(blocks), math.isqrt(int(work / (_GIL_TURN * SMALLEST_BLOCK)))))

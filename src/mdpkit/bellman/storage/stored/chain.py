@@ -20,6 +20,7 @@ _MOST_ALWAYS_ELIMINATED = 2000  # states up to which, once a Krylov method has f
 _LONG_ROW = 100  # rows this long stream from memory well enough where they are
 _MOST_SPREAD = 2  # times the mean length: a longer row would make the copy mostly gaps
 _MOST_PADDING = 1.25  # times the mean length
+_LONGEST_UNROLLED, _LEAST_UNROLLED = 8, 10_000  # entries a row, and states, for a sweep compiled for that length
 _CALL_COST = 5000  # of a sweep or a backup of any size, in transitions
 _STATES_AHEAD = 16  # whose new rows are prefetched
 _SAMPLE = 100  # states that show whether the chain is scattered
@@ -42,6 +43,8 @@ class StoredChain:
         self.space, self._orderings, self._mdp = space, orderings, mdp
         self._stride = longest if compact else 0
         self._padded = compact and longest <= _MOST_PADDING * mean + 1
+        unrolled = self._padded and longest <= _LONGEST_UNROLLED and n >= _LEAST_UNROLLED and not mdp.terminal.any()
+        self._width = (0,) * longest if unrolled else None  # the compiler knows a tuple's length
         self._copies = empty(n * self._stride, rows.successor.dtype), empty(n * self._stride)
         self._bounds = np.zeros(n, rows.first.dtype), np.zeros(n, rows.first.dtype)
         successor, probability = map(frozen, self._copies) if compact else rows[1:]
@@ -80,16 +83,17 @@ class StoredChain:
         return changed / len(policy)
 
     def sweep(self, rhs: Floats, x: Floats, times: int) -> tuple[Floats, Range, int]:
-        times = self._blocks.repeats(times)
-        out, self._spare = self._spare, x
-        change = self._blocks.run(_sweep, *self._rows, self._sum_mode, self._ahead, self.discount, times, rhs, x, out)
-        return out, range_of(change), times
+        chain = *self._rows, self._width, self._sum_mode, self._ahead, self.discount
+        change, times = self._blocks.back_and_forth(_sweep, times, *chain, rhs, x, self._spare)
+        if times % 2:
+            x, self._spare = self._spare, x
+        return x, range_of(change), times
 
     def expect(self, sum_mode: SumMode | None, v: Floats, out: Floats) -> None:
         """out ← Pv"""
         if sum_mode is not None and self._stride:
             sum_mode = sum_mode._replace(runs=False)  # a padded row's successors need not rise
-        self._blocks.run(_sweep, *self._rows, sum_mode, self._ahead, 1.0, 1, self._zeros, v, out)
+        self._blocks.run(_sweep, 1, *self._rows, self._width, sum_mode, self._ahead, 1.0, self._zeros, v, out)
 
     def solve_directly(self, rhs: Floats, *, last_resort: bool = False) -> Floats | None:
         n = len(rhs)
@@ -194,19 +198,20 @@ def _find_rows(
 def _sweep(
     begin: int,
     end: int,
+    times: int,
     low: Ints,
     high: Ints,
     successor: Ints,
     probability: Floats,
+    width: tuple[int, ...] | None,
     sum_mode: SumMode | None,
     ahead: int | None,
     discount: float,
-    times: int,
     rhs: Floats,
     x: Floats,
     out: Floats,
 ) -> Tally:
-    """out ← rhs + αPx. With all states in one block, `times` may be any odd number: x and out then swap roles.
+    """out ← rhs + αPx. With all states in one block, `times` may be any number: x and out then swap roles.
 
     The row that is `ahead` by so many states is prefetched; with 0, whatever follows in memory.
     """
@@ -214,7 +219,11 @@ def _sweep(
     for _ in range(times):
         change = NOTHING_YET
         for state in range(unsigned(begin), unsigned(end)):
-            k, stop = unsigned(low[state]), unsigned(high[state])
+            short_loop()
+            if width is None:
+                k, stop = unsigned(low[state]), unsigned(high[state])
+            else:
+                k, stop = state * unsigned(len(width)), (state + ONE) * unsigned(len(width))
             if ahead is None:
                 future = expect(k, stop, None, successor, probability, x, sum_mode)
             else:

@@ -8,6 +8,7 @@ import numpy as np
 from mdpkit.bellman.rules.rule import Rule, newton_step
 from mdpkit.bellman.storage.stored.ordering import Ordering
 from mdpkit.bellman.storage.stored.partition import Partition, direction, through
+from mdpkit.bellman.vectors import WORK_PER_ENTRY
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.hardware import AHEAD, CACHE_LINE, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Array, Floats, Ints, as_unsigned, frozen, inlined, kernel, signed_int, unsigned
@@ -39,7 +40,10 @@ def gauss_seidel(
 ) -> Floats:
     """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
     partition, n, size = ordering.partition, len(v), _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
-    model, blocks = (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward), Blocks(n, n, partition.threads)
+    model, blocks = (
+        (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward),
+        Blocks(n, WORK_PER_ENTRY * n, partition.threads),
+    )
     sweep, *extras = (_sweep,) if rule is None else (_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
     old = empty(n) if partition.coupled and partition.parts > 1 else None
 

@@ -11,6 +11,7 @@ from mdpkit.bellman.storage.host import has_few_actions
 from mdpkit.bellman.storage.stored.distances import by_distance
 from mdpkit.bellman.storage.stored.partition import Halves, Partition, find_halves, in_halves, in_tiles
 from mdpkit.bellman.storage.stored.searches import depth_first, flows_one_way
+from mdpkit.bellman.vectors import WORK_PER_ENTRY
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
@@ -20,7 +21,7 @@ _GIVEN, _BREADTH_FIRST, _DEPTH_FIRST = range(3)
 # Only speed rests on these.
 _FIRST_PATIENCE, _LATER_PATIENCE = 3, 60  # see `System.patience`: for the user's own order, and for the next
 _PATIENCE_GROWTH, _MOST_GROWTHS = 1.3, 10  # from each further order to the next
-_SMALLEST_TILE = 3  # in smallest blocks of work, since each further tile costs some steps
+_RARE_PASS = 16  # passes over the vectors for each one over the whole model
 _COMPENSATION = 0.7  # see `Ordering.compensation`
 
 
@@ -54,7 +55,7 @@ class Orderings:
         self._searchable = has_few_actions(mdp)
         self._current: Ordering | None = None
         self._unhalved = False  # whether the current order is in tiles, and has not been tried in halves
-        self._early: Floats | None = None
+        self._first_best: Array | None = None
 
     def current(self, v: Floats, rows: tuple[Array, ...] | None = None) -> Ordering:
         """`v` shows which states are best. `rows` are those of a policy not seen before."""
@@ -63,17 +64,17 @@ class Orderings:
         if turn == _DEPTH_FIRST and rows:
             self._current = self._ordering(in_tiles(self._mdp, depth_first(*rows), 1, self._leading), scattered=True)
         elif self._current is None and turn == _BREADTH_FIRST:
-            # After sweeps from a lower bound, the highest value is only that of the state which has looked furthest.
-            v = v if self._early is None or self._early.min() == self._early.max() else self._early
-            self._early, unsearched = None, notes.by_distance is None and self._searchable
-            if unsearched and not (notes.orders_tried == 1 and flows_one_way(self._mdp, v)):
-                notes.by_distance = by_distance(self._mdp, v == v.max(), self._threads)
+            if notes.by_distance is None and self._searchable:
+                # After sweeps from a lower bound, the highest value only shows which state has looked furthest ahead.
+                best = v == v.max() if self._first_best is None or self._first_best.all() else self._first_best
+                if not (notes.orders_tried == 1 and _near_an_end(best) and flows_one_way(self._mdp, best)):
+                    notes.by_distance = by_distance(self._mdp, best, self._threads)
             self._cut(notes.by_distance)
         elif self._current is None:
             if notes.orders_tried == 0 and self._splittable and self._own_halves is None:
                 self.advance()  # the user's numbers say nothing of who is near whom
                 return self.current(v)
-            self._early = None if rows or notes.orders_tried else v.copy()
+            self._first_best = None if rows or notes.orders_tried else v == v.max()
             self._cut(None)
         assert self._current is not None
         return self._current
@@ -98,7 +99,8 @@ class Orderings:
         self._unhalved = partition.coupled
 
     def _partition(self, sequence: Ints | None) -> Partition:
-        parts = Blocks(self._mdp.n_states, self._mdp.n_transitions // _SMALLEST_TILE, self._threads).threads
+        n = self._mdp.n_states  # each further tile costs some steps, so there are seldom more than a vector has blocks
+        parts = Blocks(n, max(WORK_PER_ENTRY * n, self._mdp.n_transitions // _RARE_PASS), self._threads).threads
         if parts > 2:
             return in_tiles(self._mdp, sequence, parts, self._leading)
         return self._in_halves(sequence) or in_tiles(self._mdp, sequence, 1, self._leading)
@@ -126,3 +128,9 @@ class Orderings:
         later = int(_LATER_PATIENCE * _PATIENCE_GROWTH ** min(tried - 1, _MOST_GROWTHS))
         compensation = _COMPENSATION if tried % 3 == _BREADTH_FIRST else 0.0
         return Ordering(partition, scattered, compensation, later if tried else _FIRST_PATIENCE)
+
+
+def _near_an_end(marks: Array) -> bool:
+    """Whether any state in the first or the last quarter is marked. One pass from any other reaches too few."""
+    quarter = len(marks) // 4 + 1
+    return bool(marks[:quarter].any() or marks[-quarter:].any())

@@ -13,11 +13,11 @@ from mdpkit.bellman.storage.stored.backups import Pairs, PlainBackups, Tallies
 from mdpkit.bellman.storage.stored.expectation import SumMode, expect, rows_ahead
 from mdpkit.bellman.vectors import NOTHING_YET, Tally, tallied
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import HALF_WORD, SCRAMBLER, Rows
+from mdpkit.model.rows import HALF_WORD, SCRAMBLER, Rows, offsets
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
-from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, kernel, unsigned
+from mdpkit.runtime.jit import ONE, Floats, Ints, as_signed, inlined, kernel, unsigned
 from mdpkit.runtime.memory import empty
-from mdpkit.runtime.threads import Blocks
+from mdpkit.runtime.threads import Blocks, in_parallel
 
 # Only speed rests on these.
 _LEAST_WORK = 200_000  # transitions
@@ -59,11 +59,23 @@ def shared_backups(mdp: MDP, threads: int | None) -> SharedBackups | None:
 
     blocks = Blocks(n, mdp.n_transitions, threads, rows.row_at)
     found = blocks.run(match)
-    if sum(map(len, found)) > 2 * n / _LEAST_REPEATS:
-        return None
-    for (begin, end), before in zip(blocks.ranges[1:], np.cumsum([len(part) for part in found]), strict=False):
-        original[begin:end] += np.uint32(before)
-    return SharedBackups(mdp, threads, np.concatenate(found), original)
+    originals = np.concatenate(found)
+    if len(found) > 1:
+        originals, renamed = _merged(rows, originals, blocks.threads, slots)
+        starts = np.array([begin for begin, _ in blocks.ranges], np.int64)
+        blocks.run(_rename, starts, offsets(np.array([len(part) for part in found])), renamed, original)
+    return SharedBackups(mdp, threads, originals, original) if len(originals) <= 2 * n / _LEAST_REPEATS else None
+
+
+def _merged(rows: Rows, pairs: Ints, threads: int, slots: int) -> tuple[Ints, Ints]:
+    """Of the pairs that different blocks have found, those with distinct rows; and each one's position among them."""
+    hashes, twin = empty(len(pairs), np.uint64), empty(len(pairs), np.uint32)
+    blocks = Blocks(len(pairs), len(pairs) * len(rows.successor) // rows.count, threads)
+    blocks.run(_hash_rows, *rows, pairs, hashes)
+    tables = np.zeros((blocks.threads, 1 << (slots // blocks.threads).bit_length()), np.uint32)
+    in_parallel(_match_hashes, np.arange(blocks.threads + 1, dtype=np.int64), (*rows, pairs, hashes, tables, twin))
+    is_first = twin == np.arange(len(pairs), dtype=np.uint32)
+    return pairs[is_first], (is_first.cumsum(dtype=np.uint32) - np.uint32(1)).take(as_signed(twin))
 
 
 def _pays(mdp: MDP) -> bool:
@@ -127,6 +139,41 @@ def _match(
                 count += 1
         original[pair] = original[twin]
     return count
+
+
+@kernel
+def _hash_rows(begin: int, end: int, first: Ints, successor: Ints, bits: Ints, pairs: Ints, hashes: Ints) -> None:
+    for i in range(unsigned(begin), unsigned(end)):
+        hashes[i] = _hash(unsigned(first[pairs[i]]), unsigned(first[pairs[i] + ONE]), successor, bits) >> HALF_WORD
+
+
+@kernel
+def _match_hashes(
+    thread: int, _: int, first: Ints, successor: Ints, bits: Ints, pairs: Ints, hashes: Ints, tables: Ints, twin: Ints
+) -> None:
+    """Each thread takes a share of the hashes, and finds each such row's first twin. A table holds positions plus 1."""
+    table, mask = tables[thread], unsigned(tables.shape[1] - 1)
+    for i in range(unsigned(len(pairs))):
+        if hashes[i] * unsigned(len(tables)) >> HALF_WORD == unsigned(thread):
+            low, high, twin[i] = unsigned(first[pairs[i]]), unsigned(first[pairs[i] + ONE]), i
+            for probe in range(unsigned(_PROBES)):
+                slot = (hashes[i] + probe) & mask
+                if not table[slot]:
+                    table[slot] = i + ONE
+                    break
+                if _same(low, high, unsigned(pairs[table[slot] - ONE]), first, successor, bits):
+                    twin[i] = table[slot] - ONE
+                    break
+
+
+@kernel
+def _rename(begin: int, end: int, starts: Ints, found_before: Ints, renamed: Ints, original: Ints) -> None:
+    """From positions among a block's own originals to those among all."""
+    block = len(starts) - 1
+    while starts[block] > begin:
+        block -= 1
+    for pair in range(unsigned(begin), unsigned(end)):
+        original[pair] = renamed[unsigned(found_before[block]) + original[pair]]
 
 
 @inlined
