@@ -107,6 +107,9 @@ def distinct_states(model: Model | MDP, states: Iterable[Any], name: str) -> tup
             )
         return encode_points("state", form, array.reshape(len(array), -1).astype(np.int64, copy=False), exact=True)
     items = label_array(array).tolist()
+    if isinstance(model, Model) and model.real_axes:  # in the grid's own types, which a row of an array has lost
+        grid = model.axis_grid
+        items = [grid[grid.position(item)] if item in grid else item for item in items]
     if form and all(map(form.fits, items)):
         return encode_points("state", form, np.array(items, np.int64).reshape(len(items), -1), exact=True)
     return encode_objects("state", items, exact=True)

@@ -42,7 +42,7 @@ def step_outcomes(model: Model, step: int, state: Any, action: Any = None) -> li
     if step:
         with blaming(_part_way(model, step, state)):
             return list(model.then[step - 1](state, *model.step_extras[step]))
-    with blaming(f"State {state!r}, action {action!r}, in transitions()"):
+    with blaming(f"State {state!r}, action {conform(action, None)!r}, in transitions()"):
         hash(action)  # an action must be hashable
         return list(model.transitions(state, action, *model.extra))
 
@@ -177,7 +177,7 @@ def check_step(
     model: Model, first: int, state: Any, action: Any, states: Labels | None, most: int = _MOST_FOLLOWED
 ) -> bool:
     """The same for the rest of a period, from one of its steps on. Returns whether no payoff forbids it."""
-    sources = [state]
+    sources, shown = [state], conform(action, None)
     for step in range(first, len(model.then) + 1):
         reached: list[Any] = []
         for source in _some_of(sources, most):
@@ -185,8 +185,8 @@ def check_step(
             if (problem := _problem(model, step, outcomes, states)) == _FORBIDDEN:
                 return False
             if problem:
-                place = _part_way(model, step, source) if step else f"State {state!r}, action {action!r}"
-                origin = f" That state follows action {action!r} in state {state!r}." if step > first == 0 else ""
+                place = _part_way(model, step, source) if step else f"State {state!r}, action {shown!r}"
+                origin = f" That state follows action {shown!r} in state {state!r}." if step > first == 0 else ""
                 raise ModelError(f"{place}: {problem}{origin}")
             reached += reached_by(outcomes)
         sources = list(dict.fromkeys(reached))
