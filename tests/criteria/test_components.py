@@ -245,3 +245,22 @@ def test_graph_searches_agree_with_their_definitions(seed, monkeypatch):
         safe[pair[lost[target]]] = False
     assert_array_equal(graph.end_components(mdp, allowed).inner, inner)
     assert_array_equal(graph.Backwards(mdp, allowed).surely(mdp.terminal)[0] < 0, lost)
+
+
+def test_a_ring_with_one_big_reward_takes_a_few_iterations():
+    n = 10_000
+    rows = [(s, "move", (s + 1) % n, 1, 2.0 * n * (s == 0)) for s in range(n)] + [
+        (s, "stay", s, 1, 1) for s in range(n)
+    ]
+    solution = mk.solve(table(*rows), criterion="average")
+    assert solution.gain == pytest.approx(2)
+    assert solution.iterations < 20
+
+
+@pytest.mark.parametrize("n", [35, 200])
+def test_a_chain_that_takes_ages_to_end(n):
+    """Haddad and Monmege's: from the middle, n lucky steps in a row lead to an end."""
+    rows = [(0, 0, -1, 0.7, 0), (0, 0, 1, 0.3, 0)]
+    rows += [(side * s, 0, to, 0.5, 0) for side in (-1, 1) for s in range(1, n) for to in (0, side * (s + 1))]
+    solution = mk.solve(table(*rows, terminal={-n: 1, n: 0}))
+    assert_has_digits(solution, 0.7, solution.states == 0)

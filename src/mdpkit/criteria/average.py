@@ -5,21 +5,24 @@ of Th - h (Odoni, 1969). They meet unless the best average depends on the start.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.certificate import Certificate, backup_error
-from mdpkit.bellman.operator import Backup, Notes, Operator, Range
+from mdpkit.bellman.operator import Backup, Notes, Operator, Range, Vector
 from mdpkit.bellman.rules.rule import Rule
+from mdpkit.bellman.stalling import Stall
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.undiscounted import Undiscounted
 from mdpkit.criteria.criterion import Endless
+from mdpkit.criteria.restart import bias_by_components
 from mdpkit.errors import NoValueError, TooLargeError
 from mdpkit.methods.certifier import Certifier, Enclosure
 from mdpkit.methods.goal import DEFAULT_TOL, Goal
-from mdpkit.methods.method import Method
+from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.graph import closed_classes
 from mdpkit.model.mdp import MDP
@@ -33,6 +36,8 @@ _OWN_ROUNDINGS = 8  # in damping a backup and taking Th - h; soundness rests on 
 _LOOSEST = 1e-4  # relative to the payoffs: a default solve that rounding stops above this has not converged
 _FIRST_LOOK = 8  # backups before a search for states whose averages differ
 _LOOK_SPACING = 1.2  # the least ratio of the backups before one such search to those before the last
+_FIRST_RESTART = 5  # backups without progress before the first restart
+_LEAST_RESTARTED = 500  # states; news crosses a smaller model soon enough
 _MOST_BLIND = 2000  # backups, where the model is too large for that search
 _NEAR_ROUNDING = 2000  # rounding errors of a backup, within which a solve may be stuck
 
@@ -49,7 +54,9 @@ class Average(Endless):
     def certifier(
         self, mdp: Enumerated, rule: Rule | None, method: Method, storage: Storage, notes: Notes | None
     ) -> Certifier:
-        return AverageCertifier(mdp, storage.operator(self.applied(mdp), rule, notes), damped=method.needs_damping)
+        operator = storage.operator(self.applied(mdp), rule, notes)
+        searches = method.decomposes and isinstance(mdp, MDP) and storage.offers(mdp, Capability.GRAPH_SEARCH)
+        return (_Restarting if searches else AverageCertifier)(mdp, operator, damped=method.needs_damping)
 
 
 class AverageCertifier(Certifier):
@@ -127,6 +134,24 @@ class AverageCertifier(Certifier):
                 f"{signed(least, mdp.sense):.6g} from state {mdp.state_labels[rich]!r}. Solve the closed parts of the "
                 "model apart, or use a discount near 1."
             )
+
+
+class _Restarting(AverageCertifier):
+    """Where the bounds stand still, it goes on from a bias that is found in topological order."""
+
+    def backups(self, method: Backups, v: Vector, goal: Goal) -> Iterator[Backup]:
+        mdp, operator = self._mdp.stored(), self.operator
+        stall, patience = Stall(factor=2), _FIRST_RESTART
+        backups = method(operator, v, goal)
+        while (backup := next(backups, None)) is not None:
+            yield backup
+            if stall.update(backup.change.radius) < patience or mdp.n_states < _LEAST_RESTARTED:
+                continue
+            stall.waited, patience = 0, 2 * patience  # so that the method's own convergence is kept
+            bias = operator.to_numpy(backup.source)
+            greedy = operator.to_policy(backup.policy)().rows_in(mdp).successor
+            if (better := bias_by_components(mdp, bias, operator.to_numpy(backup.value) - bias, greedy)) is not None:
+                backups = method(operator, operator.vector(better), goal)
 
 
 def _least_maximum(values: Floats, label: Ints) -> tuple[int, float]:

@@ -6,8 +6,8 @@ from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.operator import Backup, Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
-from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, largest_component
 from mdpkit.compiler.factored import Factored
+from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, Topological, largest_component, relative_rounding
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.unfolding import unfolded
 from mdpkit.criteria.criterion import Endless
@@ -20,7 +20,7 @@ from mdpkit.methods.method import Backups, Method
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
-from mdpkit.model.strong import decomposed
+from mdpkit.model.strong import Decomposition, decomposed
 
 
 class Total(Endless):
@@ -66,6 +66,15 @@ class PiecewiseTotal(Piecewise):
             yield from self._as_a_whole(collapsed, settled, method, goal)
         else:
             yield from self._refine(goal)
+        if parts and len(parts.spans) and self._mdp.n_pairs + self._mdp.terminal.sum() == self._mdp.n_states:
+            self._eliminate(parts, goal)
+
+    def _eliminate(self, parts: Decomposition, goal: Goal) -> None:
+        """The last resort for a chain whose runs are too long for any residual to prove its bounds."""
+        if self._sign and not self._mdp.cancelled_reward and self.is_loose(goal):
+            bounds = self._bounds.copy()
+            if Topological(self._mdp, parts, bounds, self._choice).eliminate(relative_rounding(self._mdp)):
+                self._bounds = bounds.clip(self._bounds[:, :1], self._bounds[:, 1:])
 
     def _straight(self, goal: Goal) -> Work:
         """Without any graph search but one for the order. Bounds that can be proven so show that none was needed."""

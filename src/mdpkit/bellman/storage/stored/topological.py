@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.model.mdp import MDP
+from mdpkit.model.rows import entries_of
 from mdpkit.model.strong import UNLIMITED, Decomposition, Search, decomposed, search
 from mdpkit.model.terms import signed
 from mdpkit.runtime.hardware import prefetch, short_loop
@@ -23,16 +24,18 @@ from mdpkit.runtime.rounding import UNIT
 _ROUNDINGS, _ROUNDINGS_PER_ENTRY, _ROUNDINGS_PER_EXTRA = 14, 2, 4
 _REWARD_WEIGHT = 3  # a reward passes through up to this many times as many
 _UNDERFLOW = 1e-300  # more than all that can be lost below the normal numbers
+_TINY = 1e-140  # no product of two larger numbers underflows
+_ROUNDINGS_PER_STEP = 16  # by which one operation of an elimination can move the values, relative to each
 
 # These decide what to try and when to give up, and never what is claimed.
 _QUANTUM = 2_000_000  # states to sweep before returning to Python
 _FIRST_SWEEPS, _SWEEPS_PER_POLICY = 2, 2  # before the first elimination, and between two
 _MOST_SWEEPS = 200
-_LOOSEST = 4  # rounding errors by which an inequality may hold and still count as tight
+_TIGHTEST, _LOOSEST = 0.25, 4  # rounding errors by which an inequality is made to hold, and may hold and stay
 _NEARLY, _QUICKLY = 1e3, 0.7  # a move in rounding errors, and its share of the last, below which sweeps will finish
 _AHEAD = 6  # states between two stages of prefetching
-_PATIENCE = 16  # sweeps in which, without elimination, the largest move must fall to...
-_PROGRESS = 0.05  # this share
+_PATIENCE = 8  # sweeps in which, without elimination, the largest move must fall to...
+_PROGRESS = 0.25  # this share
 _WORK_PER_ENTRY, _LEAST_WORK = 30, 1_000_000  # the operations that one elimination may take
 _FILL_PER_STATE, _LEAST_FILL = 16, 2**17
 _LEAST_LEAK = 1e-30  # stands in for the chance of leaving a set that the policy never leaves
@@ -72,6 +75,8 @@ class Factors(NamedTuple):
     first: Ints
     column: Ints
     entry: Floats
+    least: Floats
+    """The least multiplier so far, in an array of one."""
 
 
 def relative_rounding(mdp: MDP) -> float:
@@ -113,7 +118,7 @@ class Topological:
             self._chain = Search.of(empty(n, kind), empty(n, kind), mdp.rows.successor, parts.rank)
             fill = _FILL_PER_STATE * size + _LEAST_FILL
             rows = empty(size, np.uint32), empty(size), empty((size, 3)), empty(size, np.int64)
-            self._factors = Factors(empty(n, np.uint32), *rows, np.empty(fill, np.uint32), np.empty(fill))
+            self._factors = Factors(empty(n, np.uint32), *rows, np.empty(fill, np.uint32), np.empty(fill), np.ones(1))
 
     @property
     def finished(self) -> int:
@@ -129,6 +134,33 @@ class Topological:
         finite = _sweep(self._model, states, False, *self._results) == 0
         self._at[0] += len(states) if finite else 0
         return finite
+
+    def eliminate(self, rounding: float) -> bool:
+        """All at once, for a model without choices whose payoffs have one sign. Returns whether that proves bounds.
+
+        Each value is a ratio of two sums of products with one factor from each row (the matrix-tree theorem). So a
+        relative error in a row, such as its `rounding`, moves it by at most twice as much, however long the runs are.
+        """
+        order, spans, _ = self._parts
+        bounds, choice, charge = self._results
+        first, factors, done = self._model.first, self._factors, 0
+        for begin, end in spans.tolist():
+            _sweep(self._model, order[done:begin], False, *self._results)
+            states, done = order[begin:end], end
+            pairs = self._model.first_pair[states].astype(np.int64)
+            entries = entries_of(first, pairs)[0]
+            bounds[states], choice[states] = 0, 0
+            given = self._model.probability[entries], self._model.reward[pairs], bounds[self._model.successor[entries]]
+            if _evaluate(self._model, states, bounds, choice, charge, False, self._chain, factors) != _PROPER:
+                return False
+            made = factors.entry[: factors.first[len(states)]], factors.sums[: len(states)], factors.least
+            sizes = np.abs(np.concatenate([array.ravel() for array in (*given, *made, bounds[states])]))
+            if not ((sizes == 0) | ((sizes > _TINY) & (sizes < 1 / _TINY))).all():
+                return False
+            steps = min(_LEAST_WORK + _WORK_PER_ENTRY * len(entries), len(states) * (len(states) ** 2 + len(entries)))
+            share = math.expm1(_ROUNDINGS_PER_STEP * UNIT * (steps + len(entries)) + 2 * len(states) * rounding)
+            bounds[states] += np.abs(bounds[states]) * (-share, share)
+        return _sweep(self._model, order[done:], False, *self._results) == 0
 
     def skip(self) -> tuple[Ints, int]:
         """Pass over the states that need help. Returns them, and how many components with cycles come after."""
@@ -254,7 +286,9 @@ def _sweep(model: Arrays, states: Ints, cyclic: bool, bounds: Floats, choice: In
         charge[state] = 2 * margin * leak
         under, over = low - bounds[state, 0], bounds[state, 1] - high
         if not (0 <= under <= _LOOSEST * margin and 0 <= over <= _LOOSEST * margin):
-            bounds[state, 0], bounds[state, 1] = low - margin, high + margin
+            # Each moves no further than it must, so that the others' inequalities can absorb a small change.
+            bounds[state, 0] = low - min(max(under, _TIGHTEST * margin), _LOOSEST / 2 * margin)
+            bounds[state, 1] = high + min(max(over, _TIGHTEST * margin), _LOOSEST / 2 * margin)
             move = max(move, 1 + min(max(abs(under), abs(over)) / (margin + _UNDERFLOW), 1 / UNIT))
     return move
 
@@ -275,7 +309,7 @@ def _evaluate(
     Pivots are sums of what leaves a state (Grassmann, Taksar and Heyman, 1985), so no digits cancel.
     """
     first_pair, first, successor, probability, reward, _, discount, _, _, _ = model
-    place, link, weight, sums, first_entry, column, entry = factors
+    place, link, weight, sums, first_entry, column, entry, least = factors
     rank, head = chain.rank, unsigned(len(link) - 1)
     work = _LEAST_WORK
     for state in states:
@@ -308,6 +342,7 @@ def _evaluate(
                 link[head], p, at = link[j], weight[j], head
                 low, high, leak = low + p * sums[j, 0], high + p * sums[j, 1], leak + p * sums[j, 2]
                 work -= 1
+                least[0] = min(least[0], p if p > 0 else 1.0)
                 for k in range(unsigned(first_entry[j]), unsigned(first_entry[j + ONE])):
                     if column[k] != i:
                         at, steps = _add(link, weight, at, unsigned(column[k]), p * entry[k])
@@ -318,7 +353,7 @@ def _evaluate(
             while j != head:
                 column[unsigned(fill)], entry[unsigned(fill)] = j, weight[j]
                 pivot, j, fill = pivot + weight[j], link[j], fill + 1
-            if pivot < _LEAST_LEAK:
+            if pivot < _TINY:
                 if high > 0:
                     return _HOPELESS
                 pivot, outcome = _LEAST_LEAK, _IMPROPER if low < 0 else outcome
