@@ -264,3 +264,9 @@ def test_a_chain_that_takes_ages_to_end(n):
     rows += [(side * s, 0, to, 0.5, 0) for side in (-1, 1) for s in range(1, n) for to in (0, side * (s + 1))]
     solution = mk.solve(table(*rows, terminal={-n: 1, n: 0}))
     assert_has_digits(solution, 0.7, solution.states == 0)
+
+
+@pytest.mark.parametrize("payoffs", ["rewards", "costs"])
+def test_values_near_underflow(strategy, payoffs):
+    solution = mk.solve(walk(200, 0.5, payoffs=payoffs, ends={0: 0, 200: 1e-250}), max_iter=2000)
+    assert_has_digits(solution, np.arange(201) / 200 * 1e-250)

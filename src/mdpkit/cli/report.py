@@ -28,6 +28,7 @@ from mdpkit.runtime.jit import Array
 
 # Only the look of the output rests on these.
 _WIDTH = 100
+_MOST_COLUMNS = 12
 _LONGEST_LABEL = 14  # characters of a real number
 _FINEST = 1e-6  # the last decimal shown
 _SMALLEST_FIXED = 1e-2  # values outside this range are shown with an exponent
@@ -326,6 +327,10 @@ def _print_table(
 
     if "probability" in columns and columns["probability"].dtype.kind == "f":
         columns = columns | {"probability": np.char.mod("%.6g", columns["probability"])}
+    if len(columns) > _MOST_COLUMNS:  # a state of many fields would crowd out the answer
+        listed = list(columns.items())
+        gap = [("...", np.full(len(listed[0][1]), "..."))]
+        columns = dict(listed[: _MOST_COLUMNS // 2] + gap + listed[2 - _MOST_COLUMNS // 2 :])
     figures = {"estimate", "low", list(columns)[-1]}
     headers = (
         Column(Text(printable(name)), overflow="fold", justify="right" if name in figures else "left")

@@ -6,6 +6,7 @@ sign the states with small values are solved again, at their own scale, until ea
 """
 
 import abc
+import dataclasses
 import math
 from collections.abc import Generator, Iterator
 from functools import cached_property
@@ -38,6 +39,7 @@ _LOOSEST = 1e-4  # and has not converged if rounding stops it above this share o
 _MOST_SHARES = 100  # into which the tolerance is split among the hard components
 _HALFWAY = 20  # the rounds of refinement that use up half the tolerance
 _DEPTH = 1e-13  # the least error that one of them asks for, relative to its largest value
+_LEAST_UNSCALED = 1e-60  # a smaller error is left to them, since they scale the values and so avoid underflow
 _PROGRESS = 0.5  # the share of the loose states' size or number that may be left after it
 _BYTES_PER_STATE = 100  # only the check for memory rests on it
 
@@ -84,6 +86,8 @@ class Piecewise(Certifier):
         """The states that have no bounds yet."""
         self._guess = np.zeros(n)
         if settled:
+            if self._mdp.must_end:  # what that decides is settled
+                self._mdp = dataclasses.replace(self._mdp, must_end=False)
             self._bounds[:], self._choice[:] = settled.value[:, None], settled.choice
             self._open = np.flatnonzero(~settled.known)
 
@@ -142,6 +146,7 @@ class Piecewise(Certifier):
         """Solve some open states as one model. Those that they lead to must have their bounds."""
         part = Restricted(self._mdp, states.astype(np.int64), self._bounds, self._sign)
         self._bounds[states] = -math.inf, math.inf
+        goal.least = _LEAST_UNSCALED if self._sign and not goal.tol else 0.0
         start = None if self._initial is None else self._collapsed.contracted(self._initial)[part.states]
         return (yield from self._iterate(part, method, start, goal))
 

@@ -10,7 +10,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.strong import decomposed
 from mdpkit.runtime.jit import Floats, Ints, frozen
 
-_EXCESS = 1e-9  # of the largest reward, by which a gain is overstated so that equal classes lose; only speed rests on it
+_EXCESS = 1e-9  # of the largest reward, by which a gain is overstated so that equal classes lose (speed)
 
 
 def bias_by_components(mdp: MDP, bias: Floats, change: Floats, greedy: Ints) -> Floats | None:

@@ -76,6 +76,8 @@ def load(
     options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
     options |= {"layout": layout, "constants": constants, "property": property}
     holds_arrays = f"{path} holds arrays"
+    if property is not None and suffix not in _STORM:
+        raise ModelError(f"{path} is not a model for Storm, so property= does not apply. Leave it out.")
     if is_table(path):
         return _load_table(path, options, **terms)
     if suffix == ".npy":

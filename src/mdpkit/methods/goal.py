@@ -22,6 +22,8 @@ class Goal:
         self.started = time.perf_counter()
         self._deadline = [self.started + (math.inf if time_limit is None else time_limit)]  # shared with its parts
         self._share = 1.0
+        self.least = 0.0
+        """An error that is small enough, however small the values are."""
         self.wanted = self.floor = self._gap = 0.0
         self.warm = False
         """Whether the solve begins from values that the user gave."""
@@ -30,7 +32,7 @@ class Goal:
 
     def wanted_for(self, size: float) -> float:
         """For values of this size."""
-        return self._share * (DEFAULT_TOL * min(1, size) if self.tol is None else self.tol)
+        return max(self._share * (DEFAULT_TOL * min(1, size) if self.tol is None else self.tol), self.least)
 
     def part(self, share: float = 1.0, *, tol: float | None = None) -> "Goal":
         """For a piece of the solve, which may use this share of the error, or has a tolerance of its own."""

@@ -220,14 +220,13 @@ def _advance(
 
 @kernel
 def _sweep(model: Arrays, states: Ints, cyclic: bool, bounds: Floats, choice: Ints, charge: Floats) -> float:
-    """Back up both bounds in place, with self-loops divided out. Returns inf if a bound is not finite.
+    """Back up both bounds in place, with self-loops divided out. Returns inf if a value may be infinite.
 
     In a `cyclic` component a state stays as it is if its inequalities hold and are tight. The result is then the
     largest move, in multiples of that state's rounding error, and 0 is a proof.
     """
     first_pair, first, successor, probability, reward, worth, discount, rounding, cancelled, idling = model
-    strict = cyclic and idling != 0  # a cycle that pays nothing must not pass for a value of 0
-    move = 0.0
+    move, doubtful = 0.0, False
     for i in range(len(states)):
         if i + 3 * _AHEAD < len(states):  # in stages, since each address is read from the one before
             prefetch(first_pair, states[unsigned(i + 3 * _AHEAD)])
@@ -266,7 +265,7 @@ def _sweep(model: Arrays, states: Ints, cyclic: bool, bounds: Floats, choice: In
                 relative = rounding + _ROUNDINGS_PER_ENTRY * UNIT * (first[pair + ONE] - first[pair])
                 relative *= 1 if discount == 1 else 1 + 2 * scale
                 error = relative * (size + _REWARD_WEIGHT * (abs(r) + cancelled))
-                error = (error + (_UNDERFLOW if strict or r != 0 or least < 0 or most > 0 else 0.0)) * scale
+                error = (error + (_UNDERFLOW if r != 0 or least < 0 or most > 0 else 0.0)) * scale
                 q_low, q_high = (r + discount * below) * scale - error, (r + discount * above) * scale + error
                 if not cyclic:  # a mean lies between its terms, which keeps a certainty exact
                     if r >= cancelled:
@@ -284,13 +283,14 @@ def _sweep(model: Arrays, states: Ints, cyclic: bool, bounds: Floats, choice: In
             bounds[state, 0], bounds[state, 1] = low, high
             continue
         charge[state] = 2 * margin * leak
+        doubtful |= idling != 0 and low == 0 == high  # it may be on a cycle that pays nothing, and so be infinite
         under, over = low - bounds[state, 0], bounds[state, 1] - high
         if not (0 <= under <= _LOOSEST * margin and 0 <= over <= _LOOSEST * margin):
             # Each moves no further than it must, so that the others' inequalities can absorb a small change.
             bounds[state, 0] = low - min(max(under, _TIGHTEST * margin), _LOOSEST / 2 * margin)
             bounds[state, 1] = high + min(max(over, _TIGHTEST * margin), _LOOSEST / 2 * margin)
             move = max(move, 1 + min(max(abs(under), abs(over)) / (margin + _UNDERFLOW), 1 / UNIT))
-    return move
+    return math.inf if doubtful and move == 0 else move
 
 
 @kernel
