@@ -6,8 +6,8 @@ from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.operator import Backup, Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
-from mdpkit.compiler.factored import Factored
 from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, Topological, largest_component, relative_rounding
+from mdpkit.compiler.factored import Factored
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.unfolding import unfolded
 from mdpkit.criteria.criterion import Endless
