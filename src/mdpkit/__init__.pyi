@@ -19,6 +19,7 @@ from .approximation.theory import error_analysis as error_analysis
 from .bellman.storage.distributed.parts import Part as Part
 from .compiler.tabulate import tabulate as tabulate
 from .errors import ConvergenceWarning as ConvergenceWarning
+from .errors import DeviceError as DeviceError
 from .errors import ModelError as ModelError
 from .errors import SlowModelWarning as SlowModelWarning
 from .errors import ToleranceError as ToleranceError

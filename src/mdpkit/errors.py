@@ -35,6 +35,16 @@ class NoValueError(ModelError):
     """Some states have no finite total, or the states have no one long-run average."""
 
 
+class DeviceError(RuntimeError):
+    """A GPU is missing, cannot hold or run the model, or gave another answer than the CPU."""
+
+    @classmethod
+    def no_room(cls, size: float | None = None, free: float = 0) -> "DeviceError":
+        """The error for a model that takes `size` bytes, where `free` are to be had."""
+        figures = "" if size is None else f": it takes about {size / 1e9:.3g} GB, and {free / 1e9:.3g} GB is free"
+        return cls(f"The model does not fit in the GPU's memory{figures}. Make it smaller, or leave out device=.")
+
+
 class UnboundedError(ValueError):
     """A linear program is unbounded. The constraints of `states` would help.
 

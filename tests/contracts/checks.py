@@ -20,10 +20,15 @@ def model_of(dense, where):
     return dense.functions() if "store" in where else dense.stored()
 
 
+def lacks_rows(where):
+    return where.get("store") is False or "device" in where
+
+
 def check_operator(where, temperature):
     for dense in (Dense(), Dense(ends=False, sense="min")):
         with team_of(where.get("comm")) as team:
-            storage, model = Storage(where.get("threads"), team, where.get("store")), model_of(dense, where)
+            storage = Storage(where.get("threads"), team, where.get("store")).on(where.get("device", "cpu"))
+            model = model_of(dense, where)
             rule = rule_of({"temperature": temperature})[0]
             operator = storage.operator(storage.listed(model, frozenset()), rule)
             assert (operator.discount, operator.has_terminals) == (dense.discount, bool(dense.worth))
@@ -35,6 +40,7 @@ def check_operator(where, temperature):
                 _check_chain(operator, chain, backup, dense.chain(dense.backup(values, temperature)[1]))
             if temperature is None:
                 lacks = {capability for limits in storage.limits(model) for capability in limits.lacks}
+                assert operator.gauss_seidel_pays or "device" in where  # there, only once the rounds drag on
                 _check_optional(operator, dense, lacks)
             elif operator.gauss_seidel_pays:
                 _check_gauss_seidel(operator, dense, temperature)
@@ -99,7 +105,6 @@ def _check_gauss_seidel(operator, dense, temperature):
 
 
 def _check_optional(operator, dense, lacks):
-    assert operator.gauss_seidel_pays
     below = _check_gauss_seidel(operator, dense, None)
     if Capability.STORED_ROWS in lacks:
         with pytest.raises(NotImplementedError):
@@ -144,8 +149,10 @@ def check_horizon(where, temperature):
 def check_total(where, temperature):
     dense = Dense(discount=1.0)
     settings = {"temperature": temperature, **where}
-    if temperature or where.get("store") is False or ("comm" in where and where["comm"].size > 1):
-        with pytest.raises(ValueError, match=r"needs .*, so it does not apply to (temperature=|store=False|several)"):
+    if temperature or lacks_rows(where) or ("comm" in where and where["comm"].size > 1):
+        with pytest.raises(
+            ValueError, match=r"needs .*, so it does not apply to (temperature=|store=False|device=|several)"
+        ):
             mk.solve(model_of(dense, where), **settings)
     else:
         policy = dense.iterated(None, 2000)[1]  # the policy settles long before the values do
@@ -171,7 +178,7 @@ def check_other_methods(where, temperature):
     dense = Dense()
     for method in ("enhanced", "async", "lp"):
         shared_out = "comm" in where and where["comm"].size > 1
-        if temperature or where.get("store") is False or (method == "lp" and shared_out):
+        if temperature or lacks_rows(where) or (method == "lp" and shared_out):
             with pytest.raises(ValueError, match=rf"Method {method} needs .*, so it does not apply to .*\. \w"):
                 mk.solve(model_of(dense, where), method, temperature=temperature, **where)
         else:

@@ -8,7 +8,8 @@ class Capability(enum.Enum):
     ENDLESS = "a problem without a last step"
     CONTRACTION = "a discounted sum without a last step"
     MAXIMUM = "the plain maximum over actions"
-    STORED_ROWS = "stored transitions"
+    CPU = "the CPU"
+    STORED_ROWS = "transitions stored in main memory"
     GRAPH_SEARCH = "the transitions in this machine's main memory"
     WHOLE_MODEL = "the whole model in one process"
 

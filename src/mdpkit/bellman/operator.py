@@ -246,6 +246,9 @@ class Operator(abc.ABC):
         """While it is wanted, a backup tries only actions near the last best ones, and so must never be certified."""
         raise NotImplementedError
 
+    def audit(self) -> None:  # noqa: B027
+        """Before an answer is returned: check the last backup by other means, and raise if it is wrong."""
+
     def stopping(self) -> Stopping:
         """For a method that needs `Capability.STORED_ROWS`."""
         raise NotImplementedError

@@ -62,6 +62,9 @@ class Undiscounted(Operator):
     def search_nearby(self, wanted: bool) -> None:
         self._inner.search_nearby(wanted)
 
+    def audit(self) -> None:
+        self._inner.audit()
+
     def chain(self) -> Chain:
         if self._chain is None:
             self._chain = self._inner.chain()

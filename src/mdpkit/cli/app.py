@@ -72,6 +72,7 @@ def solve(
     checkpoint: Annotated[Path | None, Option(metavar="FILE.npz", help="Resume from it, and keep it fresh.")] = None,
     max_states: Annotated[int | None, Option(help="The most states to search for. [default: 10 million]")] = None,
     temperature: Annotated[float | None, Option(help="Logit choice, with shocks of this scale.")] = None,
+    device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU where it should be quicker.")] = "cpu",
     threads: Threads = None,
 ) -> None:
     """Find the best policy and its value."""
@@ -83,6 +84,7 @@ def solve(
         outputs.check_size(model, output.out)
         settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "time_limit": time_limit, "threads": threads}
         settings |= {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
+        settings |= {"device": device}
         began = time.perf_counter()
         try:
             solution = mk.solve(model, method, comm=team, temperature=temperature, **settings)
@@ -265,6 +267,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="mdpkit")
-    except (ValueError, OSError, MemoryError) as error:
+    except (mk.DeviceError, ValueError, OSError, MemoryError) as error:
         _complain("Error", error)
         sys.exit(int(launched()[1] == 0))  # a launcher may kill all ranks when one fails, before the first has spoken

@@ -18,7 +18,7 @@ import itertools
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ from mdpkit.compiler.shapes import (
     tuple_shape,
     word_of,
 )
-from mdpkit.errors import is_users_file
+from mdpkit.errors import ModelError, is_users_file
 from mdpkit.runtime.jit import Array, Ints
 
 EXACT = 2.0**53
@@ -59,6 +59,9 @@ _MISSING = object()
 Packed = tuple[Shape, Ints]
 """The common shape of some values, and a row of words for each."""
 
+Place = Callable[[Array], tuple[Any, int]]
+"""Puts a contiguous array where compiled code will read it. Returns what to keep alive, and the address."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Captured:
@@ -68,6 +71,15 @@ class Captured:
     words: Ints
     kept: list[Any]
     """The arrays whose addresses are among the words."""
+    source: tuple["Capture", Any]
+
+    def moved(self, place: "Place") -> "Captured":
+        """The same with its data elsewhere, as on a GPU."""
+        capture, thing = self.source
+        before, after = capture.of(thing), capture.elsewhere(place).of(thing)
+        if before.shape != after.shape:
+            raise ModelError("The model's functions or data changed while it was being solved. Solve it again.")
+        return dataclasses.replace(after, shape=self.shape)
 
     def __reduce__(self) -> Any:
         raise TypeError("It holds addresses, so it cannot be copied.")
@@ -81,6 +93,7 @@ class Capture:
         self._attributes: set[str] = set()
         """All that any of the functions reads of anything, since objects are handed from one to another."""
         self._open: list[Any] = []
+        self._place: Place = _in_place
         while True:
             self._kept: list[Any] = []
             self._done: dict[int, tuple[Any, Packed]] = {}
@@ -91,7 +104,12 @@ class Capture:
 
     def of(self, thing: Any) -> Captured:
         shape, words = self._pack([thing])
-        return Captured(shape, np.ascontiguousarray(words[0]), self._kept)
+        return Captured(shape, np.ascontiguousarray(words[0]), self._kept, (self, thing))
+
+    def elsewhere(self, place: Place) -> "Capture":
+        other = copy.copy(self)
+        other._place, other._kept, other._done = place, [], {}
+        return other
 
     def shapes_of(self, things: Sequence[Any]) -> list[Shape]:
         return [self._pack([thing])[0] for thing in things]
@@ -161,9 +179,8 @@ class Capture:
         dtype, ndim = forms.pop()
         if forms or dtype.kind not in "biuf" or not dtype.isnative:
             return _refused(arrays, "it is not an array of numbers of one kind")
-        own = [np.require(array, requirements=["C", "A"]) for array in arrays]
-        self._kept += own
-        return Shape("array", detail=(dtype.name, ndim)), np.array([(a.ctypes.data, *a.shape) for a in own], np.int64)
+        words = [(self._address(array), *array.shape) for array in arrays]
+        return Shape("array", detail=(dtype.name, ndim)), np.array(words, np.int64)
 
     def _sequences(self, values: Sequence[Any], kind: type) -> Packed:
         lengths = set(map(len, values))
@@ -259,9 +276,10 @@ class Capture:
         packed = list(map(self._pack, columns))
         return [shape for shape, _ in packed], np.hstack([np.empty((count, 0), np.int64), *(w for _, w in packed)])
 
-    def _address(self, words: Ints) -> int:
-        self._kept.append(np.ascontiguousarray(words))
-        return int(self._kept[-1].ctypes.data)
+    def _address(self, array: Array) -> int:
+        kept, address = self._place(np.require(array, requirements=["C", "A"]))
+        self._kept.append(kept)
+        return address
 
     def _wanted(self) -> set[str]:
         if self._known_at_first_object is None:
@@ -274,6 +292,10 @@ class Capture:
         if self._fixed or getattr(hint, "__forward_arg__", hint) not in (float, "float"):
             return values
         return [float(x) if type(x) is int and abs(x) < EXACT else x for x in values]
+
+
+def _in_place(array: Array) -> tuple[Array, int]:
+    return array, int(array.ctypes.data)
 
 
 def _no_words(values: Sequence[Any]) -> Ints:

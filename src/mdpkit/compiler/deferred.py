@@ -75,7 +75,7 @@ class Deferred(Enumerated):
     @cached_property
     def _stored(self) -> MDP:
         if not self.unchanged():
-            raise ModelError("The model's functions or data have changed since it was evaluated. Evaluate it again.")
+            raise ModelError("The model's functions or data have changed since this result was found. Find it again.")
         return tabulate(self.source, threads=self.threads).replace(discount=self.discount)
 
     @cached_property

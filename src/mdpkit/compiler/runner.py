@@ -299,11 +299,7 @@ def run(
     codes: Any = *(code_of(each) or type(each) for each in functions), type(model.some_state())
     plain_work = _plain_work(codes)
 
-    @functools.cache
-    def version() -> _Version:
-        shapes = Capture([*functions, *model.extra], room=0, fixed=False).shapes
-        state = label_shape([model.some_state()], 0)
-        return _version(digest_of([shape.digest for shape in (*shapes, state)]))
+    version = functools.cache(lambda: _version_of(model, functions))
 
     def spend(work: float) -> None:
         plain_work[name] += work
@@ -323,6 +319,17 @@ def run(
         message = f"The model runs as plain Python, with the same results but far more slowly. {cause}"
         warnings.warn(message, SlowModelWarning, stacklevel=2)
     return job(PlainRunner(model))
+
+
+def run_compiled(model: Model, job: Callable[[Runner], T], name: str, threads: int | None = None) -> T:
+    """The same for a job that plain Python cannot do. Raises `Obstacle`."""
+    return _run_compiled(model, job, name, threads, (), _version_of(model, model.functions))
+
+
+def _version_of(model: Model, functions: list[Any]) -> _Version:
+    shapes = Capture([*functions, *model.extra], room=0, fixed=False).shapes
+    state = label_shape([model.some_state()], 0)
+    return _version(digest_of([shape.digest for shape in (*shapes, state)]))
 
 
 def _run_compiled(

@@ -70,7 +70,7 @@ class Period(NamedTuple):
         return math.prod(len(x.rows.successor) / (int(np.count_nonzero(x.rows.lengths())) or 1) for x in self.stages)
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """Where a stage begins or ends."""
 
     kind: str
@@ -85,7 +85,7 @@ class _NotThere(Exception):
     """A step may lead to a state that is not in the list that was tried."""
 
 
-class _Forbidding(Exception):
+class Forbidding(Exception):
     """A chance step forbids the actions that lead to it, which only a walk of the whole period can tell."""
 
 
@@ -94,7 +94,7 @@ def period_of(runner: Runner, states: Labels, index: Any, size: Size) -> Period:
     blame = runner.blame_state(states)
     if runner.model.then and (period := staged(runner, runner.steps[0], states, index, size, blame)):
         return period
-    own = _place_of(runner, states, index)
+    own = place_of(runner, states, index)
     return _decided(runner, runner.dynamics, own, own, size, blame)
 
 
@@ -102,20 +102,20 @@ def staged(
     runner: Runner, decision: Dynamics, states: Labels, index: Any, size: Size, blame: Callable[[int], None]
 ) -> Period | None:
     """The period after a `decision` with any actions, unless only a walk of the whole of it will do."""
-    with contextlib.suppress(_Forbidding):
-        return _Staging(runner, decision, states, index, size, blame).period()
+    with contextlib.suppress(Forbidding):
+        return Staging(runner, decision, states, index, size, blame).period()
     return None
 
 
-def _place_of(runner: Runner, states: Labels, index: Any) -> _Place:
+def place_of(runner: Runner, states: Labels, index: Any) -> Place:
     def column() -> Array:
         return runner.column("state", states, np.arange(len(states)))
 
-    return _Place("state", index, len(states), states.__getitem__, column, np.empty(0, bool))
+    return Place("state", index, len(states), states.__getitem__, column, np.empty(0, bool))
 
 
 def _decided(
-    runner: Runner, dynamics: Dynamics, source: _Place, target: _Place, size: Size, blame: Callable[[int], None]
+    runner: Runner, dynamics: Dynamics, source: Place, target: Place, size: Size, blame: Callable[[int], None]
 ) -> Period:
     index = runner.crossing(source.index, source.kind, target.index)
     seeks_lines = size.pairs >= _ACTIONS_ON_A_LINE * source.length
@@ -125,19 +125,24 @@ def _decided(
     return Period(dynamics, index, survey._replace(curved=survey.curved or not seeks_lines), marks)
 
 
-class _Staging:
+class Staging:
     def __init__(
         self, runner: Runner, decision: Dynamics, states: Labels, index: Any, size: Size, blame: Callable[[int], None]
     ) -> None:
         self._runner, self._states, self._size = runner, states, size
         self._steps, self._blame_state = [decision, *runner.steps[1:]], blame
-        self._own = self._source = _place_of(runner, states, index)
+        self._own = self._source = place_of(runner, states, index)
         self._first = 0
         """The step with which the next stage begins."""
         self._period: Period
         self._stages: list[Stage] = []
 
     def period(self) -> Period:
+        self.cut()
+        return self._period._replace(stages=tuple(self._stages))
+
+    def cut(self) -> None:
+        """Find where each stage begins and ends, and `_add` it."""
         runner, last = self._runner, len(self._runner.model.then)
         for step in range(last + 1):
             dynamics = self._dynamics(step)
@@ -152,7 +157,6 @@ class _Staging:
             if (listed := self._listed(dynamics, kind)) is not None:
                 self._add(dynamics, listed, self._blame)
                 self._first = step + 1
-        return self._period._replace(stages=tuple(self._stages))
 
     def _dynamics(self, last: int) -> Dynamics:
         """Of the steps that the next stage has, if it ends with this one."""
@@ -169,16 +173,16 @@ class _Staging:
         else:
             self._blame_state(position)
 
-    def _listed(self, dynamics: Dynamics, kind: str) -> _Place | None:
+    def _listed(self, dynamics: Dynamics, kind: str) -> Place | None:
         """The states that it leads to, unless they are too many."""
         source, n = self._source, self._own.length
         merging = 0 if self._first else self._size.outcomes / _LEAST_MERGING
         listing = Listing(self._runner, kind, int(min(max(merging, _ALWAYS_LISTED * n), _MOST_LISTED * n)))
         if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
             return None
-        return _Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)
+        return Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)
 
-    def _add(self, dynamics: Dynamics, target: _Place, blame: Callable[[int], None]) -> None:
+    def _add(self, dynamics: Dynamics, target: Place, blame: Callable[[int], None]) -> None:
         runner, source = self._runner, self._source
         if self._first:
             index, reached = runner.crossing(source.index, source.kind, target.index), np.zeros(target.length, bool)
@@ -195,7 +199,7 @@ class _Staging:
         piece, findings = filled(runner, dynamics, index, n_successors, size, available_memory(), range(n), blame)
         runner.spend(len(piece.successor))
         if not np.isfinite(piece.payoff).all():
-            raise _Forbidding
+            raise Forbidding
         lengths, reward = np.zeros(n, np.int32), np.zeros(n)
         lengths[piece.state] = piece.length
         if piece.payoff.any():  # pages that are never written take no memory

@@ -57,7 +57,9 @@ def surveyed(
     blame: Callable[[int], None],
 ) -> Survey:
     """`successors` is a column of all that the index locates. It speeds that up along lines, and may be empty."""
-    found = blocks.run(lambda begin, end: runner.call(_survey, blame, dynamics, index, begin, end, successors, marks))
+    found = blocks.run(
+        lambda begin, end: runner.call(survey_states, blame, dynamics, index, begin, end, 1, successors, marks)
+    )
     pairs, outcomes, checksums, *extremes = zip(*found, strict=True)
     return Survey(sum(pairs), sum(outcomes), functools.reduce(operator.xor, checksums), *map(max, extremes))
 
@@ -77,13 +79,15 @@ def _note(noted: tuple[Any, ...], mass: float, probability: float, state: Any, r
     return after, length + 1, successor, total + probability * reward, size + probability * abs(reward)
 
 
-def _survey(at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, successors: Array, marks: Marks) -> Any:
+def survey_states(
+    at: Ints, dynamics: Dynamics, index: Any, begin: int, end: int, step: int, successors: Array, marks: Marks
+) -> Any:
     """Check some states, and return the fields of their `Survey`."""
     idle, lines, reached = marks
     pairs = outcomes = checksums = most_actions = longest = slope = 0
     mass_error = gain = loss = cancelled = 0.0
     curved = False
-    for i in range(begin, end):
+    for i in range(begin, end, step):
         at[0] = i
         state = state_at(index, i, dynamics.like)
         pairs_before = pairs

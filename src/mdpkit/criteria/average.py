@@ -98,6 +98,7 @@ class AverageCertifier(Certifier):
         return certificate.error_bound <= DEFAULT_TOL * min(1, self._largest_payoff)
 
     def enclosure(self, certificate: Certificate) -> Enclosure:
+        self.operator.audit()
         mdp, bias = self._mdp, self.operator.to_numpy(certificate.backup.source)
         if not self.operator.has_terminals:
             bias = bias - bias[0 if mdp.start is None else mdp.start.argmax()]

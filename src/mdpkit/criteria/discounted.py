@@ -62,6 +62,7 @@ class DiscountedCertifier(Certifier):
         return certificate.error_bound * self.gap < _NEAR_FLOOR * goal.floor
 
     def enclosure(self, certificate: Certificate) -> Enclosure:
+        self.operator.audit()
         value = self.operator.to_numpy(certificate.backup.value)
         return Enclosure(value, value, value, certificate.offset, certificate.error_bound)
 

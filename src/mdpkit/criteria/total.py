@@ -26,7 +26,8 @@ from mdpkit.model.strong import Decomposition, decomposed
 class Total(Endless):
     name = "total"
     limits = Limits("a discount of 1", frozenset({Capability.CONTRACTION}))
-    needs = frozenset({Capability.MAXIMUM, Capability.STORED_ROWS, Capability.WHOLE_MODEL})  # to find the cycles
+    # The last three are to find the cycles.
+    needs = frozenset({Capability.MAXIMUM, Capability.CPU, Capability.STORED_ROWS, Capability.WHOLE_MODEL})
     discounts = False
 
     def needs_for(self, model: object) -> frozenset[Capability]:

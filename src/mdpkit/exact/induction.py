@@ -74,6 +74,7 @@ def induce(
                 each(backup, history.last)
     if backup is None:
         return Enclosure(final, final, final, Range(0.0, 0.0), 0.0), history.steps()
+    operator.audit()
     value, future = operator.to_numpy(backup.value), operator.to_numpy(backup.source)
     return Enclosure(value, value, value, Range(-bound, bound), bound, future), history.steps()
 

@@ -1,5 +1,7 @@
 """`solve`: pose the problem, and run a method on it."""
 
+import contextlib
+import dataclasses
 import math
 import numbers
 import os
@@ -10,13 +12,13 @@ import numpy as np
 
 from mdpkit.bellman.capabilities import Capability
 from mdpkit.bellman.rules import rule_of
-from mdpkit.bellman.storage.choice import Storage
+from mdpkit.bellman.storage.choice import DeviceName, Storage
 from mdpkit.bellman.storage.distributed.parts import Part
 from mdpkit.criteria.criterion import Endless
 from mdpkit.criteria.folded import folded
 from mdpkit.criteria.problem import CriterionName, Problem, criterion_of
 from mdpkit.criteria.season import Season, posed
-from mdpkit.errors import ConvergenceWarning, ToleranceError
+from mdpkit.errors import ConvergenceWarning, DeviceError, ToleranceError
 from mdpkit.exact.checkpoint import Checkpoint
 from mdpkit.exact.induction import solve_over_horizon
 from mdpkit.exact.logged import allow_for_sampling
@@ -59,6 +61,7 @@ def solve(
     comm: "Communicator | None" = None,
     store: bool | None = None,
     max_states: int | None = None,
+    device: DeviceName = "cpu",
     sweeps: Sweeps | None = None,
     exploration: ExplorationLike | None = None,
     **rule: float | None,
@@ -89,6 +92,8 @@ def solve(
         comm: An mpi4py communicator. Its ranks share out the states, and each gets the whole solution.
         store: Whether to store a `Model`'s transitions or to recompute them; by default they are stored if they fit.
         max_states: The most states of a `Model` to list.
+        device: "cpu"; "cuda" for an NVIDIA GPU, which raises `DeviceError` if it cannot be used; or "auto" for a GPU
+            only where there is one and it should be quicker.
         sweeps: For method "enhanced", m: the sweeps between two improvements.
         exploration: For method "enhanced", ν: "greedy", "uniform", an ε that mixes the two, or a policy.
         **rule: A backup rule in place of the maximum. `temperature=τ` selects logit choice: the value is
@@ -111,27 +116,23 @@ def solve(
     iterative = {"initial": initial, "max_iter": max_iter, "time_limit": time_limit, "checkpoint": checkpoint}
 
     with team_of(comm) as team, Progress(wanted=progress and team.rank == 0) as line:
-        problem = Problem(given, chosen, *rule_of(rule), Storage(threads, team, store, max_states))
+        problem = Problem(given, chosen, *rule_of(rule), Storage(threads, team, store, max_states).on(device))
         algorithm = problem.method(method, {"sweeps": sweeps, "exploration": exploration})
         for name, value in iterative.items():
             if value is not None:
                 problem.require(frozenset({Capability.ENDLESS}), name, "Leave it out.")
         goal = Goal(tol, max_iter, time_limit, team)
         file = None if checkpoint is None else Checkpoint(checkpoint, team)
-        needs, cause = algorithm.needs | chosen.needs_for(given), None
-        if isinstance(chosen, Endless):
-            if isinstance(given, Timeline):
-                if initial is not None or file:
-                    problem.require(frozenset({Capability.CONTRACTION}), "Resuming a season", "Start it afresh.")
-                mdp: Enumerated = season_of(ListedCourse(problem, needs), chosen)
-            else:
-                mdp = problem.storage.listed(given, needs)
-            initial = (file and file.earlier(mdp, chosen.name)) or initial
-            solution, cause = _iterate(problem, mdp, method, algorithm, initial, goal, line, file)
-        elif isinstance(given, Timeline):
-            solution = solve_by_time(problem, ListedCourse(problem, needs), goal, line)
-        else:
-            solution = solve_over_horizon(problem, problem.storage.listed(given, needs), goal, line)
+        needs = algorithm.needs | chosen.needs_for(given)
+        solved = partial(
+            _solved, needs=needs, name=method, method=algorithm, initial=initial, goal=goal, line=line, file=file
+        )
+        found = None
+        if device == "auto" and problem.storage.gpu_should_win(given, needs):
+            with contextlib.suppress(DeviceError):
+                found, device = solved(dataclasses.replace(problem, storage=problem.storage.on("cuda"))), "cuda"
+        solution, cause = found or solved(problem)
+        solution.device = "cuda" if device == "cuda" else "cpu"
 
     if tol is not None and tol < solution.error_bound < math.inf and cause not in ("max_iter", "time_limit"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
@@ -147,6 +148,32 @@ def solve(
     return allow_for_sampling(solution, again, may_change=may_change)
 
 
+def _solved(
+    problem: Problem,
+    needs: frozenset[Capability],
+    name: str,
+    method: Method,
+    initial: ByState | None,
+    goal: Goal,
+    line: Progress,
+    file: Checkpoint | None,
+) -> tuple[Solution, str | None]:
+    """The solution, and what stopped it."""
+    model, criterion = problem.model, problem.criterion
+    if not isinstance(criterion, Endless):
+        if isinstance(model, Timeline):
+            return solve_by_time(problem, ListedCourse(problem, needs), goal, line), None
+        return solve_over_horizon(problem, problem.storage.listed(model, needs), goal, line), None
+    if isinstance(model, Timeline):
+        if initial is not None or file:
+            problem.require(frozenset({Capability.CONTRACTION}), "Resuming a season", "Start it afresh.")
+        mdp: Enumerated = season_of(ListedCourse(problem, needs), criterion)
+    else:
+        mdp = problem.storage.listed(model, needs)
+    initial = (file and file.earlier(mdp, criterion.name)) or initial
+    return _iterate(problem, mdp, name, method, initial, goal, line, file)
+
+
 def _iterate(
     problem: Problem,
     mdp: Enumerated,
@@ -157,7 +184,6 @@ def _iterate(
     line: Progress,
     file: Checkpoint | None,
 ) -> tuple[Solution, str | None]:
-    """The solution, and what stopped it."""
     criterion = problem.criterion
     assert isinstance(criterion, Endless)
     notes = initial.notes_for(mdp) if isinstance(initial, Solution) else None
@@ -194,7 +220,8 @@ def _iterate(
         file.keep(lambda: solution_of(state, latest=True), now=True)
     solution = solution_of(state)
     solution.occupancy = certifier.notes.occupancy if certifier.notes else None
-    solution.notes = certifier.notes if problem.rule is None and solution.mdp is solved else None
+    if problem.rule is None and solution.mdp is solved and problem.storage.keeps_notes:
+        solution.notes = certifier.notes
     if state.ending == "interrupted":
         raise Interrupted(solution)
     return solution, certifier.stall_cause if state.ending == "rounding" else state.ending

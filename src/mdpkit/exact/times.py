@@ -46,7 +46,7 @@ class ListedCourse(Course):
 
     def __init__(self, problem: Problem, needs: frozenset[Capability]) -> None:
         assert isinstance(problem.model, Timeline)
-        problem.require(frozenset({Capability.WHOLE_MODEL}), "A list of models")
+        problem.require(frozenset({Capability.CPU, Capability.WHOLE_MODEL}), "A list of models")
         super().__init__(problem.model, problem.storage.max_states)
         self.storage, self._needs = problem.storage, needs
         if self.storage.store is None and not self.timeline.repeat and not self._is_worth_storing():

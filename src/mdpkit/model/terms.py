@@ -162,13 +162,18 @@ def start_distribution(start: Any, states: Labels, normalize: bool) -> Floats | 
             f"start= has shape {shape}. Give a state, a dict of probabilities, "
             f"or a probability for each of the {len(states):,} states."
         )
-    weights = without_rounding_below_zero(by_state(start, states, "start="))
+    given = by_state(start, states, "start=")
+    possible = np.flatnonzero(given)  # as a rule a few of very many
+    weights = without_rounding_below_zero(given[possible])
     if (bad := np.flatnonzero(~(weights >= 0))).size:
-        raise ModelError(f"start= gives state {states[bad[0]]!r} the probability {weights[bad[0]]}. Give 0 or more.")
+        state = states[possible[bad[0]]]
+        raise ModelError(f"start= gives state {state!r} the probability {weights[bad[0]]}. Give 0 or more.")
     total = float(weights.sum())
     if not (0 < total < math.inf and (normalize or abs(total - 1) < SUM_TOLERANCE)):
         raise ModelError(f"The probabilities of start= sum to {total:.10g}. Make them sum to 1.")
-    return weights / total
+    distribution = np.zeros(len(states))
+    distribution[possible] = weights / total
+    return distribution
 
 
 def _is_one_state(argument: Any, states: Labels) -> bool:

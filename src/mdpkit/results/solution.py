@@ -190,14 +190,24 @@ class Solution(Evaluation):
         loss_bound: In no state does the policy fall further short of optimal.
         converged: Whether the solve reached its tolerance. The bounds hold in any case.
         method: The name of the method.
+        device: Where `solve` did the work, "cpu" or "cuda"; None for a solution that was loaded.
         iterations: The number of backups.
         history: (iteration, seconds, error_bound) for each certificate.
         occupancy: From method "lp", the discounted visits to each pair, from the model's start or else a uniform one.
     """
 
-    _public: ClassVar[tuple[str, ...]] = ("converged", "history", "iterations", "loss_bound", "method", "occupancy")
+    _public: ClassVar[tuple[str, ...]] = (
+        "converged",
+        "device",
+        "history",
+        "iterations",
+        "loss_bound",
+        "method",
+        "occupancy",
+    )
 
     occupancy: Floats | None = None
+    device: str | None = None
     notes: Notes | None = None
 
     def __init__(

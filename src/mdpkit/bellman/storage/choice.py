@@ -1,12 +1,14 @@
 """Choose where a model's transitions live, and the operator that goes with that."""
 
 import dataclasses
+from typing import ClassVar, Literal
 
 from mdpkit.bellman.capabilities import Capability, Limits
 from mdpkit.bellman.operator import Notes, Operator
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.distributed.parts import Part, part_of
 from mdpkit.bellman.storage.factored import FactoredOperator
+from mdpkit.bellman.storage.gpu.worth import suits_a_gpu
 from mdpkit.bellman.storage.implicit.operator import ImplicitOperator, ImplicitRuleOperator
 from mdpkit.bellman.storage.stored.operator import StoredOperator, StoredRuleOperator
 from mdpkit.compiler.factored import Factored
@@ -16,8 +18,13 @@ from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.team import Team
 
+DeviceName = Literal["cpu", "cuda", "auto"]
+
 _MATRIX_FREE = Limits("store=False", frozenset({Capability.STORED_ROWS}), "Leave out store=False.")
 _DISTRIBUTED = Limits("several ranks", frozenset({Capability.WHOLE_MODEL}), "Run it without MPI.")
+ON_DEVICE = Limits(
+    'device="cuda"', frozenset({Capability.CPU, Capability.STORED_ROWS, Capability.GRAPH_SEARCH}), "Leave out device=."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +35,24 @@ class Storage:
     team: Team = dataclasses.field(default_factory=Team)
     store: bool | None = None
     max_states: int | None = None
+
+    keeps_notes: ClassVar[bool] = True
+    """Whether a later solve may go on from an operator's `Notes`."""
+
+    def on(self, device: DeviceName) -> "Storage":
+        """The same wishes for a device. "auto" stays on the CPU until `gpu_should_win` has been asked."""
+        if device not in ("cpu", "cuda", "auto"):
+            raise ValueError(f'device must be "cpu", "cuda" or "auto"; got {device!r}.')
+        if device != "cuda":
+            return self
+        from mdpkit.bellman.storage.gpu.storage import DeviceStorage  # loads the compiler
+
+        return DeviceStorage(**vars(self))
+
+    def gpu_should_win(self, model: object, needs: frozenset[Capability]) -> bool:
+        if not isinstance(model, Model | MDP) or self._shares_out(model) or needs & ON_DEVICE.lacks:
+            return False
+        return not (self.store and isinstance(model, Model)) and suits_a_gpu(model)
 
     def limits(self, model: Model | MDP | Part) -> list[Limits]:
         limits = [_MATRIX_FREE] if self.store is False else []

@@ -27,14 +27,14 @@ def _part(function: Callable[..., Any]) -> Any:
     return compile_inlined(function, checked=False)
 
 
-def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str) -> Any:
+def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str, *, for_python: bool = True) -> Any:
     """Numba's result for a function of the leaves, which puts the loop's arguments together again and calls it."""
     assembled = _assembler(layout)
     inner = _part(loop)
     parameters = ", ".join(f"leaf{i}" for i in range(len(leaves)))
     scope: dict[str, Any] = {"__name__": arguments.__name__, "inner": inner, "assembled": assembled}
     exec(f"def {name}({parameters}): return inner(*assembled(({parameters},)))", scope)
-    entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True)
+    entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True, no_cpython_wrapper=not for_python)
     signature = tuple(map(numba.typeof, leaves))
     with only_linking(), faithful_inlining(), _deep_recursion():
         entry.compile(signature)

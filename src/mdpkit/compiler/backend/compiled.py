@@ -234,6 +234,7 @@ class CompiledRunner(Runner):
             ) from None
 
     def encode(self, kind: str, column: Array, *, exact: bool) -> tuple[Labels, Ints]:
+        column = np.asarray(column, np.int64)  # a GPU keeps small words in fewer bits
         if form := self._forms[kind]:
             labels: Labels
             labels, positions = encode_points(kind, form, column, exact=exact)

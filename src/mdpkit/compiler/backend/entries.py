@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from mdpkit.compiler import cache
@@ -43,11 +44,20 @@ def entry_for(loop: Callable[..., Any], layout: Any, leaves: list[Any]) -> Entry
     return entry
 
 
-def _loaded_or_compiled(loop: Callable[..., Any], layout: Any, leaves: list[Any]) -> Entry:
+def _name_of(loop: Callable[..., Any], layout: Any) -> tuple[str, bool]:
+    """A digest of all that the code depends on, and whether it is the same in other processes."""
     modules = {__name__}
     description = described((loop, layout), modules)
     ours = all(module.partition(".")[0] in ("mdpkit", "builtins") for module in modules)
-    name = digest_of((description, digest_of_sources(*sorted(modules - {"builtins"})), ours or id(loop)))
+    return digest_of((description, digest_of_sources(*sorted(modules - {"builtins"})), ours or id(loop))), ours
+
+
+def _may_be_kept(result: Any) -> bool:
+    return sources_unchanged() and not result.library.has_dynamic_globals  # addresses of this process
+
+
+def _loaded_or_compiled(loop: Callable[..., Any], layout: Any, leaves: list[Any]) -> Entry:
+    name, ours = _name_of(loop, layout)
     if ours and (data := cache.read(name)):
         with contextlib.suppress(Exception):
             return _loaded(data)
@@ -55,7 +65,7 @@ def _loaded_or_compiled(loop: Callable[..., Any], layout: Any, leaves: list[Any]
 
     result = build.build(loop, layout, leaves, f"entry_{name}")
     places = {digest: (code.co_filename, code.co_firstlineno) for digest, code in calls.CODES.items()}
-    if ours and sources_unchanged() and not result.library.has_dynamic_globals:  # addresses of this process
+    if ours and _may_be_kept(result):
         with contextlib.suppress(Exception):
             # The last part names Python's modules for the functions linked in, which only object mode needs.
             cache.write(name, pickle.dumps(((*result._reduce()[:-1], ()), places)))
@@ -70,3 +80,39 @@ def _loaded(data: bytes) -> Entry:
     parts, places = pickle.loads(data)
     rtsys.initialize(cpu_target.target_context)
     return Entry(CompileResult._rebuild(cpu_target.target_context, *parts).entry_point, places)
+
+
+class Portable(NamedTuple):
+    """A loop in LLVM's bitcode, for any processor."""
+
+    bitcode: bytes
+    symbol: str
+    results: list[str]
+    """The dtype of each number that it returns."""
+    lasting: bool
+    """Whether it may be kept on disk."""
+
+
+_PORTABLE: dict[str, Portable] = {}
+
+
+def portable(loop: Callable[..., Any], layout: Any, leaves: list[Any]) -> Portable:
+    name, ours = _name_of(loop, layout)
+    name = f"portable_{name}"
+    if name not in _PORTABLE and ours and (data := cache.read(name)):
+        _PORTABLE[name] = Portable(*pickle.loads(data))
+    if name not in _PORTABLE:
+        from mdpkit.compiler.backend import build
+
+        result = build.build(loop, layout, leaves, name, for_python=False)
+        bitcode, lasting = result.library._final_module.as_bitcode(), ours and _may_be_kept(result)
+        _PORTABLE[name] = Portable(bitcode, result.fndesc.mangled_name, _dtypes(result.signature.return_type), lasting)
+        if lasting:
+            cache.write(name, pickle.dumps(tuple(_PORTABLE[name])))
+    return _PORTABLE[name]
+
+
+def _dtypes(kind: Any) -> list[str]:
+    if isinstance(kind, types.BaseTuple):
+        return [dtype for member in kind for dtype in _dtypes(member)]
+    return [] if kind == types.none else [str(types.unliteral(kind))]

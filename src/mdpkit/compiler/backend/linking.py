@@ -11,7 +11,7 @@ from typing import Any
 
 from numba.core import codegen
 
-_TAKES_USERS_FUNCTION = re.compile(r"function_[0-9a-f]{32}")
+_TAKES_USERS_FUNCTION = re.compile(r"(function|portable)_[0-9a-f]{32}")  # or is compiled further for a GPU
 _IS_USERS_FUNCTION = re.compile(r"object_[0-9a-f]{32}")
 
 

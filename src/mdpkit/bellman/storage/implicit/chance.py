@@ -1,8 +1,10 @@
 """The expectation over the stored chance steps of a period, taken once for all the decisions before them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from mdpkit.bellman.operator import Rounding
+from mdpkit.bellman.storage.implicit.rounding import StepRounding
 from mdpkit.bellman.storage.stored.backups import q_factors
 from mdpkit.bellman.storage.stored.expectation import SumMode, depth
 from mdpkit.compiler.stages import Stage
@@ -10,8 +12,6 @@ from mdpkit.model.rows import Rows
 from mdpkit.runtime.jit import Floats, frozen, kernel, unsigned
 from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
-
-_STAGE_ROUNDINGS = 4  # a merged probability, its rescaling, the discount, and adding the reward (soundness)
 
 
 class Chance:
@@ -38,22 +38,12 @@ class Chance:
             mass = push(stage.rows, mass, np.zeros(length))
         return mass
 
-    def rounding(self, decision: Rounding, gain: float, loss: float, *, compensated: bool) -> Rounding:
-        """Of a whole period, from that of its decision, and the most that this can gain and lose."""
-        roundings, mass, cancelled = 0.0, decision.mass, decision.cancelled_reward
+    def roundings(self, *, compensated: bool) -> Iterator[StepRounding]:
         sum_mode = SumMode(compensated=True, runs=False) if compensated else None
         for stage in self.stages:
             second_order = stage.longest**2 * UNIT
-            roundings += depth(stage.longest, sum_mode) + second_order + _STAGE_ROUNDINGS
-            mass += stage.mass_error + second_order * UNIT
-            cancelled += stage.cancelled_reward
-            gain += stage.largest_gain
-            loss += stage.largest_loss
-        # The rewards of different steps cancel only as far as some are positive and others negative.
-        cancelled += 2 * min(gain, loss)
-        return Rounding(
-            decision.depth + roundings, mass, max(gain, loss), cancelled, decision.reward_depth + roundings + 8
-        )
+            own = depth(stage.longest, sum_mode) + second_order, stage.mass_error + second_order * UNIT
+            yield StepRounding(*own, stage.largest_gain, stage.largest_loss, stage.cancelled_reward)
 
 
 @kernel

@@ -14,6 +14,7 @@ from mdpkit.bellman.storage.implicit.chain import RecomputedChain, StagedChain, 
 from mdpkit.bellman.storage.implicit.chance import Chance
 from mdpkit.bellman.storage.implicit.lines import maximise_on_lines
 from mdpkit.bellman.storage.implicit.loop import Weights, following, on_states
+from mdpkit.bellman.storage.implicit.rounding import of_period, recomputed
 from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.outcomes import Dynamics
@@ -22,7 +23,6 @@ from mdpkit.model.rows import offsets
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Floats, as_unsigned, frozen
 from mdpkit.runtime.memory import require_room
-from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
 T = TypeVar("T")
@@ -67,14 +67,10 @@ class _OnFunctions(HostOperator):
             on_states(self._process, sweep, self._dynamics, states, *arguments)
 
     def _rounding(self) -> Rounding:
-        """Each Q-factor is divided by its row's sum, which doubles the depth but makes any rescaling exact."""
-        survey, compensated = self._process.period.survey, self._weights.compensated
-        longest, extra = survey.longest, step_roundings(self._process.source)
-        depth = 5 + longest**2 * UNIT if compensated else 2 * longest + 1
-        mass = min(survey.mass_error + longest**2 * UNIT**2, (2 * longest + 2) * UNIT)
-        gain, loss = survey.largest_gain, survey.largest_loss
-        own = Rounding(depth + extra, mass, max(gain, loss), survey.cancelled_reward, 2 * longest + 8 + extra)
-        return self._chance.rounding(own, gain, loss, compensated=compensated) if self._chance else own
+        process, compensated = self._process, self._weights.compensated
+        decision = recomputed(process.period.survey, compensated=compensated)
+        chance = self._chance.roundings(compensated=compensated) if self._chance else ()
+        return of_period(decision, chance, step_roundings(process.source))
 
 
 class ImplicitOperator(_OnFunctions):

@@ -4,10 +4,11 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from mdpkit.bellman.operator import Rounding
 from mdpkit.model.mdp import MDP
 from mdpkit.runtime.hardware import AHEAD, prefetch, short_loop
 from mdpkit.runtime.jit import ONE, Floats, Ints, inlined, inlined_reordering, unsigned
-from mdpkit.runtime.rounding import add_product
+from mdpkit.runtime.rounding import UNIT, add_product
 
 _TWO, _THREE, _FOUR = (cast(int, np.uint64(n)) for n in (2, 3, 4))
 
@@ -27,6 +28,15 @@ class SumMode(NamedTuple):
 def sum_mode_of(mdp: MDP, *, compensated: bool = False) -> SumMode | None:
     runs = mdp.row_survey.ascending and mdp.n_transitions >= _SHORTEST_RUN * mdp.n_pairs
     return SumMode(compensated, runs) if compensated or runs else None
+
+
+def rounding_of(mdp: MDP, sum_mode: SumMode | None) -> Rounding:
+    """Compensated sums are worth a pass that finds the rows' exact sums."""
+    longest, compensated = mdp.row_survey.longest, sum_mode is not None and sum_mode.compensated
+    mass = mdp.rows.mass_error() if compensated else mdp.row_survey.mass_error + max(longest - 1, 0) * UNIT
+    second_order = longest**2 * UNIT  # what compensated sums leave, in roundings
+    mass += (second_order + 2 * mdp.extra_roundings) * UNIT
+    return Rounding(depth(longest, sum_mode) + second_order, mass, mdp.largest_reward, mdp.cancelled_reward)
 
 
 def depth(length: int, sum_mode: SumMode | None) -> int:

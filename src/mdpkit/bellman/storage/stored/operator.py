@@ -5,14 +5,14 @@ from functools import cache, partial
 import numpy as np
 
 from mdpkit.bellman.certificate import Certificate, certify
-from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Rounding
+from mdpkit.bellman.operator import Backup, LazyPolicy, Notes
 from mdpkit.bellman.rules.rule import Rule, apply_rule
 from mdpkit.bellman.storage.host import HostOperator, has_few_actions
 from mdpkit.bellman.storage.stored import pruning
 from mdpkit.bellman.storage.stored.backups import PlainBackups, q_factors
 from mdpkit.bellman.storage.stored.chain import StoredChain
 from mdpkit.bellman.storage.stored.enhanced import StoppingSweeps
-from mdpkit.bellman.storage.stored.expectation import depth, sum_mode_of
+from mdpkit.bellman.storage.stored.expectation import rounding_of, sum_mode_of
 from mdpkit.bellman.storage.stored.gauss_seidel import Terms, gauss_seidel
 from mdpkit.bellman.storage.stored.ordering import Orderings
 from mdpkit.bellman.storage.stored.rebuilt import MixedChain
@@ -22,7 +22,6 @@ from mdpkit.model.mdp import MDP
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Floats, as_unsigned
 from mdpkit.runtime.memory import empty
-from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
 
@@ -38,14 +37,8 @@ class _OnRows(HostOperator):
         self._set_sum_mode(compensated=True)
 
     def _set_sum_mode(self, *, compensated: bool) -> None:
-        """Compensated sums are worth a pass that finds the rows' exact sums."""
-        mdp, longest = self._mdp, self._mdp.row_survey.longest
-        mass = mdp.rows.mass_error() if compensated else mdp.row_survey.mass_error + max(longest - 1, 0) * UNIT
-        second_order = longest**2 * UNIT  # what compensated sums leave, in roundings
-        mass += (second_order + 2 * mdp.extra_roundings) * UNIT
-        self._sum_mode = sum_mode_of(mdp, compensated=compensated)
-        roundings = depth(longest, self._sum_mode) + second_order
-        self._rounding = Rounding(roundings, mass, mdp.largest_reward, mdp.cancelled_reward)
+        self._sum_mode = sum_mode_of(self._mdp, compensated=compensated)
+        self._rounding = rounding_of(self._mdp, self._sum_mode)
 
 
 class StoredOperator(_OnRows):
