@@ -37,7 +37,7 @@ _PIECE = 300_000  # outcomes that a thread writes at a time
 _SPARE = 1.5  # room beyond an estimate
 _SPARE_PAIRS, _SPARE_TRANSITIONS = 64, 1024  # further room, for estimates near 0
 _GROWTH = 3  # of a piece that was too small
-_WORK_PER_OUTCOME = 4  # in transitions of a stored backup
+WORK_PER_OUTCOME = 4  # in transitions of a stored backup
 
 _ROUNDINGS_PER_STEP = 4  # a sum or two differences, a division and a product
 
@@ -131,7 +131,7 @@ class Size(NamedTuple):
         return Size(*(count * factor for count in self))
 
     def blocks(self, n_states: int, threads: int | None) -> Blocks:
-        return Blocks(n_states, int(_WORK_PER_OUTCOME * (self.outcomes + n_states)), threads)
+        return Blocks(n_states, int(WORK_PER_OUTCOME * (self.outcomes + n_states)), threads)
 
 
 class Tabulation:

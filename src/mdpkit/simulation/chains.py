@@ -11,7 +11,10 @@ from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.rows import Rows
 from mdpkit.model.timeline import Epoch, round_the_season
 from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.memory import require_room
 from mdpkit.simulation.elimination import Matrix
+
+_BYTES_PER_STATE, _BYTES_PER_ENTRY = 200, 80  # at the peak of a solve; only the check for memory rests on them
 
 
 class Cycle(NamedTuple):
@@ -47,6 +50,8 @@ def cycle_of(epochs: Sequence[Epoch]) -> Cycle:
             count += 0 if is_last else factor.shape[1]
         periods.append(blocks[0])
         part_way += blocks[1:]
+    size = _BYTES_PER_STATE * count + _BYTES_PER_ENTRY * sum(len(block[1]) for block in (*periods, *part_way))
+    require_room(size, "Solving for the visits of this policy", "simulate can estimate them.")
     lengths, successor, probability = (np.concatenate(part) for part in zip(*periods, *part_way, strict=True))
     kind = np.int32 if max(count, len(successor)) < 2**31 else np.int64
     indptr = np.append(0, lengths.cumsum()).astype(kind)

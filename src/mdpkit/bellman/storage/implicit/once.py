@@ -19,13 +19,14 @@ from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import conform, locate, shared, state_at, write
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.steps import with_any_action
-from mdpkit.compiler.tabulate import Size, step_roundings, worth_in
+from mdpkit.compiler.tabulate import WORK_PER_OUTCOME, Size, step_roundings, worth_in
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.outline import Outline
 from mdpkit.policy.table import TablePolicy
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen, unsigned
 from mdpkit.runtime.rounding import UNIT
+from mdpkit.runtime.threads import Blocks
 
 _SAMPLED_STATES = 3  # for an estimate that only shares out the work
 
@@ -61,7 +62,7 @@ def backed_up_once(
         if not all(first.are_alike(first.kind_after(step), "state") for step in range(len(first.model.then))):
             return done
         passes = _Passes(first, states)
-        first.spend(len(models) * passes.work)
+        first.spend(len(models) * passes.size.outcomes)
         with contextlib.suppress(_Unusual):
             for model in models:
                 if (runner := first.with_data_of(model)) is None:
@@ -76,30 +77,28 @@ def backed_up_once(
 
 class _Passes:
     def __init__(self, runner: Runner, states: Labels) -> None:
-        model, n = runner.model, len(states)
-        decision = Size.of_backup(model, states, _SAMPLED_STATES)
-        pair = first_pair(model)
-        chance = [n * len(outcomes) for outcomes in one_path(model, *pair)[1:]] if pair else []
-        self._states, self._index, self.work = states, runner.index(states), decision.outcomes + sum(chance)
-        self._decision_blocks = decision.blocks(n, runner.threads)
-        self._chance_blocks = Size(n, max(chance, default=0), 0).blocks(n, runner.threads)
+        self._states, self._index = states, runner.index(states)
+        self.size = Size.of_backup(runner.model, states, _SAMPLED_STATES)
+        self._blocks = [self.size.blocks(len(states), runner.threads)] * len(runner.steps)
 
     def back_up(self, runner: Runner, values: Floats, error: float, discount: float) -> BackedUp:
         """Each step is a backup of its own, and the last is the one that discounts."""
         model, n = runner.model, len(self._states)
         sharing = runner.sharing() if model.moves_onto_grid else (None, False)
-        policy, idle, worth = runner.empty("action", n), np.empty(n, bool), worth_in(model, self._states)
+        policy, counts, worth = runner.empty("action", n), np.empty(n, np.int64), worth_in(model, self._states)
         transitions = 0
         for number, step in reversed(list(enumerate(runner.steps))):
             out, dynamics = worth.copy(), with_any_action(runner.own, step) if number else step
-            blocks = self._chance_blocks if number else self._decision_blocks
-            found = blocks.run(_pass_over, runner, dynamics, self._index, discount, *sharing, values, out, policy, idle)
-            pairs, outcomes, longest, cancelled = zip(*found, strict=True)
+            arguments = dynamics, self._index, discount, *sharing, values, out, policy, counts
+            pairs, longest, cancelled = zip(*self._blocks[number].run(_pass_over, runner, *arguments), strict=True)
             rounding = _rounding(max(longest), max(cancelled), step_roundings(model) + 2**model.real_axes)
             error = error_after(error, rounding, discount, float(np.abs(values).max()), float(np.abs(out).max()))
             values, discount, sharing = out, 1.0, (None, False)
-            transitions += sum(outcomes)
-        terms = None, model.discount, model.sense, frozen(idle), (sum(pairs), transitions), Labels("action", 0)
+            work = WORK_PER_OUTCOME * counts.cumsum()  # the next model's is likely to lie where this one's did
+            self._blocks[number] = Blocks(n, int(work[-1]), runner.threads, work.searchsorted)
+            transitions += int(work[-1]) // WORK_PER_OUTCOME
+        idle = frozen(counts == 0)
+        terms = None, model.discount, model.sense, idle, (sum(pairs), transitions), Labels("action", 0)
         mdp = Outline(self._states, worth, *terms)
         table = TablePolicy.of_codes(mdp, *runner.encode("action", policy[~idle], exact=False))
         return BackedUp(mdp, table, values, error)
@@ -154,15 +153,19 @@ def _maximise(
     v: Floats,
     out: Floats,
     policy: Array,
-    idle: Array,
-) -> tuple[int, int, int, float]:
-    """Returns the pairs, their outcomes, the most of one pair, and the most reward that cancelled in a mean."""
-    pairs = outcomes = longest = 0
+    counts: Ints,
+) -> tuple[int, int, float]:
+    """`counts` gets each state's outcomes.
+
+    Returns the pairs, the most outcomes of one, and the most reward that cancelled in a mean.
+    """
+    pairs = longest = 0
     cancelled = 0.0
     for i in range(begin, end):
         at[0] = i
         state = state_at(index, i, dynamics.like)
         best, choice, acts = -np.inf, dynamics.like_action, False
+        outcomes = 0
         for action in dynamics.actions(state, *dynamics.action_args):
             acts = True
             found = walk(dynamics, state, action, _add, (0, -0.0, -0.0, -0.0), (index, grid, clip, v))
@@ -177,10 +180,10 @@ def _maximise(
             q = (rewards + discount * future) / found.mass
             if q > best:
                 best, choice = q, conform(action, dynamics.like_action)
-        idle[i] = not acts
+        counts[i] = outcomes
         if acts:
             if best == -np.inf:
                 raise ValueError("no feasible action")
             out[i] = best
             write(policy, i, choice)
-    return pairs, outcomes, longest, cancelled
+    return pairs, longest, cancelled
