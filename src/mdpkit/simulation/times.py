@@ -38,7 +38,7 @@ def advance_by_time(timeline: Timeline, given: PolicyLike, batch: Batch, *, disc
         with at_time(time):
             read.append(read_policy(policies[time], model))
     others = {
-        code_of(function) or function: function for model in models for function in (model.actions, model.transitions)
+        code_of(function) or function: function for model in models for function in model.functions
     }
     functions = dict.fromkeys(function for policy in read for function in policy.user_functions())
     job = partial(_functional, timeline=timeline, policies=read, settings=settings, batch=batch)

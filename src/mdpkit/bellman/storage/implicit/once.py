@@ -14,7 +14,6 @@ import numpy as np
 from mdpkit.bellman.certificate import error_after
 from mdpkit.bellman.operator import Rounding
 from mdpkit.compiler.axes import neighbour
-from mdpkit.compiler.diagnose import first_pair, one_path
 from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import conform, locate, shared, state_at, write
 from mdpkit.compiler.runner import Runner, run
