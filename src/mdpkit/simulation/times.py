@@ -37,9 +37,7 @@ def advance_by_time(timeline: Timeline, given: PolicyLike, batch: Batch, *, disc
     for time, model in enumerate(models):
         with at_time(time):
             read.append(read_policy(policies[time], model))
-    others = {
-        code_of(function) or function: function for model in models for function in model.functions
-    }
+    others = {code_of(function) or function: function for model in models for function in model.functions}
     functions = dict.fromkeys(function for policy in read for function in policy.user_functions())
     job = partial(_functional, timeline=timeline, policies=read, settings=settings, batch=batch)
     return run(models[0], job, "simulate", batch.threads, [*others.values(), *functions])
