@@ -17,6 +17,7 @@ from .approximation.saved import SavedFit as SavedFit
 from .approximation.theory import ErrorAnalysis as ErrorAnalysis
 from .approximation.theory import error_analysis as error_analysis
 from .bellman.storage.distributed.parts import Part as Part
+from .compiler.continuous import continuous as continuous
 from .compiler.tabulate import tabulate as tabulate
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DeviceError as DeviceError
@@ -47,6 +48,7 @@ from .learning.result import Learning as Learning
 from .methods.driver import Step as Step
 from .model.arrays import from_arrays as from_arrays
 from .model.arrays import from_pairs as from_pairs
+from .model.clock import Clock as Clock
 from .model.functions import Model as Model
 from .model.mdp import MDP as MDP
 from .model.sampler import Sampler as Sampler

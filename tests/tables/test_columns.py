@@ -12,7 +12,7 @@ LOG = {name: column for name, column in ROWS.items() if name != "probability"}
 
 @pytest.mark.parametrize(
     "name",
-    ["duration", "delay", "Rate", "sojourn_time", "Mean holding time (h)", "intensity", "rate_per_day", "durationMs"],
+    ["delay", "sojourn_time", "Mean holding time (h)", "intensity", "rate_per_day", "durationMs"],
 )
 def test_rates_and_durations_are_not_ignored(name):
     for build, table in ((mk.from_table, ROWS), (mk.from_log, LOG)):
@@ -27,7 +27,7 @@ def test_names_that_only_resemble_them_are_ignored(name):
 
 
 def test_rates_are_never_advised_to_be_normalized():
-    for table in (LOG | {"rate": [2, 5]}, LOG | {"probability": [2, 5]}):
+    for table in (LOG | {"intensity": [2, 5]}, LOG | {"probability": [2, 5]}):
         report = mk.check(table)
         assert not report.ok
         assert "rate" in repr(report)

@@ -122,6 +122,7 @@ def simulate(
     runs: Runs,
     output: Output,
     policy: Policy = "optimal",
+    duration: Annotated[float | None, Option(help="In place of --steps, for rates or durations.")] = None,
     seed: Seed = None,
     threads: Threads = None,
 ) -> None:
@@ -132,7 +133,7 @@ def simulate(
         team.once(lambda: outputs.prepare(source, output.out, Picture(), policy, table_only=True))
         model = team.together(lambda: sources.model_from(source, aim, by_time=True))
         acting = team.together(lambda: sources.policy_from(policy, model, aim))
-        settings: dict[str, Any] = {"comm": team, **vars(runs), **vars(aim)}
+        settings: dict[str, Any] = {"comm": team, "duration": duration, **vars(runs), **vars(aim)}
         result = mk.simulate(model, acting, seed=seed, trajectories=bool(output.out), threads=threads, **settings)
     with outputs.delivering(result, output, Picture()):
         report.simulation(result, model, source.name, output)

@@ -23,6 +23,7 @@ Texts = list[str] | None
 class Source:
     name: Annotated[str, Argument(metavar="MODEL", help="A file, FILE.py:NAME, gallery:NAME or gym:ID.")]
     discount: Annotated[float | None, Option(help="From 0 to 1.")] = None
+    interest: Annotated[float | None, Option(help="In its place, for rates or durations. [default: 0]")] = None
     settings: Annotated[Texts, Option("--set", metavar="KEY=VALUE", help="A model's setting. Repeatable.")] = None
     terminal: Annotated[Texts, Option(metavar="STATE[=WORTH]", help="Where the process ends. Repeatable.")] = None
     start: Annotated[str | None, Option(metavar="STATE", help="Where the process starts.")] = None

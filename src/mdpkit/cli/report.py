@@ -17,6 +17,7 @@ from numba.core import event
 import mdpkit as mk
 from mdpkit.cli.options import Output
 from mdpkit.criteria.criterion import Criterion
+from mdpkit.model.clock import unit_of
 from mdpkit.model.display import ROWS_SHOWN, counted, printable, with_margin
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import label_array, plain
@@ -73,7 +74,9 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     if isinstance(result, EvaluationByTime) and not timed:
         span = f" over seasons of {counted(result.times, 'step')}"
     mdps = [moment.mdp for moment in result.moments] if isinstance(result, EvaluationByTime) else [mdp]
-    measure = " per step, in the long run" if averaged else f"{span} at {_discounts(mdps, result.judged_by)}"
+    measure = (
+        f" per {unit_of(mdp.clock)}, in the long run" if averaged else f"{span} at {_discounts(mdps, result.judged_by)}"
+    )
     print(f"Aim     {aim(mdp.sense)}{measure}")
     within = f"{'average' if averaged else 'values'} within {_up(result.error_bound)} of"
     if result.sampling is not None:
@@ -92,7 +95,9 @@ def values(result: Evaluation, seconds: float, source: str, output: Output) -> N
     if result.may_never_end:
         print(f"Policy  {NEVER_ENDS}")
     if averaged:
-        print(f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per step")
+        print(
+            f"Average {result.gain:{number if abs(result.gain) >= _SMALLEST_FIXED else '.6g'}} per {unit_of(mdp.clock)}"
+        )
     elif mdp.start is not None:
         possible = mdp.start > 0
         low, high = (float(mdp.start[possible] @ bound[possible]) for bound in (result.lower, result.upper))
@@ -114,6 +119,8 @@ def _with_digits(number: str, low: float, high: float) -> str:
 
 
 def _discounts(models: list[Any], criterion: Criterion) -> str:
+    if clock := models[0].clock:
+        return f"interest {clock.interest if criterion.discounts else 0:g}"
     discounts = [model.discount if criterion.discounts else 1.0 for model in models]
     low, high = min(discounts), max(discounts)
     return f"discount {low}" if low == high else f"discounts from {low:.6g} to {high:.6g}"
@@ -247,16 +254,18 @@ def _print_runs(result: "mk.Simulation", model: Any) -> None:
     runs = len(result.returns)
     cut_short = int(result.cut_short.sum())
     name = payoff_name(models[0].sense)
-    endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {result.steps:,} steps"
+    limit = f"time {result.steps / result.clock.rate:.6g}" if result.clock else f"{result.steps:,} steps"
+    endings = f"{runs - cut_short:,} ended, {cut_short:,} stopped at {limit}"
     print(f"Runs     {runs:,} with seed {result.seed}: {endings}")
     if result.judged_by.name != "average":
         mean = with_margin(result.mean, result.mean_interval.margin(result.mean))
         print(f"Mean     {mean}  {name} at {_discounts(models, result.judged_by)}")
     margin = result.average_interval.margin(result.average)
+    unit = unit_of(result.clock)
     if margin == math.inf and runs > 1:
-        print(f"Average  {result.average:.6g}  {name} per step so far; it is still drifting, so raise --steps")
-    else:
-        print(f"Average  {with_margin(result.average, margin)}  {name} per step")
+        print(f"Average  {result.average:.6g}  {name} per {unit} so far; it is still drifting, so raise --steps")
+    elif result.clock is None or result.clock.keeps_shares:
+        print(f"Average  {with_margin(result.average, margin)}  {name} per {unit}")
     print(f"The margins are for {result.confidence:.0%} confidence.")
 
 
@@ -278,6 +287,7 @@ def _record(result: Evaluation) -> dict[str, Any]:
     if result.criterion == "average":
         record |= _fields(result, "gain gain_bounds") | {"bias": result.bias.tolist()}
     record |= {} if result.sampling is None else _fields(result, "estimate interval")
+    record |= {"interest": mdp.clock.interest} if mdp.clock else {}
     record |= {"horizon": result.horizon} if result.horizon is not None else {}
     if isinstance(result, EvaluationByTime):
         record |= {"times": result.times, "discount": [moment.mdp.discount for moment in result.moments]}

@@ -123,7 +123,7 @@ def settings_of(texts: list[str] | None, option: str = "--set") -> dict[str, Any
 def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> Any:
     discount = source.discount
     terms = _terms(source)
-    if discount is None and not discount_matters and not _has_discount(source):
+    if discount is None and source.interest is None and not discount_matters and not _has_discount(source):
         discount = 1.0
     if discount is None and (source.name.startswith("gym:") or source.min_count is not None):
         raise ValueError(f"{source.name} holds no discount. Give one with --discount, such as 0.95.")
@@ -139,7 +139,9 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
         dynamics = {"terminal": log_terminals(log, source), "min_count": source.min_count, "unknown": source.unknown}
         return mk.from_log(log, discount=discount or 0.0, start=start, **dynamics)
     try:
-        return mk.load(source.name, discount=discount, comm=comm, **terms, **_file_options(source))
+        return mk.load(
+            source.name, discount=discount, interest=source.interest, comm=comm, **terms, **_file_options(source)
+        )
     except mk.ModelError as error:
         from mdpkit.io.tables.transitions import is_log
 
@@ -149,7 +151,7 @@ def _from_data(source: Source, *, discount_matters: bool, comm: Any = None) -> A
 
 
 def _coded(source: Source, any_kind: bool, *, by_time: bool = False) -> Any:
-    _allow(source, "is code", "settings", "terminal", "start", "normalize")
+    _allow(source, "is code", "interest", "settings", "terminal", "start", "normalize")
     name = source.name
     values = settings_of(source.settings)
     model = named(name, mk.gallery.MODELS, "model")
@@ -177,9 +179,10 @@ def _is_list_of_models(thing: Any) -> bool:
 def _with_settings(model: mk.Model | mk.MDP, source: Source, settings: dict[str, Any]) -> mk.Model | mk.MDP:
     name, ends, values = source.name, _terms(source)["terminal"], dict(settings)
     values |= {"discount": source.discount} if source.discount is not None else {}
+    values |= {"interest": source.interest} if source.interest is not None else {}
     values |= {"start": literal(source.start)} if source.start is not None else {}
     if isinstance(model, mk.MDP):
-        if ends or source.normalize or set(values) - {"discount", "start"}:
+        if ends or source.normalize or set(values) - {"discount", "interest", "start"}:
             raise ValueError(f"{name} is a stored model: only its discount and its start can be set here.")
     else:
         values |= {"terminal": model.ends() | {_state(state): worth for state, worth in ends.items()}} if ends else {}

@@ -101,7 +101,8 @@ def deferred(model: Model, threads: int | None = None) -> Deferred:
     check_grid_fits(model, available_memory())
     states = states_of(model)
     start = start_distribution(start_of(model), states, normalize=False)
-    return Deferred(states, worth_in(model, states), start, model.discount, model.sense, model, threads)
+    terms = worth_in(model, states), start, model.discount, model.sense
+    return Deferred(states, *terms, model, threads, clock=model.clock)
 
 
 def _mark_idle(at: Ints, dynamics: Dynamics, index: Any, idle: Array) -> None:

@@ -114,6 +114,7 @@ def _surveyed(runner: Runner, states: Labels, size: Size) -> Implicit:
         start=start_distribution(start_of(model), states, normalize=False),
         discount=model.discount,
         sense=model.sense,
+        clock=model.clock,
         runner=runner,
         index=index,
         period=period,

@@ -298,6 +298,7 @@ def _draft(model: Model, states: Labels, actions: Labels, codes: Ints, whole: Pi
         cancelled,
         survey,
         ends_if_idle=True,
+        clock=model.clock,
         extra_roundings=1 + step_roundings(model),
     )
 

@@ -15,10 +15,12 @@ from mdpkit.criteria.criterion import Criterion
 from mdpkit.criteria.discounted import Discounted, DiscountedCertifier
 from mdpkit.criteria.horizon import Horizon
 from mdpkit.criteria.problem import criterion_of
+from mdpkit.criteria.timed import timed
 from mdpkit.methods.certifier import Certifier, Enclosure
 from mdpkit.methods.goal import Goal
 from mdpkit.methods.method import Method
 from mdpkit.model.arguments import check_model
+from mdpkit.model.clock import NO_TIMES
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState
@@ -56,6 +58,10 @@ def posed(
     """
     if not isinstance(given, list | tuple):
         model = check_model(given, undiscounted=True)
+        if model.clock:
+            if repeat or not (horizon is None and terminal_values is None and season is None):
+                raise ValueError(NO_TIMES)
+            return timed(model, name, inherited)
         if horizon is None and isinstance(model, MDP):
             horizon = model.horizon
         if season is None:

@@ -32,6 +32,7 @@ def load(
     path: str | os.PathLike[str],
     *,
     discount: float | None = None,
+    interest: float | None = None,
     terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
@@ -52,7 +53,8 @@ def load(
     Args:
         path: A table (CSV, TSV, Excel, OpenDocument, Parquet or Arrow) with the columns state, action, next_state,
             probability, and reward or cost; arrays (.npz, .npy or .mat); a model for Storm; or what `save` wrote.
-        discount: From 0 to 1. It is required unless the file holds one.
+        discount: From 0 to 1. It is required unless the file holds one, or a model in continuous time.
+        interest: For a table with a rate or a duration column, as for `from_table`.
         terminal: The states where the process ends: one, several, a mask, or {state: worth}.
         start: Where the process starts: a state, {state: probability}, or a probability for each state.
         normalize: Whether to rescale each pair's probabilities so that they sum to 1.
@@ -74,7 +76,7 @@ def load(
     suffix = path.suffix.lower()
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     options: dict[str, Any] = {"columns": columns, "sheet": sheet, "rewards": rewards, "costs": costs}
-    options |= {"layout": layout, "constants": constants, "property": property}
+    options |= {"layout": layout, "constants": constants, "property": property, "interest": interest}
     holds_arrays = f"{path} holds arrays"
     if property is not None and suffix not in _STORM:
         raise ModelError(f"{path} is not a model for Storm, so property= does not apply. Leave it out.")
@@ -88,9 +90,13 @@ def load(
         with team_of(comm) as team, Archive(path) as archive:
             if archive.kind is None:
                 return arrays.read_npz(archive, **applicable(options, holds_arrays, "columns", "layout"), **terms)
-            applicable(options | {"normalize": normalize}, f"{path} was saved by mdpkit")
-            shared = team.size > 1 and archive.kind == "model"
-            return _changed(part_in(archive, team) if shared else native.read(archive), path, discount, terminal, start)
+            is_timed = archive.kind == "model" and "clock" in archive
+            allowed = ["interest"] if is_timed else []
+            applicable(options | {"normalize": normalize}, f"{path} was saved by mdpkit", *allowed)
+            shared = team.size > 1 and archive.kind == "model" and not is_timed
+            saved: Any = part_in(archive, team) if shared else native.read(archive)
+            saved = saved.replace(interest=interest) if is_timed else saved
+            return _changed(saved, path, discount, terminal, start)
     if suffix in _STORM:
         return _load_storm(path, options, terms)
     raise ModelError(
@@ -121,12 +127,14 @@ def is_table(path: Path) -> bool:
 def _load_table(
     path: Path, options: Mapping[str, Any], *, discount: float | None, terminal: Any, start: Any, normalize: bool
 ) -> MDP:
-    if discount is None:
+    if discount is not None:
+        checked_discount(discount, undiscounted=True)
+    table = table_in(path, {**options, "interest": None}, FIRST)
+    if discount is None and not table.timing:
         raise ModelError(f"{path} holds no discount. Give one with discount=, such as 0.95.")
-    checked_discount(discount, undiscounted=True)
-    table = table_in(path, options, FIRST)
     terminal, start = as_in_file(terminal, table.states), as_in_file(start, table.states)
-    return tabulated(table, discount=discount, terminal=terminal, start=start, normalize=normalize)
+    terms = {"terminal": terminal, "start": start, "interest": options["interest"]}
+    return tabulated(table, discount=discount, normalize=normalize, **terms)
 
 
 def table_in(path: Path, options: Mapping[str, Any], faults: Faults) -> Table:

@@ -11,7 +11,7 @@ from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.model.matching import Axis, aligned, holds_pandas, is_pandas
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, is_sparse, rows_of
+from mdpkit.model.rows import Rows, as_floats, dense, expected_payoffs, if_varying, is_sparse, rows_of
 from mdpkit.model.terms import (
     Sense,
     Start,
@@ -164,7 +164,7 @@ def from_arrays(
         rows = Rows.from_dense(_by_row(matrix, layout, "P"), source_row)
 
     payoff, payoff_shape = _stacked(payoff, name)
-    cancelled = 0.0
+    cancelled, own_payoffs = 0.0, None
     if payoff_shape in ((n_states,), (n_states, n_actions)):
         payoff = dense(payoff)
         if terminal is not None:
@@ -172,13 +172,13 @@ def from_arrays(
         payoff = payoff[state] if payoff.ndim == 1 else payoff.ravel()
     elif payoff_shape == shape:
         rows = rows._replace(probability=frozen(without_rounding_below_zero(rows.probability)))
-        payoff, cancelled = _average(_by_row(payoff, layout, name), rows, source_row, sense)
+        payoff, cancelled, own_payoffs = _average(_by_row(payoff, layout, name), rows, source_row, sense)
     else:
         raise ModelError(
             f"{name} has shape {payoff_shape}. With {n_states:,} states and {n_actions:,} actions, give "
             f"({n_states},), ({n_states}, {n_actions}) or the shape of P, {shape}."
         )
-    draft = Draft(state_labels, action_labels, state, action, rows, payoff, sense, cancelled)
+    draft = Draft(state_labels, action_labels, state, action, rows, payoff, sense, cancelled, own_payoffs=own_payoffs)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
@@ -268,8 +268,8 @@ def _layout(shape: tuple[int, ...], layout: Layout | None) -> Layout:
     return fitting[0]
 
 
-def _average(payoff: Any, rows: Rows, source_row: Ints, sense: Sense) -> tuple[Floats, float]:
-    """Each pair's expected payoff, from a matrix of payoffs per transition."""
+def _average(payoff: Any, rows: Rows, source_row: Ints, sense: Sense) -> tuple[Floats, float, Floats | None]:
+    """From a matrix of payoffs per transition: a `Draft`'s `payoff`, `cancelled` and `own_payoffs`."""
     pair = np.repeat(np.arange(rows.count), rows.lengths())
     column = np.minimum(rows.successor, payoff.shape[1] - 1)  # one out of range is refused later
     each = np.asarray(payoff[source_row[pair], column] if len(pair) else [], float).ravel()
@@ -282,4 +282,4 @@ def _average(payoff: Any, rows: Rows, source_row: Ints, sense: Sense) -> tuple[F
     forbidden = signed(-np.inf, sense)
     for empty in np.flatnonzero(np.bincount(pair, rows.probability, rows.count) == 0):
         mean[empty] = forbidden if (payoff[[source_row[empty]]] == forbidden).sum() else 0
-    return mean, cancelled
+    return mean, cancelled, if_varying(rows, each)

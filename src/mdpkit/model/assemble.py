@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mdpkit.errors import ModelError
+from mdpkit.model.clock import Clock
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP, Loan
-from mdpkit.model.rows import Rows, RowSurvey, survey
+from mdpkit.model.rows import Rows, RowSurvey, entries_of, survey
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
     NEGATIVE_TOLERANCE,
@@ -57,6 +58,9 @@ class Draft:
     """Pairs with a probability that could not be read, and so with no sum."""
     borrowed: bool = False
     """Whether the rows are views of the user's own arrays."""
+    own_payoffs: Floats | None = None
+    """Of each entry of the rows."""
+    clock: Clock | None = None
 
     def refuse(self, pair: int, problem: str, entry: int = 0) -> NoReturn:
         raise ModelError(self.word(pair, problem, entry))
@@ -95,7 +99,12 @@ def assemble(draft: Draft, *, discount: Any, terminal: Any = None, start: Any = 
     rows, found = _checked_rows(draft, rows, kept, normalize)
     terminal_reward = np.zeros(n_states)
     terminal_reward[ends] = signed(end_values, draft.sense)
+    own_payoffs = draft.own_payoffs
+    if own_payoffs is not None and kept is not None:
+        own_payoffs = own_payoffs[entries_of(draft.rows.first, kept)[0]]
     return MDP(
+        clock=draft.clock,
+        own_payoffs=own_payoffs,
         state_labels=draft.states,
         action_labels=draft.actions,
         first_pair=frozen(pairs.first),

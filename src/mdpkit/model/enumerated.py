@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from mdpkit.model.clock import Clock
 from mdpkit.model.display import Public
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import Sense
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Enumerated(Public, abc.ABC):
     _public: ClassVar[tuple[str, ...]] = (
+        "clock",
         "discount",
         "n_pairs",
         "n_states",
@@ -34,6 +36,8 @@ class Enumerated(Public, abc.ABC):
     start: Floats | None
     discount: float
     sense: Sense
+    clock: Clock | None = dataclasses.field(default=None, kw_only=True)
+    """How its steps stand for continuous time, if they do."""
 
     @property
     def n_states(self) -> int:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError
 from mdpkit.model.axes import Axis, AxisGrid, RealAxis, axes_of, axis_length
+from mdpkit.model.clock import Clock, timing_of
 from mdpkit.model.display import Public
 from mdpkit.model.labels import RESERVED_COLUMNS, Labels
 from mdpkit.model.lattice import MAX_GRID, Form, GridLabels, SortedLabels, UnlistedGrid, on_axes
@@ -84,7 +85,7 @@ class Model(Public):
                 raise ModelError(f"{name} must be a function of the state; got {function!r}.")
         object.__setattr__(self, "then", _checked_steps(self.then))
         check_sense(self.sense)
-        if self.params is not None and _fields_of(self.params) is None:
+        if self.params is not None and fields_of(self.params) is None:
             raise ModelError(
                 f"params must be a dataclass, a dict, a NamedTuple or a namespace, not a {type(self.params).__name__}."
             )
@@ -135,13 +136,30 @@ class Model(Public):
         """
         settings = {field.name for field in dataclasses.fields(self)}
         params: Any = changes.get("params", self.params)
-        in_params = _fields_of(params) or ()
+        in_params = fields_of(params) or ()
         if unknown := sorted(set(changes) - settings - set(in_params)):
             choices = ", ".join((*in_params, "discount"))
             raise ModelError(f"The model has no setting {unknown[0]!r}. Choose from {choices}.")
         if values := {name: changes[name] for name in in_params if name in changes}:
             changes["params"] = _with_fields(params, values)
         return dataclasses.replace(self, **{name: changes[name] for name in settings & set(changes)})
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `Model` that give it."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Model)}
+
+    @property
+    def clock(self) -> Clock | None:
+        """How its steps stand for continuous time, if they do."""
+        return None
+
+    def stepwise(self) -> "Model":
+        """The same without a clock."""
+        return self
+
+    def without_interest(self, *, averaged: bool) -> "Model":
+        """Of one with a clock. `averaged` is the new clock's."""
+        raise NotImplementedError
 
     @property
     def extra(self) -> tuple[Any, ...]:
@@ -258,7 +276,7 @@ class Model(Public):
 
     def __repr__(self) -> str:
         states = f"from {self.start!r}" if self.grid is None else f"{self.grid_size():,} states on a grid"
-        return f"<Model: {states}; {aim(self.sense)} at discount {self.discount}>"
+        return f"<Model: {states}; {aim(self.sense)} {timing_of(self.discount, self.clock)}>"
 
 
 class ThinnedModel(Model):
@@ -289,7 +307,7 @@ def _takes_two(function: Callable[..., Any]) -> bool:
     return not needs_more_arguments(function, 2)
 
 
-def _fields_of(params: Any) -> list[str] | None:
+def fields_of(params: Any) -> list[str] | None:
     if isinstance(params, Mapping):
         return [name for name in params if isinstance(name, str)]
     if dataclasses.is_dataclass(params):

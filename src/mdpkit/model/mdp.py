@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError, blaming
+from mdpkit.model.clock import NO_DISCOUNT, checked_interest, timing_of
 from mdpkit.model.display import ROWS_SHOWN, Tabular
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels, frame_of, label_array
@@ -68,6 +69,8 @@ class MDP(Enumerated, Tabular):
     extra_roundings: int = 0
     """Of each probability, where they were computed from another model's."""
     loan: Loan | None = None
+    own_payoffs: Floats | None = None
+    """Of each transition, in the user's sign, if they were given so and differ within a pair."""
     must_end: bool = False
     """Whether a policy that may never reach a terminal state has a total of +inf, in the payoffs' own sign."""
     horizon: int | None = None
@@ -126,13 +129,15 @@ class MDP(Enumerated, Tabular):
 
     def _columns(self, count: int) -> dict[str, Array]:
         pair = self.rows.row_at(np.arange(count))
+        probability, payoff = self.rows.probability[:count], signed(self.reward[pair], self.sense)
+        figures = {"probability": probability, payoff_name(self.sense): payoff}
+        if clock := self.clock:
+            figures = {"rate": probability * clock.rate, f"{payoff_name(self.sense)}_rate": payoff / clock.weight}
         return {
             "state": self.state_labels.flat(self.first_pair.searchsorted(pair, side="right") - 1),
             "action": self.action_labels.flat(self.action_code[pair]),
             "next_state": self.state_labels.flat(self.rows.successor[:count].astype(np.int64)),
-            "probability": self.rows.probability[:count],
-            payoff_name(self.sense): signed(self.reward[pair], self.sense),
-        }
+        } | figures
 
     def q(self, value: ByState) -> Floats:
         """Each pair's payoff plus the discounted `value` of what follows it, in the order of `pair_states`."""
@@ -175,6 +180,7 @@ class MDP(Enumerated, Tabular):
         by: Literal["state", "pair"] | None = None,
         discount: float | None = None,
         start: Start | None = None,
+        interest: float | None = None,
     ) -> Self:
         """A model that shares these transitions, and has other payoffs, discount or start.
 
@@ -185,12 +191,20 @@ class MDP(Enumerated, Tabular):
             by: Whether a flat array of payoffs is by "state" or by "pair". It is needed only where both would fit.
             discount: From 0 to 1.
             start: A state, {state: probability}, or a probability for each state.
+            interest: In place of the discount, for a model given by rates.
 
         Example:
             >>> mdp = mk.load("examples/machine.csv", discount=0.95)
             >>> mdp.replace(costs={"Broken": 1}).payoffs.tolist()
             [0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0]
         """
+        if interest is not None:
+            retimed = self._retimed(checked_interest(interest), averaged=not (interest or self.terminal.any()))
+            return retimed.replace(rewards=rewards, costs=costs, by=by, discount=discount, start=start)
+        if self.clock and discount not in (None, self.discount):
+            raise ModelError(NO_DISCOUNT)
+        if self.clock and not (rewards is None and costs is None):
+            raise ModelError("New payoffs could be lump sums or per unit of time. Build the model anew with them.")
         changes: dict[str, Any] = {}
         if discount is not None:
             changes["discount"] = checked_discount(discount, undiscounted=True)
@@ -207,8 +221,36 @@ class MDP(Enumerated, Tabular):
                     f"within ±{LARGEST_PAYOFF:g}; to forbid an action, build the model anew."
                 )
             changes.update(reward=frozen(signed(payoffs, sense)), sense=sense, cancelled_reward=0.0)
-            changes.update(largest_reward=float(np.abs(payoffs).max(initial=0)))
+            changes.update(largest_reward=float(np.abs(payoffs).max(initial=0)), own_payoffs=None)
         return dataclasses.replace(self, **changes)
+
+    def stepwise(self) -> Self:
+        """The same without a clock."""
+        return dataclasses.replace(self, clock=None) if self.clock else self
+
+    def without_interest(self, *, averaged: bool) -> Self:
+        """Of one with a clock. `averaged` is the new clock's."""
+        return self._retimed(0.0, averaged=averaged)
+
+    def _retimed(self, interest: float, *, averaged: bool) -> Self:
+        if (old := self.clock) is None:
+            raise ModelError("interest= is for a model in continuous time. Give discount= in its place.")
+        if old.durations and interest != old.interest:
+            raise ModelError(
+                f"This stored model stands for its durations only at interest {old.interest:g}. "
+                f"Build it anew with interest={interest:g}."
+            )
+        clock = dataclasses.replace(old, interest=interest, averaged=averaged)
+        factor = clock.weight / old.weight
+        return dataclasses.replace(
+            self,
+            clock=clock,
+            discount=clock.discount,
+            reward=frozen(factor * self.reward),
+            largest_reward=factor * self.largest_reward,
+            cancelled_reward=factor * (self.cancelled_reward + self.largest_reward),  # for the product's rounding
+            own_payoffs=None if self.own_payoffs is None else factor * self.own_payoffs,
+        )
 
     def _per_pair(self, given: Any, by: str | None, name: str) -> Floats:
         states = self.state_labels
@@ -253,5 +295,5 @@ class MDP(Enumerated, Tabular):
     def __repr__(self) -> str:
         return (
             f"<MDP: {self.n_states:,} states, {self.n_pairs:,} pairs, {self.n_transitions:,} transitions; "
-            f"{aim(self.sense)} at discount {self.discount}>"
+            f"{aim(self.sense)} {timing_of(self.discount, self.clock)}>"
         )

@@ -20,9 +20,8 @@ class Outline(Enumerated):
     @classmethod
     def of(cls, mdp: Enumerated, actions: Labels) -> "Outline":
         counts = mdp.n_pairs, mdp.n_transitions
-        return Outline(
-            mdp.state_labels, mdp.terminal_reward, mdp.start, mdp.discount, mdp.sense, mdp.terminal, counts, actions
-        )
+        terms = mdp.terminal_reward, mdp.start, mdp.discount, mdp.sense
+        return Outline(mdp.state_labels, *terms, mdp.terminal, counts, actions, clock=mdp.clock)
 
     @property
     def n_pairs(self) -> int:

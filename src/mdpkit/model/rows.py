@@ -230,6 +230,14 @@ def survey(rows: Rows, n_states: int, tolerance: float) -> RowSurvey:
     return RowSurvey(bad_row, max(longest), max(mass_error), any(needs_rescaling), all(ascending), checksum)
 
 
+def if_varying(rows: Rows, payoff: Floats) -> Floats | None:
+    """A payoff per transition, unless each row has the same throughout."""
+    changes = np.zeros(len(payoff) + 1, bool)
+    np.not_equal(payoff[1:], payoff[:-1], out=changes[1:-1])
+    changes[rows.first] = False
+    return frozen(payoff) if changes.any() else None
+
+
 def expected_payoffs(rows: Rows, payoff: Floats) -> tuple[Floats, float]:
     """Each row's mean of a payoff per transition, and the most that cancelled out of any such mean."""
     mean = np.empty(rows.count)

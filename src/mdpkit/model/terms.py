@@ -57,10 +57,7 @@ def sum_advice(total: float) -> str:
     """What to do about probabilities with this sum. Rescaling rates would silently pose another problem."""
     if abs(total - 1) <= _ROUNDED_SUM:
         return "Correct them or, if they are rounded probabilities and not rates, rescale with normalize=True."
-    return (
-        "Correct them. If they are rates, divide the whole model's by one common bound, and add a self-loop for the "
-        "rest (uniformisation)."
-    )
+    return "Correct them. If they are rates, use mk.continuous, or a table whose column is named rate."
 
 
 def check_terminal_payoffs(payoffs: Floats, ends: Ints, worth: Floats, states: Labels, name: str) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from mdpkit.errors import ModelError
 from mdpkit.model.arguments import check_model
 from mdpkit.model.axes import Axis, AxisGrid
+from mdpkit.model.clock import NO_TIMES
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -43,6 +44,8 @@ class Timeline:
             if id(model) not in checked:
                 with at_time(time):
                     checked[id(model)] = check_model(model, undiscounted=True)
+            if model.clock:
+                raise ModelError(NO_TIMES)
             if model.sense != given[0].sense:
                 raise ModelError(f"The models of times 0 and {time} mix rewards and costs. Give all the same sense.")
         return cls([checked[id(model)] for model in given], repeat)
@@ -83,7 +86,7 @@ class Leading(Model):
 
     @classmethod
     def of(cls, own: Model, listing: Labels, beyond: Sequence[Any], onto: Model | None) -> "Leading":
-        settings = {field.name: getattr(own, field.name) for field in dataclasses.fields(own)}
+        settings = own.settings()
         settings["terminal"] = own.ends() | dict.fromkeys(beyond, 0.0)
         return cls(**settings, own=own, listing=listing, onto=onto)
 

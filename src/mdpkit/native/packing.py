@@ -10,6 +10,7 @@ import numpy as np
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
 from mdpkit.model.axes import AxisGrid, axes_of
+from mdpkit.model.clock import Clock
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels
 from mdpkit.model.lattice import Form, GridLabels, NamedLabels, SortedLabels
@@ -91,6 +92,8 @@ def pack_outline(mdp: Enumerated, actions: Labels) -> Fields:
     terminal = np.flatnonzero(mdp.terminal)
     fields: Fields = {name: getattr(mdp, name) for name in ("discount", "sense", "n_pairs", "n_transitions")}
     fields |= {"terminal": terminal, "terminal_worth": signed(mdp.terminal_reward[terminal], mdp.sense)}
+    if mdp.clock:
+        fields["clock"] = dataclasses.asdict(mdp.clock)
     if mdp.start is not None:
         possible = np.flatnonzero(mdp.start)
         fields |= {"start": possible, "start_probability": mdp.start[possible]}
@@ -110,23 +113,29 @@ def unpack_outline(archive: Archive) -> Outline:
         start[archive.array("start", "i", -1)] = archive.array("start_probability", "f", -1)
     discount = checked_discount(archive["discount"], undiscounted=True)
     counts = archive["n_pairs"], archive["n_transitions"]
-    return Outline(states, frozen(worth), start, discount, sense, frozen(idle), counts, actions)
+    clock = Clock(**archive["clock"]) if "clock" in archive else None
+    return Outline(states, frozen(worth), start, discount, sense, frozen(idle), counts, actions, clock=clock)
 
 
 def pack_model(mdp: MDP) -> Fields:
     first, successor = map(as_signed, mdp.stored().rows[:2])
-    return pack_outline(mdp, mdp.action_labels) | {
-        "first_pair": mdp.first_pair,
-        "action": mdp.action_code,
-        "payoff": mdp.payoffs,
-        "first_transition": first,
-        "successor": successor,
-        "probability": mdp.rows.probability,
-        "cancelled": mdp.cancelled_reward,
-        "extra_roundings": mdp.extra_roundings,
-        "must_end": mdp.must_end,
-        "horizon": mdp.horizon,
-    }
+    own = {} if mdp.own_payoffs is None else {"own_payoffs": mdp.own_payoffs}
+    return (
+        pack_outline(mdp, mdp.action_labels)
+        | own
+        | {
+            "first_pair": mdp.first_pair,
+            "action": mdp.action_code,
+            "payoff": mdp.payoffs,
+            "first_transition": first,
+            "successor": successor,
+            "probability": mdp.rows.probability,
+            "cancelled": mdp.cancelled_reward,
+            "extra_roundings": mdp.extra_roundings,
+            "must_end": mdp.must_end,
+            "horizon": mdp.horizon,
+        }
+    )
 
 
 def unpack_model(archive: Archive) -> MDP:
@@ -163,4 +172,7 @@ def unpack_draft(archive: Archive, outline: Outline, begin: int, end: int, read:
     draft = Draft(outline.state_labels, outline.action_labels, state, action, rows, payoff, outline.sense)
     draft.cancelled, draft.extra_roundings = float(archive["cancelled"]), int(archive["extra_roundings"])
     draft.ends_if_idle = True
+    draft.clock = outline.clock
+    if "own_payoffs" in archive:
+        draft.own_payoffs = stretch("own_payoffs", "f", n_entries, entries)
     return draft

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.criteria.problem import CriterionName, criterion_of
+from mdpkit.criteria.timed import timed
 from mdpkit.errors import ConvergenceWarning, ModelError, SlowModelWarning
 from mdpkit.features.basis import needs_stored_model
 from mdpkit.features.builders import FeaturesLike
@@ -75,7 +76,10 @@ def approximate(
     check_count("rounds", rounds)
     check_count("threads", threads)
     source = model if isinstance(model, Sampler) else check_model(model, undiscounted=True)
-    judged_by = criterion_of(source.discount, criterion)
+    if isinstance(source, Sampler) or not source.clock:
+        judged_by = criterion_of(source.discount, criterion)
+    else:
+        source, judged_by = timed(source, criterion, None)
     budget = Budget(float(time_limit), rounds)
     with team_of(comm) as team, budget.running(), Progress(wanted=progress and team.rank == 0) as line:
         request = Request(judged_by, features, _named(baselines), budget, team.broadcast(checked_seed(seed)), threads)
@@ -97,7 +101,7 @@ def _searched(source: Model | Sampler, request: Request, team: Team, line: Progr
             "Join several with mk.features.concatenate."
         )
     if isinstance(source, Model):
-        return Job(_with_start(source, request.seed), request, team).run(line)
+        return Job(_with_start(source.stepwise(), request.seed), request, team).run(line)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", SlowModelWarning)  # it draws random numbers, and so never compiles
         drawing = sampler.true_model(source, np.random.default_rng([request.seed, team.rank, 1]))

@@ -1,11 +1,12 @@
 """A plan in the native file, which cannot hold a `Model` or the user's features and baselines, since those are code."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from mdpkit.compiler.thinning import walkable
+from mdpkit.criteria.timed import timed
 from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
 from mdpkit.model.arguments import check_model
@@ -86,7 +87,8 @@ class SavedPlan(Plan):
             raise ModelError(f"This plan's policy is your baseline {self.verdict.winner!r}, which is code. Use that.")
         if self._recipe.given and features is None:
             raise ModelError("This plan was made with features of yours. Call .restore(model, features).")
-        values = self._greedy(source, features)
+        source = timed(source, self.criterion, None)[0].stepwise() if source.clock else source
+        values = self._greedy(cast(Model, source), features)
         policy = read_policy("uniform", source) if self.verdict.winner == RANDOM else values
         return Plan(self.verdict, self.visited, policy, values, self.level)
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mdpkit.model.clock import unit_of
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name
 from mdpkit.plots import panels
@@ -125,7 +126,9 @@ def _criterion(result: Any) -> str:
     if getattr(result, "criterion", None) == "average":
         low, high = (f"{bound:.4g}" for bound in result.gain_bounds)
         gain = f"{result.gain:.6g}" if low == high or result.error_bound < 1e-5 else f"{low} to {high}"
-        return f"average {payoff_name(result.mdp.sense)} {gain} a step"
+        return f"average {payoff_name(result.mdp.sense)} {gain} a {unit_of(result.mdp.clock)}"
+    if clock := result.mdp.clock:
+        return f"interest {clock.interest:.12g}" if clock.interest else "undiscounted"
     if isinstance(result, EvaluationByTime):
         return f"horizon {result.times:,}" if result.horizon else f"a season of {result.times:,}"
     discounts = result.mdp.discount < 1 and (not isinstance(result, Evaluation) or result.judged_by.discounts)

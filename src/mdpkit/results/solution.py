@@ -87,7 +87,7 @@ class Evaluation(ListedResult, Sampled, Tabular):
 
     @property
     def gain(self) -> float:
-        """Under the average criterion, the long-run payoff per step, which is every state's `value`."""
+        """Under the average criterion, the long-run payoff per step or unit of time, which is every state's `value`."""
         return sum(self.gain_bounds) / 2
 
     @property
@@ -101,7 +101,7 @@ class Evaluation(ListedResult, Sampled, Tabular):
     def bias(self) -> Floats:
         """Under the average criterion, what starting in each state adds to the total, compared with the others."""
         self._check_averaged()
-        bias: Floats = signed(self.enclosure.future, self.sense)
+        bias: Floats = signed(self.enclosure.future, self.sense) * self._amount
         return bias
 
     def action(self, state: Any, time: int = 0) -> Any:
@@ -119,7 +119,7 @@ class Evaluation(ListedResult, Sampled, Tabular):
         """
         future = self.value if self.enclosure.future is None else signed(self.enclosure.future, self.sense)
         q = self.judged_by.applied(self.mdp).q(future)
-        return q - self.gain if self._averaged else q
+        return (q - self.gain) * self._amount if self._averaged else q
 
     def to_frame(self) -> "pl.DataFrame":
         """A Polars frame with a row per state, and a column for each part of its states and actions."""
@@ -127,10 +127,11 @@ class Evaluation(ListedResult, Sampled, Tabular):
 
     def own_criterion(self) -> Criterion | None:
         overrides_discount = not self.judged_by.discounts and self.mdp.discount < 1
+        overrides_discount |= self.criterion == "total" and self.mdp.clock is not None
         return self.judged_by if self._averaged or overrides_discount or self.horizon is not None else None
 
     def warm_start(self) -> StateValues:
-        return LabelledValues(self.mdp.state_labels, self.bias, self.sense) if self._averaged else self
+        return LabelledValues(self.mdp.state_labels, self.bias / self._amount, self.sense) if self._averaged else self
 
     def head(self) -> tuple[dict[str, Array], int]:
         shown = min(self.mdp.n_states, ROWS_SHOWN)
@@ -144,6 +145,10 @@ class Evaluation(ListedResult, Sampled, Tabular):
     @property
     def _averaged(self) -> bool:
         return isinstance(self.judged_by, Average)
+
+    @property
+    def _amount(self) -> float:
+        return self.mdp.clock.amount if self.mdp.clock else 1.0
 
     def _check_averaged(self) -> None:
         if not self._averaged:

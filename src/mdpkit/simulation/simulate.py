@@ -33,6 +33,7 @@ from mdpkit.runtime.team import Communicator, team_of
 from mdpkit.simulation.episodes import Setting
 from mdpkit.simulation.running import Batch, Columns, Done, advance_runs
 from mdpkit.simulation.simulation import Simulation, stretch_ends
+from mdpkit.simulation.timed import counted_in_steps, in_users_time
 from mdpkit.simulation.times import advance_by_time
 
 # Only the check for memory rests on these.
@@ -63,7 +64,8 @@ def simulate(
     terminal_values: ByState | None = None,
     repeat: bool | None = None,
     start: Start | None = None,
-    warmup: int = 0,
+    duration: float | None = None,
+    warmup: float = 0,
     trajectories: bool = False,
     confidence: float = 0.95,
     threads: int | None = None,
@@ -84,7 +86,8 @@ def simulate(
         terminal_values: As for `solve`.
         repeat: As for `solve`.
         start: In place of the model's.
-        warmup: The first steps of each run, which are left out of the average per step.
+        duration: In place of `steps`, the length of a run of a model in continuous time.
+        warmup: The first steps of each run, which are left out of the average. In continuous time, it is a time.
         trajectories: Whether to keep every step.
         confidence: Of the intervals.
         threads: How many to use; by default, all cores.
@@ -98,7 +101,10 @@ def simulate(
         True
     """
     given, chosen = posed(model, repeat, criterion, horizon, terminal_values, *inherited_from(policy))
-    length = checked_steps(chosen, given.discount, steps, runs, warmup)
+    started = given if start is None else given.replace(start=start)
+    clock = None if isinstance(started, Timeline) else started.clock
+    steps, warmup = counted_in_steps(clock, steps, duration, warmup)
+    length = checked_steps(chosen, started.discount, steps, runs, warmup)
     if isinstance(given, Timeline) and given.repeat and steps is None:
         length = warmup + _whole_seasons(length - warmup, len(given), chosen)
     check_count("threads", threads)
@@ -109,7 +115,7 @@ def simulate(
     require_room(size, f"Keeping {runs:,} runs of {length:,} steps", "Record fewer.")
     acting = policy if isinstance(given, Timeline) else read_policy(policy, given)
     final = _final_values(chosen, given) if isinstance(chosen, Horizon) and length == chosen.horizon else None
-    given = given if start is None else given.replace(start=start)
+    given = started
     if given.start is None:
         raise ModelError("The model has no start. Give one with start=.")
     # The average stands for the long run, unless the user has asked about so many steps.
@@ -144,7 +150,8 @@ def simulate(
     frame = None
     if trajectories:
         frame = frame_of({name: np.concatenate([trace[name] for trace in traces]) for name in traces[0]})
-    return Simulation(returns, totals, lengths, cut_short, length, warmup, seed, confidence, frame, chosen, marked)
+    made = Simulation(returns, totals, lengths, cut_short, length, warmup, seed, confidence, frame, chosen, marked)
+    return in_users_time(made, clock, given.sense) if clock else made
 
 
 def checked_steps(criterion: Criterion, discount: float, steps: int | None, runs: int, warmup: int) -> int:

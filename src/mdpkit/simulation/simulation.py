@@ -8,6 +8,7 @@ import numpy as np
 
 from mdpkit.criteria.average import Average
 from mdpkit.criteria.criterion import Criterion
+from mdpkit.model.clock import Clock
 from mdpkit.model.display import Public
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -105,6 +106,7 @@ class Simulation(Public):
     judged_by: Criterion
     marked: Floats
     """If the average stands for the long run, each run's totals at the `stretch_ends`, in columns."""
+    clock: Clock | None = None
 
     def to_frame(self) -> "pl.DataFrame":
         """The trajectories."""
@@ -124,9 +126,9 @@ class Simulation(Public):
 
     @property
     def average(self) -> float:
-        """The payoff per step after the warm-up, over all runs together."""
+        """The payoff per step, or per unit of time, after the warm-up, over all runs together."""
         counted = int(self._counted().sum())
-        return float(self.totals.sum()) / counted if counted else math.nan
+        return self._pace * float(self.totals.sum()) / counted if counted else math.nan
 
     @property
     def average_interval(self) -> Interval:
@@ -150,7 +152,12 @@ class Simulation(Public):
 
     def scores(self) -> Floats:
         """What the criterion makes of each run."""
-        return self.judged_by.scores(self.returns, self.totals / max(self.steps - self.warmup, 1))
+        return self.judged_by.scores(self.returns, self._pace * self.totals / max(self.steps - self.warmup, 1))
+
+    @property
+    def _pace(self) -> float:
+        """The steps in the time that an average is per."""
+        return 1.0 if self.clock is None else self.clock.rate if self.clock.keeps_shares else math.nan
 
     def _counted(self) -> Ints:
         if isinstance(self.judged_by, Average):  # a terminal state pays 0 for ever
@@ -159,7 +166,8 @@ class Simulation(Public):
 
     def _influence_on_average(self) -> Floats:
         """The average is a ratio of two means; to first order it varies as the mean of these."""
-        influence: Floats = (self.totals - self.average * self._counted()) / (self._counted().mean() or math.nan)
+        excess = self._pace * self.totals - self.average * self._counted()
+        influence: Floats = excess / (self._counted().mean() or math.nan)
         return influence
 
     def _stretches(self) -> Floats | None:
@@ -167,7 +175,7 @@ class Simulation(Public):
         if not self.marked.size or (self._counted() < self.steps - self.warmup).any():
             return None
         lengths = np.diff([self.warmup, *stretch_ends(self.steps, self.warmup)])
-        stretches: Floats = np.diff(self.marked, prepend=0) / np.where(lengths, lengths, math.nan)
+        stretches: Floats = self._pace * np.diff(self.marked, prepend=0) / np.where(lengths, lengths, math.nan)
         return stretches
 
     def _average_interval(self, average: float, influence: Floats, stretches: Floats | None) -> Interval:

@@ -45,7 +45,8 @@ def occupancy(
     Without a horizon the visits are discounted, and without terminal states they sum to 1/(1 - discount). They are as
     accurate as the shares of `stationary_distribution`, however near 1 the discount is. A season has a row for each of
     its times. Over a horizon, row t is the probability of each state after t decisions, with no discount, so the rows
-    add up to the undiscounted visits. A terminal state is visited once.
+    add up to the undiscounted visits. A terminal state is visited once. In continuous time, a visit counts as the time
+    that it lasts.
 
     The rows come as one array if all times have the same states, or pairs, in the same order, and otherwise as a list.
 
@@ -99,6 +100,8 @@ def occupancy(
         counts = visits(scaled_rows(cycle.P, cycle.discount), leak, walk.start_in(cycle))
     else:
         counts = _undiscounted(cycle.P, walk.start_in(cycle))
+    if not isinstance(given, Timeline) and given.clock:
+        counts *= np.where(np.diff(cycle.P.indptr) == 0, 1.0, given.clock.tick)
     return walk.answer(_by_time(cycle, counts), pairs=pairs)
 
 
@@ -127,6 +130,8 @@ def stationary_distribution(
         [0.75, 0.25]
     """
     given, _ = posed(model, isinstance(model, list | tuple) or None, season=inherited_from(policy)[1])
+    if not isinstance(given, Timeline) and given.clock and not given.clock.keeps_shares:
+        given = given.without_interest(averaged=True)
     walk = _Walk.of(given if start is None else given.replace(start=start), policy)
     cycle = cycle_of(walk.epochs)
     P = cycle.P

@@ -21,6 +21,8 @@ _SPELLINGS = {
     "outcome": ("idoutcome",),
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
+TIMED = ("rate", "duration", "reward_rate", "cost_rate")
+"""The roles of a model in continuous time. Each has just its own name, since others could mean other things."""
 _RIVALS = {"reward": "cost", "cost": "reward"}
 PAYOFF, IGNORE = "reward or cost", "ignore"
 
@@ -39,6 +41,7 @@ _TIMING = re.compile(
     "|rate|intensity|intensities|hazard(?:rate)?|lambda)s?"
     rf"(?:(?:in|per)?(?:{_TIME_UNITS})|[(\[].*[)\]])?"
 )
+_AS_TIMED = "If it holds rates or durations, name it rate or duration, or give it that role in columns=."
 _OTHERWISE = f"or give it the role {IGNORE!r} in columns="
 
 
@@ -61,7 +64,7 @@ def role_of(name: object) -> str | None:
 
 def model_columns(columns: Any = None) -> Wanted:
     barred = {"terminated": "Leave it out, and name the states where the process ends in terminal=."}
-    return wanted(("state", "action", "next_state", "probability", PAYOFF), barred, columns)
+    return wanted(("state", "action", "next_state", "probability", PAYOFF), barred, columns, timed=True)
 
 
 def logged_columns(columns: Any = None) -> Wanted:
@@ -69,18 +72,21 @@ def logged_columns(columns: Any = None) -> Wanted:
     return wanted(("state", "action", "next_state", PAYOFF), {"probability": "Load it as a model."}, columns)
 
 
-def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any) -> Wanted:
+def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any, *, timed: bool = False) -> Wanted:
     """`barred` gives the remedy for each role that does not belong. `columns` is the user's {role: name}."""
     given, ignored = _given(columns)
-    roles = {name: role for name, role in _ROLES.items() if role not in given and _RIVALS.get(role) not in given}
+    known = _ROLES | {_bare(role): role for role in TIMED if timed}
+    if not timed:
+        barred = {**barred, **dict.fromkeys(TIMED, "Only a model in one table may be in continuous time.")}
+    roles = {name: role for name, role in known.items() if role not in given and _RIVALS.get(role) not in given}
     roles |= {_bare(name): role for role, name in given.items()} | dict.fromkeys(map(_bare, ignored), IGNORE)
     advice = f"Name the columns {', '.join(needed[:-1])}, and {needed[-1]}; or say which is which in columns=."
-    optional = (*_RIVALS, "terminated") if PAYOFF in needed else ()
+    optional = (*_RIVALS, *TIMED, "terminated") if PAYOFF in needed else ()
 
     def positions(names: Sequence[object], where: str) -> dict[str, int]:
         found: dict[str, int] = {}
         for position, name in enumerate(names):
-            _check_timeless(name, roles.get(_bare(name)), where)
+            _check_timeless(name, roles.get(_bare(name)), where, timed=timed)
             role = roles.get(_bare(name), IGNORE)
             if role in found:
                 raise ModelError(
@@ -90,10 +96,12 @@ def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any) -> 
                 raise ModelError(f"{where} has a column {name!r}, which does not belong here. {barred[role]}")
             if role != IGNORE:
                 found[role] = position
-        if "reward" in found and "cost" in found:
+        _check_timing(found, where)
+        if found.keys() & {"reward", "reward_rate"} and found.keys() & {"cost", "cost_rate"}:
             raise ModelError(f"{where} has both a reward and a cost column. Keep one; a reward is a negative cost.")
         has = f"it has {', '.join(map(repr, names[:_NAMES_SHOWN]))}"
-        present = {*found, PAYOFF} if found.keys() & _RIVALS else set(found)
+        present = {*found, PAYOFF} if found.keys() & {*_RIVALS, "reward_rate", "cost_rate"} else set(found)
+        present |= {"probability"} if "rate" in found and "probability" not in given else set()
         for role, name in given.items():
             if role in (*needed, *optional) and role not in (*present, *barred):
                 raise ModelError(f"{where} has no column {name!r}, which columns= gives for the {role}; {has}.")
@@ -105,12 +113,26 @@ def wanted(needed: tuple[str, ...], barred: Mapping[str, str], columns: Any) -> 
     return Wanted(lambda name: roles.get(_bare(name)), positions, advice)
 
 
-def _check_timeless(name: object, role: str | None, where: str) -> None:
+def _check_timeless(name: object, role: str | None, where: str, *, timed: bool) -> None:
     """To pass over rates or durations would be to solve another problem."""
     if role is None and _TIMING.fullmatch(_bare(name)):
+        remedy = _AS_TIMED if timed else "Only a model in one table may have rates or durations."
         raise ModelError(
-            f"{where} has a column {name!r}, but every step of a model takes the same time. Turn rates or durations "
-            f"into probabilities per step by uniformisation. If the column does not matter, remove it {_OTHERWISE}."
+            f"{where} has a column {name!r}, but without a role for it every step of a model takes the same time. "
+            f"{remedy} If the column does not matter, remove it {_OTHERWISE}."
+        )
+
+
+def _check_timing(found: Mapping[str, int], where: str) -> None:
+    if "rate" in found and (rivals := found.keys() & {"probability", "duration"}):
+        raise ModelError(
+            f"{where} has both a rate and a {max(rivals)} column. Give each transition a rate, or a probability and "
+            f"a duration. If a column does not matter, remove it {_OTHERWISE}."
+        )
+    if (running := found.keys() & {"reward_rate", "cost_rate"}) and not found.keys() & {"rate", "duration"}:
+        raise ModelError(
+            f"{where} has a {min(running)} column, which is per unit of time, but no rate or duration. Add one, or "
+            f"remove the column {_OTHERWISE}."
         )
 
 
@@ -122,9 +144,11 @@ def _given(columns: Any) -> tuple[dict[str, Any], list[Any]]:
     ignored = given.pop(IGNORE, [])
     ignored = [ignored] if isinstance(ignored, str) or not isinstance(ignored, Iterable) else list(ignored)
     for role, name in given.items():
-        if role not in _SPELLINGS:
+        if role not in (*_SPELLINGS, *TIMED):
             turned = f" Did you mean {{{name!r}: {role!r}}}?" if name in list(_SPELLINGS) else ""
-            raise ModelError(f"columns= has the role {role!r}. Choose from {', '.join(_SPELLINGS)}, {IGNORE}.{turned}")
+            raise ModelError(
+                f"columns= has the role {role!r}. Choose from {', '.join([*_SPELLINGS, *TIMED, IGNORE])}.{turned}"
+            )
     names = [*given.values(), *ignored]
     if twice := [name for name in names if list(map(_bare, names)).count(_bare(name)) > 1]:
         raise ModelError(f"columns= gives the column {twice[0]!r} two roles. Give each role its own.")
@@ -169,8 +193,8 @@ def check_extra(
         )
     elif bare == "time" and table["extra"].n_unique() > 1:
         faults.note(
-            f"The column {name!r} is ignored, and every step takes the same time. If it holds durations, turn them "
-            f"into probabilities per step by uniformisation; if not, remove it {_OTHERWISE}."
+            f"The column {name!r} is ignored, and every step takes the same time. If it holds durations, name it "
+            f"duration; if not, remove it {_OTHERWISE}."
         )
 
 

@@ -11,10 +11,11 @@ import polars as pl
 from mdpkit.compiler.twins import refuse_twins
 from mdpkit.errors import ModelError
 from mdpkit.model.assemble import Draft, assemble
+from mdpkit.model.clock import Clock
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
-from mdpkit.model.rows import Rows, expected_payoffs, survey
+from mdpkit.model.rows import Rows, expected_payoffs, if_varying, survey
 from mdpkit.model.terms import (
     LARGEST_PAYOFF,
     SUM_TOLERANCE,
@@ -29,9 +30,10 @@ from mdpkit.model.terms import (
 )
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
-from mdpkit.tables.columns import check_extra, logged_columns, model_columns
+from mdpkit.tables.columns import TIMED, check_extra, logged_columns, model_columns
 from mdpkit.tables.encoding import as_series, encode
 from mdpkit.tables.forks import fork_safe
+from mdpkit.tables.rates import in_steps
 
 _TRUTHS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 
@@ -64,6 +66,9 @@ class Table:
     """Rows whose probability was reported as a fault, and stands as 0."""
     pair_payoffs: Callable[[Draft], Floats] | None = None
     """In place of `payoff`, where they come by pair."""
+    timing: Mapping[str, Floats] = dataclasses.field(default_factory=dict)
+    """The columns of a model in continuous time, by role, until `in_steps` has turned them into a `clock`."""
+    clock: Clock | None = None
 
     def word(self, row: int, problem: str) -> str:
         state, action = self.states[self.state[row]], self.actions[self.action[row]]
@@ -74,7 +79,8 @@ class Table:
 def from_table(
     table: Frame,
     *,
-    discount: float,
+    discount: float | None = None,
+    interest: float | None = None,
     terminal: Terminal | None = None,
     start: Start | None = None,
     normalize: bool = False,
@@ -87,8 +93,10 @@ def from_table(
 
     Args:
         table: A pandas or Polars frame, an Arrow stream, or a dict of columns. The columns are state, action,
-            next_state, probability, and reward (to maximise) or cost (to minimise).
-        discount: From 0 to 1.
+            next_state, probability, and reward (to maximise) or cost (to minimise). A model in continuous time has
+            rate in place of probability, or duration beside it, and may have reward_rate or cost_rate.
+        discount: From 0 to 1. It is required, except in continuous time.
+        interest: In continuous time, a payoff at time t is worth exp(-interest·t) now. By default it is 0.
         terminal: The states where the process ends: one, several, a mask, or {state: worth}.
         start: Where the process starts: a state, {state: probability}, or a probability for each state.
         normalize: Whether to rescale each pair's probabilities so that they sum to 1.
@@ -99,7 +107,8 @@ def from_table(
         >>> round(mk.solve(mk.from_table(rows, discount=0.5)).value_of("on"), 4)
         6.0
     """
-    return tabulated(table_of(table, columns), discount=discount, terminal=terminal, start=start, normalize=normalize)
+    terms = {"terminal": terminal, "start": start, "interest": interest}
+    return tabulated(table_of(table, columns), discount=discount, normalize=normalize, **terms)
 
 
 def table_of(frame: Any, columns: Any, faults: Faults = FIRST) -> Table:
@@ -203,8 +212,8 @@ def encode_table(
         problem = "a second outcome begins, so the table holds several versions of the transitions"
         second = rows_where(columns["outcome"] != columns["outcome"].backward_fill().head(1))[:1]
         faults.add("extra columns", second, lambda row: f"{locate(row)}: {problem}. Keep the rows of one outcome.")
-    sense: Sense = "min" if "cost" in columns else "max"
-    numeric = [role for role in ("probability", payoff_name(sense)) if role in columns]
+    sense: Sense = "min" if columns.keys() & {"cost", "cost_rate"} else "max"
+    numeric = [role for role in ("probability", payoff_name(sense), *TIMED) if role in columns]
     columns = columns | {role: _numbers(columns[role], role, locate, faults) for role in numeric}
     extras = extras or {}
     if any(columns[role].has_nulls() for role in ("state", "action", "next_state")):
@@ -215,12 +224,16 @@ def encode_table(
     elif columns["next_state"].dtype == pl.Object or (not states.numbered and states.array.dtype.kind == "f"):
         refuse_twins(states.array.tolist())
     actions, (action,) = encode("action", columns["action"])
-    probability, *payoff = (columns[role].fill_null(0.0).to_numpy(writable=True) for role in numeric)
+    figures = {role: columns[role].fill_null(0.0).to_numpy(writable=True) for role in numeric}
+    chance = "rate" if "rate" in columns else "probability"
+    probability = figures[chance]
     if probability.min() < 0:
         probability = without_rounding_below_zero(probability)
-    unread = rows_where(columns["probability"].is_null()) if columns["probability"].has_nulls() else None
-    payoffs = payoff[0] if payoff else np.zeros(len(state))
-    return Table(states, actions, state, action, next_state, probability, payoffs, sense, locate, extras, unread)
+    unread = rows_where(columns[chance].is_null()) if columns[chance].has_nulls() else None
+    payoffs = figures.get(payoff_name(sense), np.zeros(len(state)))
+    table = Table(states, actions, state, action, next_state, probability, payoffs, sense, locate, extras, unread)
+    table.timing = {role: figures[role] for role in TIMED if role in figures}
+    return table
 
 
 def _with_labels(
@@ -240,10 +253,14 @@ def _with_labels(
     return kept, {name: _text(cells).filter(keep) for name, cells in extras.items()}, lambda row: locate(int(rows[row]))
 
 
-def tabulated(table: Table, *, discount: float, terminal: Any, start: Any, normalize: bool) -> MDP:
+def tabulated(
+    table: Table, *, discount: float | None, terminal: Any, start: Any, normalize: bool, interest: Any = None
+) -> MDP:
     """Group a table's rows into pairs, and build the model."""
-    discount = checked_discount(discount, undiscounted=True)
-    draft = drafted(table, discount, terminal_states(terminal, table.states)[0], FIRST)
+    ends = terminal_states(terminal, table.states)[0]
+    table = in_steps(table, discount, interest, ends=len(ends) > 0, normalize=normalize, faults=FIRST)
+    discount = checked_discount(table.clock.discount if table.clock else discount, undiscounted=True)
+    draft = drafted(table, discount, ends, FIRST)
     return assemble(draft, discount=discount, terminal=terminal, start=start, normalize=normalize)
 
 
@@ -264,11 +281,14 @@ def drafted(table: Table, discount: float | None, ends: Ints, faults: Faults) ->
 
     _check_next_states(table, state, ends, faults)
     draft = Draft(table.states, table.actions, state, action, rows, np.empty(0), table.sense, locate=locate)
+    draft.clock = table.clock
     if table.pair_payoffs:
         draft.payoff = table.pair_payoffs(draft)
     else:
         payoff, forbids = checked_payoffs(table.payoff, table.sense, table.word, faults)
-        draft.payoff, draft.cancelled = expected_payoffs(rows, _taken(payoff, order))
+        payoff = _taken(payoff, order)
+        draft.payoff, draft.cancelled = expected_payoffs(rows, payoff)
+        draft.own_payoffs = if_varying(rows, payoff)
         draft.payoff[_pairs_of(table, draft, forbids[table.probability[forbids] > 0])] = signed(-np.inf, table.sense)
     if table.unread is not None:
         draft.incomplete = _pairs_of(table, draft, table.unread)

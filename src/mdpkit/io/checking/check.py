@@ -20,6 +20,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start, Terminal, checked_discount, start_distribution, terminal_states
 from mdpkit.native.archive import Archive
 from mdpkit.tables.forks import fork_safe
+from mdpkit.tables.rates import in_steps
 from mdpkit.tables.table import Frame, Table, drafted, table_of
 
 _ANY_DISCOUNT = 0.5  # for a reader that needs one: nothing in the report depends on it
@@ -105,6 +106,7 @@ def _check_table(table: Table, found: Findings, discount: Any, terminal: Any, st
         ends = terminal_states(terminal, table.states)[0]
     with _noting(found, "bad options"):
         weights = start_distribution(start, table.states, normalize)
+    table = in_steps(table, checked, None, ends=len(ends) > 0, normalize=normalize, faults=found)
     draft = drafted(table, checked, ends, found)
     kept = audit(draft, ends, normalize, found)
     if table.extras:
@@ -117,6 +119,8 @@ def _loaded(path: Path, options: dict[str, Any]) -> MDP:
         with Archive(path) as archive:
             if archive.kind not in (None, "model"):
                 raise ModelError(f"{path} holds a result, not a model. Check the model that it came from.")
+            if archive.kind == "model" and options["discount"] is None:
+                options["discount"] = archive["discount"]
     if options["discount"] is None and options["property"] is None:
         options["discount"] = _ANY_DISCOUNT
     mdp: MDP = load(path, **options)

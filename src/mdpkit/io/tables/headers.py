@@ -9,12 +9,12 @@ from typing import NamedTuple
 import polars as pl
 
 from mdpkit.errors import ModelError
-from mdpkit.tables.columns import Wanted
+from mdpkit.tables.columns import TIMED, Wanted
 
 HEADER_ROWS = 100
 """How far down the header may stand."""
 
-NUMERIC = ("probability", "reward", "cost")
+NUMERIC = ("probability", "reward", "cost", *TIMED)
 _NUMBER = re.compile(r"[-+]?[0-9.,]*[0-9]([eE][-+]?[0-9]+)?")
 _TOTAL = r"(?i)^\s*((grand|sub)[ -]?)?(totals?|sums?|summe|gesamt|totale|totaal|average|mean|Σ)\s*:?\s*$"
 _MODEL_COLUMNS = 5  # a row that names this many is the header, and the search can stop

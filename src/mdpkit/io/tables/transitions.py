@@ -46,7 +46,7 @@ def is_log(path: Path, columns: Any = None, sheet: str | None = None) -> bool:
     """Whether the file lists transitions that happened, without probabilities."""
     with contextlib.suppress(OSError, ValueError):  # the model's reader words the error
         wanted = model_columns(columns)
-        return "probability" not in map(wanted.role, read_names(path, wanted, sheet))
+        return {"probability", "rate"}.isdisjoint(map(wanted.role, read_names(path, wanted, sheet)))
     return False
 
 

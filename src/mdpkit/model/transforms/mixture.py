@@ -35,4 +35,5 @@ def under_policy(mdp: MDP, choices: Rows) -> MDP:
         largest_reward=float(np.abs(reward).max(initial=0)),
         cancelled_reward=mdp.cancelled_reward + cancelled,
         loan=None,
+        own_payoffs=None,
     )

@@ -104,6 +104,7 @@ def _of_functions(model: Model, team: Team, max_states: int | None, threads: int
     idle[np.concatenate(team.allgather(own_idle))] = True
     start = start_distribution(start_of(model), states, normalize=False)
     outline = Outline(states, frozen(worth), start, model.discount, model.sense, frozen(idle), (0, 0), actions)
+    outline = dataclasses.replace(outline, clock=model.clock)
     return joined(outline, cuts, draft, team, normalize=model.normalize)
 
 
