@@ -36,7 +36,7 @@ def timed_solve(model, tol=1e-6):
 
 def tests():
     """The tests' models, which run on a real card where there is one."""
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/gpu"], check=True)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-n", "4", "-p", "no:benchmark", "tests/gpu"], check=True)
 
 
 def table():

@@ -40,7 +40,6 @@ def check_operator(where, temperature):
                 _check_chain(operator, chain, backup, dense.chain(dense.backup(values, temperature)[1]))
             if temperature is None:
                 lacks = {capability for limits in storage.limits(model) for capability in limits.lacks}
-                assert operator.gauss_seidel_pays or "device" in where  # there, only once the rounds drag on
                 _check_optional(operator, dense, lacks)
             elif operator.gauss_seidel_pays:
                 _check_gauss_seidel(operator, dense, temperature)
@@ -105,6 +104,7 @@ def _check_gauss_seidel(operator, dense, temperature):
 
 
 def _check_optional(operator, dense, lacks):
+    assert operator.gauss_seidel_pays
     below = _check_gauss_seidel(operator, dense, None)
     if Capability.STORED_ROWS in lacks:
         with pytest.raises(NotImplementedError):

@@ -49,6 +49,7 @@ def test_a_solution_leaves_nothing_on_the_card(tmp_path):
     assert (solution.device, solution.notes) == ("cuda", None)
     assert_array_equal(mk.solve(model, device="cuda").value, solution.value)
     assert mk.solve(model, initial=solution).iterations <= 2
+    pytest.importorskip("polars")  # `python -m benchmarks.gpu` does without it
     mk.save(solution, tmp_path / "solution.npz")
     for copy in (pickle.loads(pickle.dumps(solution)), mk.load(tmp_path / "solution.npz")):
         assert copy.action(1) == solution.action(1) == mk.solve(model).action(1)
@@ -76,6 +77,7 @@ def test_a_device_must_be_known():
 
 
 def test_the_command_says_that_there_is_no_gpu():
+    pytest.importorskip("polars")
     command = [sys.executable, "-m", "mdpkit", "solve", "gallery:forest", "--device", "cuda"]
     hidden = os.environ | {"NUMBA_ENABLE_CUDASIM": "0", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, env=hidden, capture_output=True, text=True, check=False)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from mdpkit.compiler.backend.inlining import faithful_inlining
 from mdpkit.compiler.backend.linking import only_linking
 from mdpkit.compiler.shapes import Shape
 
+_OBJECTS_PER_COLLECTION = 200_000  # only speed and memory rest on it
 _MORE_FRAMES = 2000  # Numba takes some forty for each call that it compiles within another
 
 
@@ -36,7 +38,7 @@ def build(loop: Callable[..., Any], layout: Any, leaves: list[Any], name: str, *
     exec(f"def {name}({parameters}): return inner(*assembled(({parameters},)))", scope)
     entry = numba.njit(scope[name], nogil=True, no_cfunc_wrapper=True, no_cpython_wrapper=not for_python)
     signature = tuple(map(numba.typeof, leaves))
-    with only_linking(), faithful_inlining(), _deep_recursion():
+    with only_linking(), faithful_inlining(), _deep_recursion(), _seldom_collecting():
         entry.compile(signature)
     return entry.overloads[signature]
 
@@ -49,6 +51,17 @@ def _deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Python would spend a tenth of the time looking for garbage among the compiler's objects."""
+    first, *others = gc.get_threshold()
+    gc.set_threshold(first and max(first, _OBJECTS_PER_COLLECTION), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *others)
 
 
 def _assembler(layout: Any) -> Any:

@@ -26,8 +26,8 @@ from mdpkit.runtime.jit import Array, Floats, Ints, as_unsigned
 _BYTES_PER_STATE = 96  # the least that the default method's vectors take; only an early refusal rests on it
 
 # Only speed rests on these.
-_QUICK_ROUNDS = 8  # after so many, a better policy may be spreading by one state a round, as in a maze
-_SWEEPING_SHARE = 2  # of an evaluation's work, that may then go into backups
+_SWEEPING_SHARE = 2  # of an evaluation's work, that may go into the backups after it
+_FINER = 0.1  # than the threshold for sweeps in place, since nothing else carries a better policy along
 _BACKUPS_PER_LOOK = 8  # at whether they still move the values
 
 
@@ -107,7 +107,7 @@ class DeviceOperator(_OnDevice):
         self._chain = DeviceChain(
             self._transitions.step_of, self.space, self.discount, cost, self._transitions.row_length
         )
-        self._rounds = self._steps_before = 0
+        self.gauss_seidel_pays, self._steps_before = self.discount < 1, 0
 
     def to_policy(self, policy: Vector) -> LazyPolicy:
         return greedy_policy(self._model, self.to_numpy(policy))
@@ -115,22 +115,16 @@ class DeviceOperator(_OnDevice):
     def chain(self) -> DeviceChain:
         return self._chain
 
-    def backup(self, v: Vector, times: int = 1) -> Backup:
-        self._rounds += 1
-        self.gauss_seidel_pays = self._rounds > _QUICK_ROUNDS
-        return super().backup(v, times)
-
     def gauss_seidel(self, v: Vector, shift: float, bonus: float = 0.0, threshold: float | None = None) -> Vector:
         """A card takes all states at once, so plain backups stand in, in proportion to the last evaluation's work."""
         assert bonus == 0
         v, before = self.shifted(v, shift), self.space.empty()
         evaluation = (self._chain.steps - self._steps_before) * self._chain.cost
-        self._steps_before = self._chain.steps
-        for _ in range(1 + int(_SWEEPING_SHARE * evaluation) // _BACKUPS_PER_LOOK):
-            for _ in range(_BACKUPS_PER_LOOK):
-                self._transitions.maximise(v, self._worth_for(v), before)
-                v, before = before, v
-            if self.space.range_of_difference(v, before).radius <= (threshold or 0.0):
+        self._steps_before, least_move = self._chain.steps, _FINER * (threshold or 0.0)
+        for made in range(1, 2 + int(_SWEEPING_SHARE * evaluation)):
+            self._transitions.maximise(v, self._worth_for(v), before)
+            v, before = before, v
+            if made % _BACKUPS_PER_LOOK == 0 and self.space.range_of_difference(v, before).radius <= least_move:
                 break
         return v
 
