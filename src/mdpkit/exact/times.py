@@ -69,7 +69,8 @@ def solve_by_time(problem: Problem, course: ListedCourse, goal: Goal, line: Prog
     assert isinstance(problem.criterion, Horizon)
     begin = partial(Induction, course, problem.criterion, course.storage, problem.rule, line)
     induction = begin()
-    if problem.rule is None and course.storage.store is False:
+    on_cpu = not any(Capability.CPU in own.lacks for own in course.storage.limits(course.timeline.models[0]))
+    if problem.rule is None and course.storage.store is False and on_cpu:
         induction.hurry()
     moments = induction.finish()
     if max(moment.enclosure.error_bound for moment in moments) > goal.wanted_for(1):
