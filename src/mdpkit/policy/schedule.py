@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -193,4 +194,5 @@ class Recorder:
 
 def _differing(policy: Array, other: Array) -> Ints:
     differs = policy != other
-    return np.flatnonzero(differs if differs.ndim == 1 else differs.any(axis=1))
+    # NumPy's `any` is slow along a short axis.
+    return np.flatnonzero(differs if differs.ndim == 1 else functools.reduce(np.logical_or, differs.T))
