@@ -18,6 +18,7 @@ from mdpkit.bellman.storage.stored import topological
 from mdpkit.model import graph
 from mdpkit.model.strong import decomposed
 from tests.criteria.models import rough_model
+from tests.criteria.test_convergence import best_gains
 from tests.criteria.test_criteria import assert_encloses_total, best, lake, policies, table, total_of
 from tests.oracle import assert_encloses, small_models
 
@@ -270,3 +271,13 @@ def test_a_chain_that_takes_ages_to_end(n):
 def test_values_near_underflow(strategy, payoffs):
     solution = mk.solve(walk(200, 0.5, payoffs=payoffs, ends={0: 0, 200: 1e-250}), max_iter=2000)
     assert_has_digits(solution, np.arange(201) / 200 * 1e-250)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 6, 7, 8])
+def test_cycles_with_rewards_of_both_signs_are_told_apart(seed):
+    mdp, rng = rough_model(seed, ends=True), np.random.default_rng(seed)
+    passing = graph.closed_classes(mdp, np.ones(mdp.n_pairs, bool))[mdp.state_codes()] < 0  # no trap loses for ever
+    mdp = mdp.replace(rewards=rng.normal(-1, 1, mdp.n_pairs) * (rng.random(mdp.n_pairs) < 0.7) * passing, by="pair")
+    solution = mk.solve(mdp)
+    assert_array_equal(np.sign(best_gains(mdp).round(9)), np.sign(solution.value) * np.isinf(solution.value))
+    assert_allclose(mk.evaluate(mdp, solution).value, solution.value, atol=4e-6)

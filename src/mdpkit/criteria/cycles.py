@@ -1,5 +1,6 @@
 """The cycles that make a total infinite, and the refusal of those that leave it undefined."""
 
+import dataclasses
 from typing import NoReturn
 
 import numpy as np
@@ -11,6 +12,7 @@ from mdpkit.methods.auto import adaptive
 from mdpkit.methods.driver import run
 from mdpkit.methods.goal import Goal
 from mdpkit.model.graph import closed_classes, end_components, ways_to
+from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import payoff_name
 from mdpkit.model.transforms.collapse import Collapsed, regrouped
@@ -50,15 +52,19 @@ def gaining_cycles(collapsed: Collapsed, allowed: Array, storage: Storage) -> In
 
 def _gaining_policy(collapsed: Collapsed, cycle: MDP, states: Ints, storage: Storage) -> Ints | None:
     """Its pairs, or None if every policy loses: by the sign of the best average reward."""
+    # A merged state may have one action twice, so they are numbered anew.
+    number = np.arange(cycle.n_pairs) - cycle.first_pair[cycle.state_codes()]
+    cycle = dataclasses.replace(cycle, action_labels=Labels("action", int(number.max()) + 1), action_code=number)
     average = AverageCertifier(cycle, storage.operator(cycle))
     goal = Goal(None, None, None)
     goal.sign_only = True
     outcome = run(adaptive, average, average.start(None), goal)
     if outcome.ending == "interrupted":
         raise KeyboardInterrupt
-    if (gain := outcome.certificate.offset).high < 0:
+    found = outcome.latest if outcome.latest.size else outcome.certificate  # the tightest may not show the sign
+    if (gain := found.offset).high < 0:
         return None
-    pairs: Ints = cycle.first_pair[:-1] + average.operator.to_numpy(outcome.certificate.backup.policy)
+    pairs: Ints = cycle.first_pair[:-1] + average.operator.to_numpy(found.backup.policy)
     if gain.low > 0:
         return pairs
     greedy = np.bincount(pairs, minlength=cycle.n_pairs) > 0
