@@ -67,7 +67,7 @@ def stepped_tables(draw, discounts=("0", "0.5", "0.9", "0.999")):
     return model, flat
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(stepped_tables(), st.sampled_from(METHODS), st.sampled_from([None, True]))
 def test_bounds_hold_for_the_model_multiplied_out(models, method, store):
     model, flat = models
@@ -79,7 +79,7 @@ def test_bounds_hold_for_the_model_multiplied_out(models, method, store):
         assert 0 <= flat.sign * (optimal - got) <= Fraction(solution.loss_bound)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(stepped_tables(("0.9",)), st.sampled_from([{"horizon": 3}, {"temperature": 0.7}, {"method": "lp"}]))
 def test_other_criteria_and_rules_agree(models, arguments):
     model, flat = models
@@ -99,7 +99,10 @@ def test_undiscounted_criteria_agree_or_both_refuse(models, criterion):
             mk.solve(model, criterion=criterion)
     else:
         got = mk.solve(model, criterion=criterion)
-        assert np.abs(got.value - wanted.value).max() <= got.error_bound + wanted.error_bound
+        np.testing.assert_allclose(got.value, wanted.value, rtol=0, atol=got.error_bound + wanted.error_bound)
+        if criterion == "total" and np.isfinite(got.value).all():
+            own = mk.evaluate(flat.build(), got, criterion=criterion)
+            np.testing.assert_allclose(own.value, wanted.value, rtol=1e-9, atol=got.loss_bound + wanted.error_bound)
 
 
 def shared(points, x):

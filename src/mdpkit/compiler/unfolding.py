@@ -68,7 +68,6 @@ def unfolded(process: Implicit | Factored) -> MDP:
     n = process.n_states
     decisions, stages = _of_chain(process) if isinstance(process, Factored) else _of_model(process)
     parts = [decisions.rows, *(stage.rows for stage in stages)]
-    begins = np.cumsum([n, *(stage.rows.count for stage in stages)])
 
     later, size = np.zeros(n), np.zeros(n)  # the mean reward of the steps to come, and of its size
     for stage in reversed(stages):
@@ -82,21 +81,23 @@ def unfolded(process: Implicit | Factored) -> MDP:
     cancelled = decisions.cancelled_reward + sum(stage.cancelled_reward for stage in stages)
     cancelled += float((sizes[feasible] - np.abs(reward[feasible])).max(initial=0))
 
-    lengths = [part.lengths() for part in parts]
-    reached = n + np.flatnonzero(np.concatenate(lengths[1:]))
-    successors = [part.successor.astype(np.int64) + shift for part, shift in zip(parts, [*begins[:-1], 0], strict=True)]
+    lengths = np.concatenate([part.lengths() for part in parts])
+    is_kept = np.r_[np.ones(n, bool), lengths[len(reward) :] > 0]  # nothing leads to the others
+    position, count = is_kept.cumsum() - 1, int(is_kept.sum())
+    shifts = [*np.cumsum([n, *(stage.rows.count for stage in stages[:-1])]), 0]
+    successors = [position[shift:][part.successor] for part, shift in zip(parts, shifts, strict=True)]
     rows = Rows.of(
-        offsets(np.concatenate([lengths[0], *(each[each > 0] for each in lengths[1:])])),
-        np.concatenate(successors).astype(np.int32 if begins[-1] < 2**31 else np.int64),
+        offsets(np.r_[lengths[: len(reward)], lengths[len(reward) :][is_kept[n:]]]),
+        np.concatenate(successors, dtype=np.int32 if count < 2**31 else np.int64),
         np.concatenate([part.probability for part in parts]),
     )
     draft = Draft(
-        _WithPartWay(process.state_labels, int(begins[-1])),
+        _WithPartWay(process.state_labels, count),
         decisions.actions,
-        np.r_[decisions.state, reached],
-        np.r_[decisions.code, np.zeros(len(reached), np.int64)],
+        np.r_[decisions.state, np.arange(n, count)],
+        np.pad(decisions.code, (0, count - n)),
         rows,
-        signed(np.r_[reward, np.zeros(len(reached))], process.sense),
+        signed(np.pad(reward, (0, count - n)), process.sense),
         process.sense,
         cancelled,
         ends_if_idle=True,
@@ -104,7 +105,7 @@ def unfolded(process: Implicit | Factored) -> MDP:
     )
     ends = np.flatnonzero(process.terminal_reward)
     worth = dict(zip(ends.tolist(), signed(process.terminal_reward[ends], process.sense).tolist(), strict=True))
-    start = None if process.start is None else np.pad(process.start, (0, begins[-1] - n))
+    start = None if process.start is None else np.pad(process.start, (0, count - n))
     normalize = isinstance(process, Implicit) and process.source.normalize
     return assemble(draft, discount=1.0, terminal=worth, start=start, normalize=normalize)
 
