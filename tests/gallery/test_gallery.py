@@ -61,3 +61,25 @@ def test_network_has_the_rows_of_the_one_built_in_numpy():
 
 def test_random_is_seeded():
     assert_array_equal(*(mk.solve(mk.gallery.random(50, seed=3)).value for _ in range(2)))
+
+
+def test_parts_match_their_kronecker_product():
+    model = mk.gallery.parts(count=2, levels=3)
+    wear = [(1 - p) * np.eye(3) + p * np.eye(3)[[1, 2, 2]] for p in model.params.wear]
+    running, renew = model.params.running_cost, np.eye(3)[[0, 0, 0]]
+    repairs = [np.eye(9), np.kron(renew, np.eye(3)), np.kron(np.eye(3), renew)]
+    value = np.zeros(9)
+    for _ in range(600):
+        ahead = np.add.outer(running, running).ravel() + 0.95 * np.kron(*wear) @ value
+        value = np.min([cost + repair @ ahead for cost, repair in zip([0, 3, 3], repairs, strict=True)], axis=0)
+    np.testing.assert_allclose(mk.solve(model).value, value, atol=1e-6)
+
+
+def test_household_matches_value_iteration():
+    model = mk.gallery.household(points=15, incomes=3)
+    p = model.params
+    spent = np.subtract.outer(np.add.outer(1.025 * p.assets, 1.25 * p.labour), p.assets)
+    utility, value = np.where(spent > 0, -1 / spent, -np.inf), np.zeros((15, 3))
+    for _ in range(800):
+        value = (utility + 0.96 * p.income_chain @ value.T).max(axis=2)
+    np.testing.assert_allclose(mk.solve(model).value, value.ravel(), atol=1e-6)

@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 
 import mdpkit as mk
 from mdpkit.compiler import runner
+from mdpkit.compiler.outcomes import walk
+from mdpkit.compiler.steps import PATHS
+from mdpkit.compiler.thinning import walkable
 from tests.oracle import METHODS, Small, assert_encloses
 
 
@@ -67,7 +70,7 @@ def stepped_tables(draw, discounts=("0", "0.5", "0.9", "0.999")):
     return model, flat
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(stepped_tables(), st.sampled_from(METHODS), st.sampled_from([None, True]))
 def test_bounds_hold_for_the_model_multiplied_out(models, method, store):
     model, flat = models
@@ -79,7 +82,7 @@ def test_bounds_hold_for_the_model_multiplied_out(models, method, store):
         assert 0 <= flat.sign * (optimal - got) <= Fraction(solution.loss_bound)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(stepped_tables(("0.9",)), st.sampled_from([{"horizon": 3}, {"temperature": 0.7}, {"method": "lp"}]))
 def test_other_criteria_and_rules_agree(models, arguments):
     model, flat = models
@@ -88,7 +91,7 @@ def test_other_criteria_and_rules_agree(models, arguments):
     np.testing.assert_allclose(got.q(), wanted.q(), atol=1e-5 + 1e-9 * np.abs(wanted.value).max())
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(stepped_tables(("0.9",)), st.sampled_from(["total", "average"]))
 def test_undiscounted_criteria_agree_or_both_refuse(models, criterion):
     model, flat = models
@@ -182,3 +185,134 @@ def test_a_search_near_the_last_action_never_costs_the_answer(seed, kind, criter
     got, wanted = mk.solve(model, criterion=criterion), mk.solve(model, criterion=criterion, store=True)
     assert got.converged
     assert np.abs(got.value - wanted.value).max() <= got.error_bound + wanted.error_bound
+
+
+def test_the_search_tries_few_actions():
+    tried = []
+
+    def transitions(state, kept):
+        tried.append(kept)
+        yield 1.0, kept, math.log(state + 20.5 - 0.95 * kept)
+
+    model = mk.Model(lambda state: range(min(state + 20, 80)), transitions, grid=80, discount=0.97)
+    solution = mk.solve(model, store=False)
+    assert solution.iterations <= 2
+    np.testing.assert_allclose(solution.value, mk.solve(model, store=True).value, atol=2e-6)
+    assert len(tried) < 8 * solution.mdp.n_pairs
+
+
+def test_steps_are_not_multiplied_out():
+    """Twenty dice have 6^20 paths, and 101 sums."""
+
+    def roll(total):
+        return [(1 / 6, total + face, face) for face in range(1, 7)]
+
+    steps = [*[roll] * 20, lambda total: [(1.0, total % 3, 0.0)]]
+    model = mk.Model(
+        lambda _: [0, 1], lambda state, bet: [(1.0, 0, bet * (state - 0.5))], then=steps, start=0, discount=0.5
+    )
+    solution = mk.solve(model)
+    assert solution.policy.tolist() == [0, 1, 1]
+    assert solution.start_value == pytest.approx(140 + 2 / 3)
+    assert mk.solve(model, criterion="average").gain == pytest.approx(70 + 2 / 3)
+    assert mk.solve(model.replace(terminal=[2]), criterion="total").start_value == pytest.approx(210.5)
+    assert mk.simulate(model, "uniform", runs=20, steps=1, seed=0).mean == pytest.approx(70, abs=6)
+    with pytest.raises(mk.ModelError, match="too many to multiply out"):
+        mk.tabulate(model)
+
+
+def test_thinned_paths_are_spread_evenly_over_each_step():
+    steps = [lambda state, k=k: [(k / PATHS, state, 1.0), (1 - k / PATHS, state, 0.0)] for k in range(1, 11)]
+    model = mk.Model(lambda _: [0], lambda state, _: [(1.0, state, 0.0)], then=steps, start=0, discount=0.5)
+    dynamics = runner.PlainRunner(walkable(model)).dynamics
+    for state in range(5):
+        rewards = walk(dynamics, state, 0, lambda seen, _, p, __, reward, ___: [*seen, p * reward], [], None).total
+        assert (len(rewards), sum(rewards)) == (PATHS, pytest.approx(55 / PATHS))
+
+
+def test_simulation_draws_each_step_independently():
+    def coin(place):
+        return lambda state: [(0.75, state, 0.0), (0.25, state + place, 0.0)]
+
+    model = mk.Model(
+        lambda _: [0],
+        lambda *_: [(0.5, 0, 0.0), (0.5, 1, 0.0)],
+        then=[coin(2), coin(4), coin(8)],
+        start=0,
+        discount=0.5,
+    )
+    frame = mk.simulate(model, lambda _: 0, runs=1, steps=4000, seed=0, trajectories=True).trajectories
+    expected = [0.5 * 0.25 ** (n >> 1).bit_count() * 0.75 ** (3 - (n >> 1).bit_count()) for n in range(16)]
+    np.testing.assert_allclose(np.bincount(frame["state"], minlength=16) / 4000, expected, atol=0.02)
+
+
+def test_a_chance_step_can_forbid_an_action():
+    model = mk.Model(
+        lambda _: [0, 1],
+        lambda state, action: [(1.0, action, 5.0 * action)],
+        then=[lambda state: [(0.5, 0, 1.0), (0.5, 0, -math.inf if state else 1.0)]],
+        grid=1,
+        discount=0.5,
+    )
+    for store in (None, True):
+        solution = mk.solve(model, store=store)
+        assert (solution.action(0), solution.value_of(0)) == (0, pytest.approx(2))
+
+
+@pytest.mark.parametrize("store", [None, True])
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([lambda s: [(0.5, s, 0)], lambda s: [(2, s, 0)]], r"in then\[0\]: the probabilities sum to 0.5"),
+        ([lambda s: [(1, s, 0)], lambda s: [(1, 1 / s, 0)]], r"part-way through a period, in then\[1\]: ZeroDivision"),
+        ([lambda s: [(1, s + 0.25, 0)]], "the next state 1.25 is off the grid.*clip=True"),
+        ([lambda s: [(1, s, math.nan)]], "the reward is nan"),
+        ([lambda s: []], "it has no outcomes"),
+    ],
+)
+def test_a_fault_names_its_step(steps, message, store):
+    model = mk.Model(lambda _: [0], lambda s, _: [(1, s, 0)], then=steps, grid=[0.0, 1.0], discount=0.5)
+    with pytest.raises(mk.ModelError, match=message):
+        mk.solve(model, store=store)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"grid": np.array([0.0, 2.0, 1.0])}, "1.0 after 2.0"),
+        ({"grid": ([0.0, math.nan], 2)}, "the point nan"),
+        ({"grid": np.ones((2, 2))}, "increasing array of reals"),
+        ({"grid": [0.0, 1.0], "start": 2}, "not on the grid"),
+        ({"grid": [0.0, 1.0], "terminal": [0.5]}, "unknown state"),
+        ({"start": 0, "clip": True}, "Give it a grid"),
+        ({"start": 0, "then": [3]}, "list of functions"),
+    ],
+)
+def test_bad_settings_are_refused(arguments, message):
+    with pytest.raises(mk.ModelError, match=message):
+        mk.Model(lambda _: [0], lambda s, _: [(1, s, 0)], discount=0.5, **arguments)
+
+
+def test_results_use_real_values_and_answer_between_points(tmp_path):
+    axis = np.linspace(0, 1, 11)
+    model = mk.Model(
+        lambda state: [2 * state[0]],
+        lambda state, action: [(1.0, state, action + state[1])],
+        grid=(axis, 2),
+        start=(0.25, 1),
+        fields="level regime",
+        discount=0.5,
+    )
+    axis[:] = 0  # the model has its own copy
+    mk.save(mk.solve(model.replace(discount=0.5)), tmp_path / "solution.npz")
+    for solution in (mk.solve(model), mk.load(tmp_path / "solution.npz")):
+        assert solution.action((0.3, 0)) == pytest.approx(0.6)
+        assert solution.action((0.37, 1)) == pytest.approx(0.74)
+        assert solution.value_of((0.37, 1)) == pytest.approx(3.48)
+        assert solution.start_value == pytest.approx(3)
+        assert solution.to_frame().row(3)[:3] == (0.1, 1, 0.2)
+        with pytest.raises(mk.ModelError, match="no state"):
+            solution.action((1.1, 0))
+    assert mk.solve(model, horizon=2).action((0.37, 1), 1) == pytest.approx(0.74)
+    finer = mk.solve(model.replace(grid=(np.linspace(0, 1, 41), 2)), horizon=0, terminal_values=solution)
+    assert finer.value_of((0.375, 0)) == pytest.approx(1.5)

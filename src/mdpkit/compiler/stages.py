@@ -1,7 +1,7 @@
 """Survey a model's decisions, and store each of its chance steps by itself, so that a backup costs their sum.
 
 A stage leads from one list of states to the next. The states part-way through a period are looked for among the model's
-own, and else listed. Where there are too many to gain by that, the step after them joins the stage before.
+own, and else listed. Where the decision leads to too many to gain by that, the next step joins it.
 """
 
 import contextlib
@@ -20,7 +20,9 @@ from mdpkit.compiler.states import Listing
 from mdpkit.compiler.steps import chained
 from mdpkit.compiler.survey import Marks, Survey, surveyed
 from mdpkit.compiler.tabulate import Size, filled
+from mdpkit.compiler.thinning import has_many_paths
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import MAX_GRID
 from mdpkit.model.rows import Rows, offsets
 from mdpkit.runtime.jit import Array, Floats, frozen
 from mdpkit.runtime.memory import available_memory
@@ -29,6 +31,7 @@ from mdpkit.runtime.rounding import UNIT
 # Only speed and memory rest on these.
 _ALWAYS_LISTED, _MOST_LISTED = 4, 64  # states part-way through a period, for each of the model's own
 _LEAST_MERGING = 4  # outcomes that lead to each, for a number between those
+_LARGEST_LISTING = 50_000_000  # such states in all, where they do not come straight from the decision
 _ACTIONS_ON_A_LINE = 16  # of a state, from which it pays to look for a line through their successors
 _GUESSED_OUTCOMES = 8  # of a chance step from one state, before it is stored
 
@@ -176,8 +179,10 @@ class Staging:
     def _listed(self, dynamics: Dynamics, kind: str) -> Place | None:
         """The states that it leads to, unless they are too many."""
         source, n = self._source, self._own.length
-        merging = 0 if self._first else self._size.outcomes / _LEAST_MERGING
-        listing = Listing(self._runner, kind, int(min(max(merging, _ALWAYS_LISTED * n), _MOST_LISTED * n)))
+        limit = int(min(max(self._size.outcomes / _LEAST_MERGING, _ALWAYS_LISTED * n), _MOST_LISTED * n))
+        if self._first or has_many_paths(self._runner.model):  # then walking them would cost more in any case
+            limit = max(limit, _LARGEST_LISTING)
+        listing = Listing(self._runner, kind, min(limit, MAX_GRID))
         if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
             return None
         return Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mdpkit.bellman.linear.polynomial import PolynomialSystem
 from mdpkit.bellman.operator import Notes, Range
-from mdpkit.bellman.storage.implicit.chance import Chance, push
+from mdpkit.bellman.storage.implicit.chance import Chance
 from mdpkit.bellman.storage.implicit.loop import following, on_states, write_rows
 from mdpkit.bellman.storage.stored.backups import q_factors
 from mdpkit.bellman.storage.stored.rebuilt import RebuiltChain, share_changed
@@ -102,11 +102,6 @@ class StagedChain(RecomputedChain):
             self._blocks.run(lambda *block: on_states(process, write_rows, dynamics, range(*block), *arguments))
             self._rows = Rows.of(self._first, successor, probability)
         return changed
-
-    def pushed(self, mass: Floats) -> Floats:
-        """The transpose of P, times the mass."""
-        decided = push(self._rows, mass, np.zeros(len(self._chance.stages[0].reward)))
-        return self._chance.pushed(decided, self.space.n)
 
     def _multiply(self, policy: Array, discount: float, x: Floats, out: Floats) -> None:
         ahead = self._chance.ahead(x, 1.0, rewards=False)

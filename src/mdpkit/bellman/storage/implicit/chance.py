@@ -8,8 +8,7 @@ from mdpkit.bellman.storage.implicit.rounding import StepRounding
 from mdpkit.bellman.storage.stored.backups import q_factors
 from mdpkit.bellman.storage.stored.expectation import SumMode, depth
 from mdpkit.compiler.stages import Stage
-from mdpkit.model.rows import Rows
-from mdpkit.runtime.jit import Floats, frozen, kernel, unsigned
+from mdpkit.runtime.jit import Floats, frozen
 from mdpkit.runtime.rounding import UNIT
 from mdpkit.runtime.threads import Blocks
 
@@ -31,28 +30,9 @@ class Chance:
             v, discount = out, 1.0
         return v
 
-    def pushed(self, mass: Floats, n_states: int) -> Floats:
-        """Where a distribution over the states after the decision is at the end of the period."""
-        lengths = [*(len(stage.reward) for stage in self.stages[1:]), n_states]
-        for stage, length in zip(self.stages, lengths, strict=True):
-            mass = push(stage.rows, mass, np.zeros(length))
-        return mass
-
     def roundings(self, *, compensated: bool) -> Iterator[StepRounding]:
         sum_mode = SumMode(compensated=True, runs=False) if compensated else None
         for stage in self.stages:
             second_order = stage.longest**2 * UNIT
             own = depth(stage.longest, sum_mode) + second_order, stage.mass_error + second_order * UNIT
             yield StepRounding(*own, stage.largest_gain, stage.largest_loss, stage.cancelled_reward)
-
-
-@kernel
-def push(rows: Rows, mass: Floats, out: Floats) -> Floats:
-    """out += the transpose of the rows, times the mass."""
-    first, successor, probability = rows
-    for row in range(len(mass)):
-        own = mass[row]
-        if own != 0:
-            for k in range(unsigned(first[row]), unsigned(first[row + 1])):
-                out[successor[k]] += own * probability[k]
-    return out
