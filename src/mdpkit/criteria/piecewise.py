@@ -221,7 +221,8 @@ class Piecewise(Certifier):
     def _errors(self) -> Floats:
         """Half of each gap; NaN where a value is infinite."""
         with np.errstate(invalid="ignore"):
-            errors: Floats = (self._bounds[:, 1] - self._bounds[:, 0]) / 2
+            errors: Floats = np.subtract(self._bounds[:, 1], self._bounds[:, 0], out=empty(len(self._bounds)))
+        errors *= 0.5
         return errors
 
     def _sizes(self) -> Floats:
@@ -277,7 +278,8 @@ class Piecewise(Certifier):
         low, high = self._so_far()[0].T
         error = self._error
         with np.errstate(invalid="ignore"):
-            middle = (low + high) / 2
+            middle = np.add(low, high, out=empty(len(low)))
+            middle *= 0.5
             if not (self.finished and self.good_enough(certificate)):  # as a rule, the upper bound is the loose one
                 middle = np.where(high - low > _LOOSEST * self._size, self._guess.clip(low, high), middle)
                 error = float(np.fmax.reduce(np.maximum(high - middle, middle - low), initial=0)) * (1 + 4 * UNIT)

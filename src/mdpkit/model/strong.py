@@ -53,7 +53,7 @@ class Decomposition(NamedTuple):
 
 def decomposed(mdp: MDP, left_out: Array | None = None, largest: int = UNLIMITED) -> Decomposition | None:
     """By every entry of every row. None as soon as some component is seen to have more than the `largest` size."""
-    first = mdp.rows.first.take(mdp.first_pair)
+    first = mdp.rows.first.take(mdp.first_pair, out=empty(mdp.n_states + 1, mdp.rows.first.dtype), mode="clip")
     graph = Search.of(first[:-1], first[1:], mdp.rows.successor)
     if left_out is not None:
         graph.rank[left_out] = _LEFT_OUT

@@ -28,7 +28,7 @@ _TINY = 1e-140  # no product of two larger numbers underflows
 _ROUNDINGS_PER_STEP = 16  # by which one operation of an elimination can move the values, relative to each
 
 # These decide what to try and when to give up, and never what is claimed.
-_QUANTUM = 2_000_000  # states to sweep before returning to Python
+_QUANTUM = 500_000  # states to sweep before returning to Python
 _FIRST_SWEEPS, _SWEEPS_PER_POLICY = 2, 2  # before the first elimination, and between two
 _MOST_SWEEPS = 200
 _TIGHTEST, _LOOSEST = 0.25, 4  # rounding errors by which an inequality is made to hold, and may hold and stay
