@@ -58,7 +58,7 @@ def test_a_line_is_solved_exactly_on_any_number_of_threads(shuffle, steps):
     assert not steps
 
 
-@pytest.mark.parametrize("count", [3, 7, 16])
+@pytest.mark.parametrize("count", [4, 7, 16])
 def test_coupled_factors_solve_the_whole_system_and_their_transpose_is_one(count):
     model, rng = SUITE["network"](5), np.random.default_rng(0)
     operator, n = StoredOperator(stored(model), count), model.P.shape[1]

@@ -116,8 +116,6 @@ class StoredChain:
         self._factors = self._factors or IncompleteLU(len(self._held), self._mdp.rows)
         if self._stale:
             self._factor(self._factors, self._orderings.current(v, self._rows))
-            if self._factors.exact_within_parts and (halves := self._orderings.halve()):  # exact on two threads
-                self._factor(self._factors, halves)
             self._stale = False
         return self._factors
 

@@ -46,9 +46,12 @@ def gauss_seidel(
     )
     sweep, *extras = (_sweep,) if rule is None else (_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
     old = empty(n) if partition.coupled and partition.parts > 1 else None
+    # News crosses one tile a pass. It has far to go from a lower bound, or once the states have been put in order.
+    far = not terms.threshold or (ordering.scattered and ordering.gathered is None)
+    trips = math.isqrt(partition.parts) if far else 1
 
     def there_and_back(order: Ints | None, place: Ints | None, model: Arrays, seeds: Array, v: Floats) -> None:
-        for step in (1, -1):
+        for step in (1, -1) * trips:
             if old is not None:
                 blocks.run(_copy, v, old)
             for run in (partition.on_parts, partition.on_border)[::step]:

@@ -38,8 +38,6 @@ class IncompleteLU:
         self._upper_span = empty((n, 2), rows.first.dtype)
         self._entries: tuple[Ints, Floats] = empty((0, 2), rows.successor.dtype), empty(0)
         self.patience, self.exact = 0, False
-        self.exact_within_parts = False
-        """Whether most parts dropped no fill."""
 
     def factor(
         self, rows: tuple[Array, ...], discount: float, ordering: Ordering, stride: int = 0, *, by_place: bool = False
@@ -62,7 +60,6 @@ class IncompleteLU:
         dropped = partition.on_all(_factor, *self._factors, partition.coupled, partition.ghosts, *matrix, *figures)
         partition.on_all(_scale, *self._factors, self._inverse_pivot, self._diagonal)
         self.exact = max(dropped) <= _NO_FILL and not np.diff(spans[:, _COUPLING:]).any()
-        self.exact_within_parts = sorted(dropped[: partition.parts])[partition.parts // 2] <= _NO_FILL
 
     def transform(self, residual: Floats) -> Floats:
         out = empty(len(residual))

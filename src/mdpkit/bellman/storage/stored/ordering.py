@@ -1,6 +1,7 @@
 """Orders of the states that carry a change far in one pass, for Gauss-Seidel sweeps and incomplete factors."""
 
 import dataclasses
+import math
 from functools import cached_property
 from typing import Self
 
@@ -21,7 +22,8 @@ _GIVEN, _BREADTH_FIRST, _DEPTH_FIRST = range(3)
 # Only speed rests on these.
 _FIRST_PATIENCE, _LATER_PATIENCE = 3, 60  # see `System.patience`: for the user's own order, and for the next
 _PATIENCE_GROWTH, _MOST_GROWTHS = 1.3, 10  # from each further order to the next
-_RARE_PASS = 16  # passes over the vectors for each one over the whole model
+_FEWEST_TILES = 4  # fewer can lose more in steps than they gain on two halves
+_BORDER_OF_LINE = 32  # states; halves solve a line all but exactly, which beats any number of tiles
 _COMPENSATION = 0.7  # see `Ordering.compensation`
 
 
@@ -54,7 +56,6 @@ class Orderings:
         self._mdp, self._threads, self._notes, self._leading = mdp, threads, notes, leading
         self._searchable = has_few_actions(mdp)
         self._current: Ordering | None = None
-        self._unhalved = False  # whether the current order is in tiles, and has not been tried in halves
         self._first_best: Array | None = None
 
     def current(self, v: Floats, rows: tuple[Array, ...] | None = None) -> Ordering:
@@ -81,35 +82,23 @@ class Orderings:
 
     def advance(self) -> None:
         self._notes.orders_tried += 1
-        self._current, self._unhalved = None, False
-
-    def halve(self) -> Ordering | None:
-        """The current order in halves, which from now on stand in place of its tiles; or None if it has none."""
-        if not self._unhalved or self._current is None:
-            return None
-        self._unhalved, scattered = False, self._current.scattered
-        if (partition := self._in_halves(self._notes.by_distance if scattered else None)) is None:
-            return None
-        self._current = self._ordering(partition, scattered=scattered)
-        return self._current
+        self._current = None
 
     def _cut(self, sequence: Ints | None) -> None:
         partition = self._own_partition if sequence is None else self._partition(sequence)
         self._current = self._ordering(partition, scattered=sequence is not None)
-        self._unhalved = partition.coupled
 
     def _partition(self, sequence: Ints | None) -> Partition:
-        n = self._mdp.n_states  # each further tile costs some steps, so there are seldom more than a vector has blocks
-        parts = Blocks(n, max(WORK_PER_ENTRY * n, self._mdp.n_transitions // _RARE_PASS), self._threads).threads
-        if parts > 2:
-            return in_tiles(self._mdp, sequence, parts, self._leading)
-        return self._in_halves(sequence) or in_tiles(self._mdp, sequence, 1, self._leading)
-
-    def _in_halves(self, sequence: Ints | None) -> Partition | None:
-        if not self._splittable:
-            return None
-        halves = self._own_halves if sequence is None else find_halves(self._mdp, sequence, self._threads)
-        return None if halves is None else in_halves(self._mdp, sequence, halves, self._threads)
+        mdp, n = self._mdp, self._mdp.n_states
+        # Each further tile costs some steps, so only long rows get more of them than a vector has blocks.
+        parts = Blocks(n, n * max(WORK_PER_ENTRY, mdp.n_transitions // (2 * mdp.n_pairs + 1)), self._threads).threads
+        parts = parts if parts >= _FEWEST_TILES else 1
+        halves = None
+        if self._splittable or parts > 1:
+            halves = self._own_halves if sequence is None else find_halves(mdp, sequence, self._threads)
+        if halves and self._splittable and (parts == 1 or halves.border_size <= _BORDER_OF_LINE):
+            return in_halves(mdp, sequence, halves, self._threads)
+        return in_tiles(mdp, sequence, parts, self._leading, halves.border_size / 2 if halves else math.inf)
 
     @property
     def _splittable(self) -> bool:

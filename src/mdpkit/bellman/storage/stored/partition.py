@@ -10,7 +10,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,8 +26,13 @@ T = TypeVar("T")
 
 _WIDEST_BORDER = 1 / 8  # of the states; with a wider one the order is not cut in halves (speed)
 
-Halves = tuple[Ints, Ints]
-"""For each state, whether it is in the second half and whether it is on the border."""
+
+class Halves(NamedTuple):
+    side: Ints
+    """For each state, whether it is in the second half."""
+    border: Ints
+    """Whether it is on the border."""
+    border_size: int
 
 
 @dataclasses.dataclass
@@ -76,19 +81,23 @@ def find_halves(mdp: MDP, sequence: Ints | None, threads: int | None) -> Halves 
     else:
         mark_all(sequence[n // 2 :], side)
     Blocks(n, mdp.n_transitions, threads, mdp.state_at).run(_mark_border, *_graph(mdp), side, most, border)
-    return (side, border) if np.count_nonzero(border) <= most else None
+    size = int(np.count_nonzero(border))
+    return Halves(side, border, size) if size <= most else None
 
 
 def in_halves(mdp: MDP, sequence: Ints | None, halves: Halves, threads: int | None) -> Partition:
     n, kind = mdp.n_states, mdp.rows.successor.dtype
-    order, place, inner = empty(n, kind), empty(n, kind), n - int(np.count_nonzero(halves[1]))
-    middle = _arrange(np.arange(n, dtype=kind) if sequence is None else sequence, *halves, inner, order, place)
+    order, place, inner = empty(n, kind), empty(n, kind), n - halves.border_size
+    middle = _arrange(np.arange(n, dtype=kind) if sequence is None else sequence, halves.side, halves.border, inner, order, place)
     cuts = np.array([0, middle, inner, n], np.int64)
     return Partition(order, place, cuts, Blocks(n, mdp.n_transitions, threads).threads)
 
 
-def in_tiles(mdp: MDP, sequence: Ints | None, parts: int, ghosts: int) -> Partition:
-    """Of equal size, each for a thread. The `ghosts` stay first."""
+def in_tiles(mdp: MDP, sequence: Ints | None, parts: int, ghosts: int, width: float = math.inf) -> Partition:
+    """Of equal size, each for a thread. The `ghosts` stay first.
+
+    `width` is about how many places a transition can skip. The narrower the order, the fewer cuts run lengthwise.
+    """
     n, kind = mdp.n_states, mdp.rows.successor.dtype
     order = place = np.arange(n, dtype=kind)
     blocks = Blocks(n, n, parts)
@@ -96,8 +105,8 @@ def in_tiles(mdp: MDP, sequence: Ints | None, parts: int, ghosts: int) -> Partit
         order = np.r_[order[:ghosts], sequence[sequence >= ghosts]] if ghosts else sequence
         blocks.run(_invert, order, place)
     cuts = ghosts + (n - ghosts) * np.arange(parts + 1, dtype=np.int64) // parts
-    if parts > 1:
-        count = math.isqrt(parts)
+    abreast = math.sqrt(parts) * min(width / math.sqrt(n), 1)  # tiles in a band, which makes them square on a grid
+    if (count := min(round(parts / max(abreast, 1)), parts)) < parts:
         bands = parts * np.arange(count + 1, dtype=np.int64) // count
         parent, size, tiled = empty(n, kind), empty(n, kind), empty(n, kind)
         Blocks(n, mdp.n_transitions, parts, mdp.state_at).run(
