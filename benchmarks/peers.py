@@ -108,7 +108,7 @@ def measure(contender: Contender, model: Arrays, tol: float, limit: float) -> tu
     return min(times, default=math.inf), value
 
 
-def compare(model: Arrays, limit: float) -> tuple[float, float, str, float]:
+def compare(model: Arrays, limit: float, peers: dict[str, Contender]) -> tuple[float, float, str, float]:
     """Our seconds and verified error; the best peer setting and its seconds."""
     # The reference comes from mdpkit, but what is trusted is only the bound that SciPy puts on it.
     try:
@@ -124,7 +124,7 @@ def compare(model: Arrays, limit: float) -> tuple[float, float, str, float]:
     if value is None or error_of(value) > TOL:
         raise SystemExit("mdpkit gave no verified answer in time.")
     best, best_seconds = f"none within {limit:g} s", limit
-    for name, peer in PEERS.items():
+    for name, peer in peers.items():
         for tol in (2 * TOL, TOL / 10):  # both peers aim for half of their tolerance
             taken, answer = measure(peer, model, tol, min(limit, 2 * best_seconds + 1))
             verified = answer is not None and error_of(answer) <= TOL
@@ -159,6 +159,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=list(SUITE), help=f"any of {', '.join(SUITE)}")
     parser.add_argument("--limit", type=float, default=30, help="seconds that one solve may take")
     parser.add_argument("--renumber", action="store_true", help="shuffle the states")
+    parser.add_argument("--peer", choices=["QuantEcon", "MDPSolver"], help="leave out the other")
     parser.add_argument("--plot", metavar="FILE", help="draw the times")
     arguments = parser.parse_args()
     if unknown := set(arguments.models) - set(SUITE):
@@ -166,11 +167,12 @@ def main() -> None:
 
     for name in ("QuantEcon mpi k=20", "QuantEcon pi"):  # compile before forking
         PEERS[name](SUITE["queue"](200), TOL)()
+    peers = {name: peer for name, peer in PEERS.items() if name.startswith(arguments.peer or "")}
     rows, ratios, times = [], [], {}
     for name in arguments.models:
         print(name, flush=True)
         model = renumbered(SUITE[name]()) if arguments.renumber else SUITE[name]()
-        seconds, error, peer, peer_seconds = compare(model, arguments.limit)
+        seconds, error, peer, peer_seconds = compare(model, arguments.limit, peers)
         ratios.append(peer_seconds / seconds)
         times[name] = seconds, peer_seconds
         size = f"{model.P.shape[1]:,} | {model.P.nnz:,}"

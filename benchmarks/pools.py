@@ -1,4 +1,4 @@
-"""What the pool of memory and the spinning threads each save, beside plain NumPy and a `ThreadPoolExecutor`."""
+"""What the pool of memory, the packing of kernels and the spinning threads each save, beside plainer means."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ from unittest import mock
 import mdpkit as mk
 from benchmarks.models import SUITE, stored
 from benchmarks.timing import best_time
-from mdpkit.runtime import helpers, memory
+from mdpkit.runtime import helpers, memory, threads
 
 _EXECUTOR = ThreadPoolExecutor()
 
@@ -19,8 +19,13 @@ def by_executor(function, calls):
     return [function(*calls[0]), *(other.result() for other in others)]
 
 
+def without_packing() -> contextlib.AbstractContextManager:
+    return mock.patch.object(threads, "packer_for", lambda kernel, arguments: None)
+
+
 def without_spinning() -> contextlib.ExitStack:
     stack, original = contextlib.ExitStack(), helpers.side_by_side
+    stack.enter_context(without_packing())
     for name, module in list(sys.modules.items()):
         if name.startswith("mdpkit.") and vars(module).get("side_by_side") is original:
             stack.enter_context(mock.patch.object(module, "side_by_side", by_executor))
@@ -31,6 +36,7 @@ def main() -> None:
     variants = {
         "as shipped": contextlib.nullcontext,
         "no memory pool": lambda: mock.patch.object(memory, "_SMALLEST_KEPT", math.inf),
+        "no packing": without_packing,
         "no spinning": without_spinning,
     }
     for name, build in SUITE.items():

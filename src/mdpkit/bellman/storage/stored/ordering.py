@@ -72,10 +72,12 @@ class Orderings:
                     notes.by_distance = by_distance(self._mdp, best, self._threads)
             self._cut(notes.by_distance)
         elif self._current is None:
-            if notes.orders_tried == 0 and self._splittable and self._own_halves is None:
-                self.advance()  # the user's numbers say nothing of who is near whom
-                return self.current(v)
-            self._first_best = None if rows or notes.orders_tried else v == v.max()
+            if notes.orders_tried == 0 and self._splittable:
+                best = v == v.max()
+                if not self._worth_a_trial(best):
+                    self.advance()
+                    return self.current(v)
+                self._first_best = None if rows else best
             self._cut(None)
         assert self._current is not None
         return self._current
@@ -83,6 +85,11 @@ class Orderings:
     def advance(self) -> None:
         self._notes.orders_tried += 1
         self._current = None
+
+    def _worth_a_trial(self, best: Array) -> bool:
+        """Whether the user's numbers say who is near whom, and either form a line or run towards the best states."""
+        halves = self._own_halves
+        return halves is not None and (halves.border_size <= _BORDER_OF_LINE or _near_an_end(best))
 
     def _cut(self, sequence: Ints | None) -> None:
         partition = self._own_partition if sequence is None else self._partition(sequence)
