@@ -19,8 +19,12 @@ def by_executor(function, calls):
     return [function(*calls[0]), *(other.result() for other in others)]
 
 
+def unpackable(kernel, arguments):
+    return None
+
+
 def without_packing() -> contextlib.AbstractContextManager:
-    return mock.patch.object(threads, "packer_for", lambda kernel, arguments: None)
+    return mock.patch.object(threads, "packer_for", unpackable)
 
 
 def without_spinning() -> contextlib.ExitStack:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import mdpkit as mk
 from benchmarks.models import SUITE, renumbered, stored
 from mdpkit.bellman.storage.distributed.parts import part_of
 from mdpkit.bellman.storage.stored.operator import StoredOperator
+from mdpkit.runtime import threads
 from mdpkit.runtime.team import team_of
 from tests.contracts.checks import CHECKS, TEMPERATURES
 
@@ -41,6 +43,8 @@ def solving():
         agrees(stored(SUITE["network"](3), terminal={3: -20.0, 255: 0}), method)
     agrees(stored(SUITE["random"](100)), "enhanced", exploration=0.3, sweeps=5)
     agrees(stored(SUITE["random"](4000)), threads=2)
+    with mock.patch.object(threads, "SMALLEST_BLOCK", 50):  # so that each rank cuts its states into tiles
+        assert agrees(stored(SUITE["network"](5)), threads=4).iterations <= 30
     agrees(stored(SUITE["queue"](200)), criterion="average")
     agrees(stored(SUITE["queue"](200)), horizon=40)
     assert agrees(mdp := stored(SUITE["maze"](9)), initial=mk.solve(mdp)).iterations == 1

@@ -44,6 +44,18 @@ def test_sixteen_threads_need_little_more_work_than_one(name, size, shuffle, ste
     assert {"ilu._factor", "ilu._forward", "gauss_seidel._sweep", "chain._follow"} <= set(path.longest)
 
 
+@pytest.mark.parametrize("reach", [4, 30])
+def test_a_narrow_band_is_not_cut_lengthwise(reach, steps):
+    state, action = np.divmod(np.arange(3 * 6000), 3)
+    successor = (state[:, None] + reach * (action[:, None] - np.arange(3)) // 2 + [0, 1, 0]).clip(0, 5999)
+    P = sparse.csr_array((np.tile([0.3, 0.4, 0.3], len(state)), successor.ravel(), 3 * np.arange(len(state) + 1)))
+    mdp = mk.from_pairs(state, action, P, costs=abs(state - 2000) / 1000 + action / 5, discount=0.999)
+    mk.solve(mdp, tol=1e-6, threads=1)
+    alone = len(steps)
+    mk.solve(mdp, tol=1e-6, threads=4)
+    assert len(steps) - alone <= 2 * alone
+
+
 def test_tiles_need_no_copy_of_the_model(monkeypatch):
     mdp = stored(renumbered(SUITE["maze"](50)))
     expected = mk.solve(mdp, threads=6)

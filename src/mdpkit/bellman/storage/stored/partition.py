@@ -88,7 +88,9 @@ def find_halves(mdp: MDP, sequence: Ints | None, threads: int | None) -> Halves 
 def in_halves(mdp: MDP, sequence: Ints | None, halves: Halves, threads: int | None) -> Partition:
     n, kind = mdp.n_states, mdp.rows.successor.dtype
     order, place, inner = empty(n, kind), empty(n, kind), n - halves.border_size
-    middle = _arrange(np.arange(n, dtype=kind) if sequence is None else sequence, halves.side, halves.border, inner, order, place)
+    middle = _arrange(
+        np.arange(n, dtype=kind) if sequence is None else sequence, halves.side, halves.border, inner, order, place
+    )
     cuts = np.array([0, middle, inner, n], np.int64)
     return Partition(order, place, cuts, Blocks(n, mdp.n_transitions, threads).threads)
 
