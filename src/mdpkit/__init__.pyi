@@ -34,9 +34,13 @@ from .exact.constrained import solve_constrained as solve_constrained
 from .exact.evaluate import evaluate as evaluate
 from .exact.solve import solve as solve
 from .exact.stepper import Stepper as Stepper
+from .exact.sweep import sweep as sweep
+from .explaining.explain import explain as explain
+from .explaining.explanation import Explanation as Explanation
 from .io.checking.check import check as check
 from .io.checking.report import Report as Report
 from .io.environments import from_gymnasium as from_gymnasium
+from .io.environments import to_gymnasium as to_gymnasium
 from .io.loading import load as load
 from .io.saving import save as save
 from .learning.curve import Point as Point
@@ -65,6 +69,7 @@ from .results.solution import Evaluation as Evaluation
 from .results.solution import Solution as Solution
 from .results.times import EvaluationByTime as EvaluationByTime
 from .results.times import SolutionByTime as SolutionByTime
+from .simulation.shares import visits as visits
 from .simulation.simulate import simulate as simulate
 from .simulation.simulation import Difference as Difference
 from .simulation.simulation import Interval as Interval

@@ -15,10 +15,12 @@ import typer
 from typer import Argument, Option
 
 import mdpkit as mk
-from mdpkit.cli import estimating
+from mdpkit.cli import estimating, sweeping
 from mdpkit.cli.launch import launched
 from mdpkit.cli.options import (
     Aim,
+    Explain,
+    Export,
     Hints,
     Json,
     Output,
@@ -64,7 +66,9 @@ def solve(
     source: Source,
     aim: Aim,
     output: Output,
+    export: Export,
     picture: Picture,
+    explain: Explain,
     method: Annotated[str, Option(help="auto, value, policy, modified, enhanced, async or lp.")] = "auto",
     tol: Annotated[float | None, Option(help="The largest error allowed in any value. [default: 1e-6]")] = None,
     max_iter: Annotated[int | None, Option(help="Stop after this many iterations.")] = None,
@@ -81,7 +85,9 @@ def solve(
     with outputs.on_ranks() as team:
         team.once(lambda: outputs.prepare(source, output.out, picture))
         model = sources.solvable_from(source, aim, team)
-        outputs.check_size(model, output.out)
+        outputs.check_export(export, output.out)
+        outputs.check_explain(explain, aim, model)
+        outputs.check_size(model, None if export.visited else output.out)
         settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "time_limit": time_limit, "threads": threads}
         settings |= {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
         settings |= {"device": device}
@@ -93,26 +99,49 @@ def solve(
             solution, status = cast("mk.Solution", interruption.solution), _INTERRUPTED
             _complain("Warning", "Stopped by Ctrl-C. This is the best answer so far, and its bounds hold.")
     seconds = time.perf_counter() - began
-    with outputs.delivering(solution, output, picture):
-        report.values(solution, seconds, source.name, output)
+    with outputs.delivering(solution, output, picture, export, model):
+        report.values(solution, seconds, source.name, output, explain)
     raise typer.Exit(status)
 
 
 @command
 def evaluate(
-    source: Source, policy: Policy, aim: Aim, output: Output, picture: Picture, threads: Threads = None
+    source: Source,
+    policy: Policy,
+    aim: Aim,
+    output: Output,
+    export: Export,
+    picture: Picture,
+    explain: Explain,
+    threads: Threads = None,
 ) -> None:
     """Compute a policy's exact value."""
     from mdpkit.cli import outputs, report, sources
 
     outputs.prepare(source, output.out, picture, policy)
     model = sources.model_from(source, aim, by_time=True)
+    outputs.check_export(export, output.out)
+    outputs.check_explain(explain, aim, model)
     acting = sources.policy_from(policy, model, aim)
     began = time.perf_counter()
     result = mk.evaluate(model, acting, threads=threads, **vars(aim))
     seconds = time.perf_counter() - began
-    with outputs.delivering(result, output, picture):
-        report.values(result, seconds, source.name, output)
+    with outputs.delivering(result, output, picture, export, model):
+        report.values(result, seconds, source.name, output, explain)
+
+
+@command
+def sweep(
+    source: Source,
+    over: sweeping.Over,
+    aim: Aim,
+    output: Output,
+    picture: Picture,
+    tol: Annotated[float | None, Option(help="As for solve.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Solve for each value of one or two settings, and show where the policy changes."""
+    sweeping.run(source, over, aim, output, picture, tol, threads)
 
 
 @command
@@ -121,6 +150,7 @@ def simulate(
     aim: Aim,
     runs: Runs,
     output: Output,
+    picture: Picture,
     policy: Policy = "optimal",
     duration: Annotated[float | None, Option(help="In place of --steps, for rates or durations.")] = None,
     seed: Seed = None,
@@ -130,12 +160,13 @@ def simulate(
     from mdpkit.cli import outputs, report, sources
 
     with outputs.on_ranks() as team:
-        team.once(lambda: outputs.prepare(source, output.out, Picture(), policy, table_only=True))
+        team.once(lambda: outputs.prepare(source, output.out, picture, policy, table_only=True))
         model = team.together(lambda: sources.model_from(source, aim, by_time=True))
         acting = team.together(lambda: sources.policy_from(policy, model, aim))
         settings: dict[str, Any] = {"comm": team, "duration": duration, **vars(runs), **vars(aim)}
-        result = mk.simulate(model, acting, seed=seed, trajectories=bool(output.out), threads=threads, **settings)
-    with outputs.delivering(result, output, Picture()):
+        traced = bool(output.out or picture.y) or picture.kind == "paths"
+        result = mk.simulate(model, acting, seed=seed, trajectories=traced, threads=threads, **settings)
+    with outputs.delivering(result, output, picture):
         report.simulation(result, model, source.name, output)
 
 
@@ -146,6 +177,7 @@ def approximate(
     hints: Hints,
     output: Output,
     picture: Picture,
+    explain: Explain,
     program: Program,
     runs: Runs,
     seed: Seed = None,
@@ -155,12 +187,13 @@ def approximate(
     from mdpkit.cli import approximating
 
     if program.features:
+        approximating.refuse_given(explain, "does not apply to --features. Leave them out, or use mk.explain")
         approximating.refuse_given(hints, "does not apply to --features. Use --add-features in its place")
         stopped = approximating.fit(source, search, program, runs, output, picture, seed, threads)
     else:
         for group in (program, runs):
             approximating.refuse_given(group, "applies to --features. Give them, or leave it out")
-        stopped = approximating.search(source, search, hints, output, picture, seed, threads)
+        stopped = approximating.search(source, search, hints, output, picture, explain, seed, threads)
     raise typer.Exit(_INTERRUPTED if stopped else 0)
 
 

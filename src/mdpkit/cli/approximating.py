@@ -7,13 +7,13 @@ from typing import Any
 
 import mdpkit as mk
 from mdpkit.cli import outputs, report, sources
-from mdpkit.cli.options import Aim, Hints, Output, Picture, Program, Runs, Search, Source
+from mdpkit.cli.options import Aim, Explain, Hints, Output, Picture, Program, Runs, Search, Source
 from mdpkit.criteria.problem import criterion_of
 from mdpkit.model.arguments import check_count, checked_seed
 from mdpkit.simulation.simulate import checked_steps
 
 
-def refuse_given(group: Hints | Program | Runs, reason: str) -> None:
+def refuse_given(group: Explain | Hints | Program | Runs, reason: str) -> None:
     for field in dataclasses.fields(group):
         if getattr(group, field.name) not in (field.default, []):
             raise ValueError(f"--{field.name.replace('_', '-')} {reason}.")
@@ -25,10 +25,12 @@ def search(
     hints: Hints,
     output: Output,
     picture: Picture,
+    explain: Explain,
     seed: int | None,
     threads: int | None,
 ) -> bool:
     """Returns whether Ctrl-C cut it short."""
+    outputs.check_explain(explain, Aim())
     aim, baselines, added = Aim(limits.criterion), hints.baseline or [], hints.add_features or []
     with outputs.on_ranks() as team:
         team.once(lambda: outputs.prepare(source, output.out, picture, *baselines, *added))
@@ -38,7 +40,7 @@ def search(
         settings["features"] = team.together(lambda: sources.features_from(added) if added else None)
         plan, stopped = _until_stopped(mk.approximate, model, seed=seed, threads=threads, comm=team, **settings)
     with outputs.delivering(plan, output, picture):
-        report.plan(plan, source.name, output)
+        report.plan(plan, source.name, output, explain)
     return stopped
 
 

@@ -121,7 +121,22 @@ class Picture:
     kind: Annotated[str | None, Option("--plot-kind", metavar="KIND", help="Such as value or convergence.")] = None
     x: Annotated[str | None, Option("--plot-x", metavar="FIELD", help="A state's field for the x axis.")] = None
     y: Annotated[str | None, Option("--plot-y", metavar="FIELD", help="One for the y axis.")] = None
+    by: Annotated[str | None, Option("--plot-by", metavar="FIELD", help="One with a line for each value.")] = None
     at: Annotated[Texts, Option("--plot-at", metavar="FIELD=VALUE", help="Fix another. Repeatable.")] = None
+
+
+@dataclasses.dataclass
+class Export:
+    visited: Annotated[bool, Option("--visited", help="--out keeps to the states visited, with their shares.")] = False
+    pivot: Annotated[
+        str | None, Option(metavar="DOWN,ACROSS", help="Two fields, for further sheets of a workbook.")
+    ] = None
+
+
+@dataclasses.dataclass
+class Explain:
+    explain: Annotated[bool, Option("--explain", help="Give the policy as a few rules, with their loss.")] = False
+    max_rules: Annotated[int | None, Option(metavar="N", help="[default: 24 if they are exact, else 8]")] = None
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,9 +13,10 @@ import typer
 import mdpkit as mk
 from mdpkit.cli import report, sources
 from mdpkit.cli.launch import world
-from mdpkit.cli.options import Output, Picture, Source
+from mdpkit.cli.options import Aim, Explain, Export, Output, Picture, Source
 from mdpkit.io.saving import check_destination
 from mdpkit.io.tables.writers import check_sheet_rows
+from mdpkit.model.arguments import check_count
 from mdpkit.model.display import printable
 from mdpkit.runtime.team import Team, team_of
 
@@ -45,6 +46,25 @@ def prepare(source: Source, out: Path | None, picture: Picture, *inputs: str, ta
         sources.settings_of(picture.at, "--plot-at")
     elif picture != Picture():
         raise ValueError("The --plot-... options need --plot FILE. Give it, or leave them out.")
+
+
+def check_export(export: Export, out: Path | None) -> None:
+    if export != Export() and not out:
+        raise ValueError("--visited and --pivot shape what --out FILE writes. Give it, or leave them out.")
+    if export.pivot and out and out.suffix.lower() != ".xlsx":
+        raise ValueError("--pivot is for a workbook. Give --out an .xlsx file.")
+    if export.visited:
+        check_table(out)
+
+
+def check_explain(explain: Explain, aim: Aim, model: Any = None) -> None:
+    from mdpkit.explaining.explain import BY_TIME
+
+    check_count("max_rules", explain.max_rules)
+    if explain.max_rules and not explain.explain:
+        raise ValueError("--max-rules applies to --explain. Give it, or leave it out.")
+    if explain.explain and (aim.horizon is not None or isinstance(model, list)):
+        raise ValueError(BY_TIME)
 
 
 def check_table(out: Path | None) -> None:
@@ -80,11 +100,16 @@ def rescuing(output: Output, team: Team) -> Iterator[list[Any]]:
 
 
 @contextlib.contextmanager
-def delivering(result: Any, output: Output, picture: Picture) -> Iterator[None]:
+def delivering(
+    result: Any, output: Output, picture: Picture, export: Export | None = None, model: Any = None
+) -> Iterator[None]:
     """Around the report: the result is saved first and drawn last, so that a failure of one step loses no other."""
     try:
         if output.out:
-            mk.save(result, output.out)
+            export = export or Export()
+            own = model if isinstance(model, list) else None  # a result for one model holds it
+            pivot = [name.strip() for name in export.pivot.split(",")] if export.pivot else None
+            mk.save(mk.visits(result, own) if export.visited else result, output.out, pivot=pivot)
     except (OSError, ValueError) as error:
         yield
         raise OSError(f"{error} {_kept_elsewhere(result, output)}") from None
@@ -94,7 +119,7 @@ def delivering(result: Any, output: Output, picture: Picture) -> Iterator[None]:
     yield
     if picture.plot:
         at = dict(text.split("=", 1) for text in picture.at) if picture.at else None
-        mk.plot(result, picture.plot, kind=picture.kind, x=picture.x, y=picture.y, at=at)
+        mk.plot(result, picture.plot, kind=picture.kind, x=picture.x, y=picture.y, by=picture.by, at=at)
     written = [str(path) for path in (output.out, picture.plot) if path]
     if written and not output.as_json:
         print(f"\nWrote {' and '.join(written)}")
@@ -108,7 +133,7 @@ def _kept_elsewhere(result: Any, output: Output) -> str:
         mk.save(result, spare)
         return f"The result is kept in {spare}."
     if not output.as_json:
-        frame = result.to_frame()
+        frame = result.to_frame() if hasattr(result, "to_frame") else result
         print()
         for row in itertools.chain([frame.columns], frame.iter_rows()):
             print(" | ".join("" if cell is None else printable(cell) for cell in row))

@@ -15,7 +15,7 @@ import numpy as np
 from numba.core import event
 
 import mdpkit as mk
-from mdpkit.cli.options import Output
+from mdpkit.cli.options import Explain, Output
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.model.clock import unit_of
 from mdpkit.model.display import ROWS_SHOWN, counted, printable, with_margin
@@ -56,11 +56,40 @@ def announce_compiling() -> None:
     event.register("numba:compile", Announcer())
 
 
-def values(result: Evaluation, seconds: float, source: str, output: Output) -> None:
+def values(result: Evaluation, seconds: float, source: str, output: Output, explain: Explain) -> None:
     """Of a solution or an evaluation."""
     if output.as_json:
-        print_json(_record(result) | {"seconds": seconds})
+        print_json(_record(result) | {"seconds": seconds} | _rules_record(result, explain))
         return
+    _print_values(result, seconds, source, output)
+    _print_rules(result, explain)
+
+
+def _rules_record(policy: Any, explain: Explain) -> dict[str, Any]:
+    if not explain.explain:
+        return {}
+    rules = mk.explain(policy, max_rules=explain.max_rules)
+    figures = _fields(rules, "exact score loss margin worst_loss source")
+    return {"explanation": {"rules": rules.to_frame().to_dicts()} | figures}
+
+
+def _print_rules(policy: Any, explain: Explain) -> None:
+    if explain.explain:
+        print(f"\n{mk.explain(policy, max_rules=explain.max_rules)}")
+
+
+def sweep(frame: Any, source: str, output: Output) -> None:
+    if output.as_json:
+        print_json({"rows": tuple(frame.to_dicts())})
+        return
+    print(f"Model   {source}")
+    print(f"Bounds  values within {_up(frame['error_bound'].max())} of optimal")
+    print("A new policy number marks a change, and changed counts the states whose action differs.\n")
+    columns = {own.name: label_array(own.to_list()) for own in frame.drop("error_bound", "iterations", "value")}
+    _print_table(columns | {"value": frame["value"].to_numpy()}, 0, ".8g", None, nothing="None")
+
+
+def _print_values(result: Evaluation, seconds: float, source: str, output: Output) -> None:
     mdp = result.mdp
     averaged = result.criterion == "average"
     sizes = abs(result.bias if averaged else result.value)
@@ -192,14 +221,16 @@ def fit(result: "mk.Fit", runs: "mk.Simulation", source: str, output: Output) ->
     _print_runs(runs, result.model)
 
 
-def plan(result: "mk.Plan", source: str, output: Output) -> None:
+def plan(result: "mk.Plan", source: str, output: Output, explain: Explain) -> None:
     verdict = result.verdict
     if output.as_json:
         record = _fields(verdict, "criterion sense score margin source bound improving winner seconds seed")
         baselines = {name: {"score": score, "margin": margin} for name, (score, margin) in verdict.baselines.items()}
+        record |= _rules_record(result, explain)
         print_json(record | {"baselines": baselines, "candidates": tuple(own._asdict() for own in verdict.tried)})
         return
     print(f"Model     {source}, with seed {result.seed}\n{result}")
+    _print_rules(result, explain)
 
 
 def _feature_learning(result: "mk.FeatureLearning", source: str, output: Output) -> None:

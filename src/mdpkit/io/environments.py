@@ -1,14 +1,21 @@
-"""Stored models from Gymnasium's toy-text environments, which publish their table as `P`."""
+"""Stored models from Gymnasium's toy-text environments, which publish their table as `P`; and the reverse."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
-from mdpkit.errors import ModelError
+from mdpkit.compiler.states import states_of
+from mdpkit.errors import ModelError, TooLargeError
+from mdpkit.model.arguments import check_count, check_model
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import subset
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import Start, Terminal, terminal_states
+from mdpkit.policy.reading import stored
+from mdpkit.results.shapes import used_actions
 from mdpkit.runtime.jit import Array
 from mdpkit.tables.endings import with_endings
 from mdpkit.tables.table import Table
@@ -70,11 +77,16 @@ def from_gymnasium(
     return with_endings(table, terminated, worth, discount=discount, start=start, normalize=normalize)
 
 
-def _made(name: str) -> Any:
+def _gymnasium() -> Any:
     try:
         import gymnasium
     except ImportError:
         raise ModelError("Making an environment needs Gymnasium. Install it: pip install gymnasium.") from None
+    return gymnasium
+
+
+def _made(name: str) -> Any:
+    gymnasium = _gymnasium()
     try:
         return gymnasium.make(name)
     except (gymnasium.error.Error, ImportError) as error:
@@ -147,3 +159,60 @@ def _table(P: Any) -> tuple[Table, Array]:
     place = "The environment's table"
     table = Table(states, actions, state, action, following, probability, reward, sense="max", locate=lambda _: place)
     return table, terminated.astype(bool)
+
+
+def to_gymnasium(
+    model: Model | MDP,
+    *,
+    observe: Literal["position", "state"] = "position",
+    actions: Iterable[Any] | None = None,
+    max_steps: int | None = None,
+) -> "gymnasium.Env[Any, Any]":
+    """A model as a Gymnasium environment, whose rewards are the transitions' own payoffs, or minus their costs.
+
+    Action i is `env.unwrapped.actions[i]`. The info has the "state" and its "action_mask", which `action_masks()` gives
+    too. An action that is not feasible is replaced by the first that is, and the info's "action" is the one taken. The
+    step into a terminal state also pays its worth, discounted, so that discounted returns estimate the model's values.
+
+    Args:
+        model: A stored model or a `Model`, with a start.
+        observe: "position" numbers the states, as in `env.unwrapped.states`. "state" gives their parts as a `Box`.
+        actions: All the actions, in the order wanted. With these and observe="state", the states are never listed, and
+            may be infinitely many.
+        max_steps: After so many, an episode is truncated.
+
+    Example:
+        >>> env = mk.to_gymnasium(mk.load("examples/machine.csv", discount=0.95, start="New"))
+        >>> observation, info = env.reset(seed=0)
+        >>> observation, info["state"], len(info["action_mask"])
+        (0, 'New', 3)
+    """
+    if isinstance(model, Sequence):
+        raise ModelError("An environment has one model. Make the time a field of its state.")
+    model = check_model(model, undiscounted=True)
+    check_count("max_steps", max_steps)
+    if observe not in ("position", "state"):
+        raise ValueError(f'observe must be "position" or "state"; got {observe!r}.')
+    if model.start is None:
+        raise ModelError("The model has no start. Give one with start=.")
+    library = _gymnasium()
+    from mdpkit.io.gym import Environment
+
+    mdp: MDP | None
+    try:
+        if actions is None:
+            mdp = stored(model)
+            offered = subset(mdp.action_labels, used_actions(mdp))
+        else:
+            offered = Labels.given("action", listed := list(actions), len(listed))
+            mdp = model if isinstance(model, MDP) else None
+        states = None if observe == "state" else states_of(cast(Model, model)) if mdp is None else mdp.state_labels
+    except TooLargeError:
+        raise TooLargeError('The model is too large to list. Give all the actions=, and observe="state".') from None
+    if not len(offered):
+        raise ModelError("An environment needs an action, and there is none. Give at least one.")
+    make = partial(Environment, model, states, offered)
+    env = make()
+    # With a spec, Gymnasium can make more of the same; it copies a spec deeply, but not a function within it.
+    env.spec = library.envs.registration.EnvSpec("mdpkit/Model-v0", lambda: make(), max_episode_steps=max_steps)
+    return env if max_steps is None else library.wrappers.TimeLimit(env, max_steps)

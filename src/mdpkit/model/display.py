@@ -2,9 +2,14 @@
 
 import html
 import math
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from mdpkit.model.labels import to_pandas
 from mdpkit.runtime.jit import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
 
 ROWS_SHOWN = 10
 
@@ -28,6 +33,19 @@ class Public:
         if type(self).__module__.partition(".")[0] != "mdpkit":  # a user's subclass has names of its own
             names |= {*vars(self), *vars(type(self))}
         return sorted(names)
+
+
+class Framed(Public):
+    """One that has `to_frame`."""
+
+    _public: ClassVar[tuple[str, ...]] = ("to_pandas",)
+
+    def to_frame(self) -> "pl.DataFrame":
+        raise NotImplementedError
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """`to_frame()` as a pandas frame. It does not need pyarrow."""
+        return to_pandas(self.to_frame())
 
 
 class Tabular(Public):

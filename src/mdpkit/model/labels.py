@@ -12,6 +12,7 @@ from mdpkit.errors import ModelError, UnknownLabelError
 from mdpkit.runtime.jit import Array, Ints, frozen
 
 if TYPE_CHECKING:
+    import pandas as pd
     import polars as pl
 
 RESERVED_COLUMNS = {"action", "value", "lower", "upper", "run", "step", "reward", "cost"}
@@ -70,6 +71,21 @@ def frame_of(columns: dict[str, Array]) -> "pl.DataFrame":
         return pl.Series(column.tolist(), dtype=None if native else pl.Object)
 
     return pl.DataFrame({name: series(column) for name, column in columns.items()})
+
+
+def to_pandas(frame: "pl.DataFrame") -> "pd.DataFrame":
+    """By way of NumPy, since Polars' own way needs pyarrow."""
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ModelError("to_pandas needs pandas. Install it: pip install pandas.") from None
+
+    def series(column: "pl.Series") -> Any:
+        if column.dtype.is_integer() and column.has_nulls():  # or else they would become floats
+            return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(writable=True), column.is_null().to_numpy())
+        return column.to_numpy()
+
+    return pd.DataFrame({column.name: series(column) for column in frame})
 
 
 class Labels:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from mdpkit.errors import ModelError, blaming
 from mdpkit.model.clock import NO_DISCOUNT, checked_interest, timing_of
-from mdpkit.model.display import ROWS_SHOWN, Tabular
+from mdpkit.model.display import ROWS_SHOWN, Framed, Tabular
 from mdpkit.model.enumerated import Enumerated
 from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.matching import ByState, by_state, in_order, is_pandas
@@ -45,7 +45,7 @@ class Loan(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class MDP(Enumerated, Tabular):
+class MDP(Enumerated, Tabular, Framed):
     """A finite Markov decision process, with one sparse row per feasible (state, action) pair.
 
     Immutable. Build one with `from_pairs`, `from_arrays`, `from_table` or `load`, which check it.

@@ -84,6 +84,7 @@ def approximate(
     with team_of(comm) as team, budget.running(), Progress(wanted=progress and team.rank == 0) as line:
         request = Request(judged_by, features, _named(baselines), budget, team.broadcast(checked_seed(seed)), threads)
         plan = plan_for_stored(source, request) if isinstance(source, MDP) else _searched(source, request, team, line)
+    plan.model = model
     if plan.margin == math.inf:
         warnings.warn(
             "The runs were too short to tell what this policy is worth: they had not ended or settled, and may never. "

@@ -92,6 +92,8 @@ class Plan(Result):
 
     _public: ClassVar[tuple[str, ...]] = ("bound", "candidates", "criterion", "improving", "margin", "score", "seed")
     file_kind = "plan"
+    model: object = None
+    """What `approximate` was given."""
 
     def __init__(
         self,
@@ -198,6 +200,9 @@ class Plan(Result):
         from mdpkit.planning.saved import pack
 
         return pack(self)
+
+    def _pickled(self) -> dict[str, Any]:
+        return super()._pickled() | {"model": None}
 
     def own_criterion(self) -> Criterion | None:
         return None if self.criterion == "discounted" else CRITERIA[self.criterion]

@@ -1,6 +1,7 @@
 """Numbers or actions, drawn over the one or two fields of a section. The work is bounded by the pixels."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from mdpkit.model.labels import Labels
 from mdpkit.plots.section import Field, text
 from mdpkit.runtime.jit import Array, Floats, Ints
 
@@ -25,8 +27,31 @@ def curve(axes: Axes, x: Field, values: Floats, **style: Any) -> None:
     marks = {"marker": "o" if few or not x.numeric else "", "markersize": (4 if x.numeric else 7) if few else 2}
     style = {"linestyle": "-" if x.numeric else ""} | marks | style
     axes.plot(x.places[keep], _finite(values[keep]), **style)
-    _mark_axis(axes.xaxis, x)
+    mark_axis(axes.xaxis, x)
     axes.grid(alpha=0.3)
+
+
+def groups(axes: Axes, by: Field | None, count: int, *, keyed: bool = True) -> Iterator[tuple[Ints, dict[str, Any]]]:
+    """The rows and the style of a line for each value of a field, or for some of many; and then the key."""
+    if by is None:
+        yield np.arange(count), {}
+        return
+    shown = np.unique(np.linspace(0, len(by.levels) - 1, MOST_COLOURS).round().astype(int))
+    ordered = by.numeric and len(shown) > 4
+    colours = (
+        colormaps["viridis"](np.linspace(0, 0.9, len(shown))) if ordered else colormaps["tab10"](range(len(shown)))
+    )
+    for code, colour in zip(shown, colours, strict=True):
+        yield np.flatnonzero(by.codes == code), {"color": colour}
+    if keyed:
+        title = text(by.name) + (f"\n({len(shown)} of {len(by.levels):,})" if len(shown) < len(by.levels) else "")
+        keys, names = [Patch(color=colour) for colour in colours], [text(by.levels[code]) for code in shown]
+        legend(axes, keys, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def as_names(levels: Labels) -> Labels:
+    """So that they are spaced evenly."""
+    return Labels(levels.kind, levels.array.astype(object))
 
 
 def band(axes: Axes, x: Field, lower: Floats, upper: Floats) -> None:
@@ -49,8 +74,8 @@ def choices(axes: Axes, x: Field, action: Field, acting: Array) -> None:
         axes.legend(fontsize="small")
     axes.margins(y=0.15)
     axes.grid(alpha=0.3)
-    _mark_axis(axes.xaxis, x)
-    _mark_axis(axes.yaxis, action)
+    mark_axis(axes.xaxis, x)
+    mark_axis(axes.yaxis, action)
 
 
 def heat(axes: Axes, x: Field, y: Field, values: Floats, label: str = "", extend: str = "neither", **style: Any) -> Any:
@@ -63,7 +88,7 @@ def regions(axes: Axes, x: Field, y: Field, action: Field, acting: Array) -> Non
     count, values, keys = len(action.levels), np.full(len(acting), np.nan), []
     if count > MOST_COLOURS:
         values[acting] = action.places
-        _mark_axis(heat(axes, x, y, values, cmap="plasma" if action.numeric else "turbo").ax.yaxis, action)
+        mark_axis(heat(axes, x, y, values, cmap="plasma" if action.numeric else "turbo").ax.yaxis, action)
     elif count:
         ordered = action.numeric and count > 4
         colours = colormaps["plasma"](np.linspace(0.1, 0.95, count)) if ordered else colormaps["tab10"](range(count))
@@ -94,7 +119,7 @@ def _image(axes: Axes, x: Field, y: Field, values: Floats, **style: Any) -> Any:
     grid[row[known], column[known]] = values[known]
     image = axes.imshow(grid, origin="lower", extent=(*across, *up), aspect="auto", interpolation="nearest", **style)
     for axis, field in ((axes.xaxis, x), (axes.yaxis, y)):
-        _mark_axis(axis, field, by_rank=_step(field) is None)
+        mark_axis(axis, field, by_rank=_step(field) is None)
     return image
 
 
@@ -119,7 +144,7 @@ def _cells(field: Field) -> tuple[Ints, int, tuple[float, float]]:
     return cells * count // span, count, (places.min() - step / 2, places.max() + step / 2)
 
 
-def _mark_axis(axis: Any, field: Field, *, by_rank: bool = False) -> None:
+def mark_axis(axis: Any, field: Field, *, by_rank: bool = False) -> None:
     axis.set_label_text(text(field.name))
     count = len(field.levels)
     if field.numeric and not by_rank:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mdpkit.errors import ModelError
 from mdpkit.model.clock import unit_of
 from mdpkit.model.labels import Labels
 from mdpkit.model.terms import payoff_name
@@ -22,6 +23,7 @@ from mdpkit.runtime.jit import Floats, Ints
 
 _VISIBLE = 0.005  # of the values' range: narrower bounds are not shown
 _OUTLYING = 3  # times the range of the middle 90%, from its centre
+_APART = 0.012  # of the actions' range, between lines
 _MOST_PARTS = 3  # of an action, with a panel each
 
 
@@ -64,6 +66,56 @@ def draw(
     figure.suptitle(view.title(f"{subject}, {judged}{caveat}"), wrap=True)
 
 
+def lines(
+    figure: Figure, result: ListedResult, x: str | None, by: str, at: Mapping[str, Any], *, actions: bool
+) -> None:
+    """The same over one field, with a line for each value of another."""
+    judged = _criterion(result)
+    result = unfolded(result) if isinstance(result, EvaluationByTime) else result
+    mdp = result.mdp
+    chosen = result.table.likeliest if type(result) is not Evaluation and getattr(result, "horizon", 1) != 0 else None
+    view = section(mdp.state_labels, x, by, at, mdp.start, chosen)
+    if len(view.fields) < 2:
+        raise ModelError("by= needs another field that varies, for the horizontal axis. Leave it out.")
+    across, group = view.fields
+    acting = ~mdp.terminal[view.states]
+    parts = _parts(result.table.actions, chosen[view.states[acting]]) if actions and chosen is not None else []
+    figure.set_size_inches(8, 2.2 + 2.2 * (len(parts) + 1))
+    grid = figure.subplots(len(parts) + 1, 1, sharex=True, squeeze=False).ravel()
+    for axes, part in zip(grid, parts, strict=False):
+        codes = across.codes[acting]
+        # Lines that coincide are set a little apart, so that none hides another.
+        gap = _APART * (np.ptp(part.places) or 1) if len(part.levels) <= panels.MOST_COLOURS else 0.0
+        middle = (min(len(group.levels), panels.MOST_COLOURS) - 1) / 2
+        own_group = group._replace(codes=group.codes[acting])
+        for number, (rows, style) in enumerate(panels.groups(axes, own_group, 0, keyed=False)):
+            heights = part.places[rows] + gap * (number - middle)
+            panels.curve(axes, across._replace(codes=codes[rows]), heights, drawstyle="steps-mid", **style)
+        panels.mark_axis(axes.yaxis, part)
+        axes.set_xlabel("")
+    name, values = _values(result)
+    for rows, style in panels.groups(grid[-1], group, 0):
+        panels.curve(grid[-1], across._replace(codes=across.codes[rows]), values[view.states[rows]], **style)
+    grid[-1].set_ylabel(f"{name} ({payoff_name(mdp.sense)})")
+    heading = "Likeliest action" if parts and result.table.probability is not None else "Policy"
+    caveat = (
+        ""
+        if getattr(result, "converged", True)
+        else f" (stopped early; error up to {getattr(result, 'error_bound', 0):.2g})"
+    )
+    figure.suptitle(
+        view.title(f"{f'{heading} and {name}' if parts else name.capitalize()}, {judged}{caveat}"), wrap=True
+    )
+
+
+def _values(result: Any) -> tuple[str, Floats]:
+    """What is drawn as the value, and its name."""
+    if getattr(result, "criterion", None) == "average":
+        return "bias", result.bias
+    name = "value" if isinstance(result, Evaluation) else "approximate value"
+    return f"{name} at time 0" if getattr(result, "horizon", None) else name, result.value
+
+
 def _parts(labels: Labels, codes: Ints) -> list[Field]:
     """The actions as one field or, where there are too many tuples to tell apart, as a field for each part."""
     used, codes = np.unique(codes.astype(np.int64), return_inverse=True)
@@ -90,10 +142,8 @@ def _by_time(result: HorizonSolution, view: Section) -> tuple[list[Field], Any, 
 def _value(axes: Axes, result: Any, view: Section) -> tuple[str, str]:
     """Draw the value. Gives its name, and what the title must say of its error."""
     averaged, bounded = getattr(result, "criterion", None) == "average", isinstance(result, Evaluation)
-    values = (result.bias if averaged else result.value)[view.states]
-    name = "bias" if averaged else "value" if bounded else "approximate value"
-    if getattr(result, "horizon", None):
-        name += " at time 0"
+    name, values = _values(result)
+    values = values[view.states]
     label = f"{name} ({payoff_name(result.mdp.sense)})"
     error = result.error_bound if bounded and not averaged else 0
     finite = values[np.isfinite(values)]

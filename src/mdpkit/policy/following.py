@@ -200,11 +200,11 @@ def check_feasible(model: Model, policy: Policy, state: Any) -> None:
     """Refuse an action of the policy's that the model does not offer in this state, or forbids."""
     if offered := actions_at(model, state):
         for action in policy.possible_actions(state):
-            if action not in offered or _is_forbidden(model, state, action):
-                raise infeasible(state, action, [own for own in offered if not _is_forbidden(model, state, own)])
+            if action not in offered or is_forbidden(model, state, action):
+                raise infeasible(state, action, [own for own in offered if not is_forbidden(model, state, own)])
 
 
-def _is_forbidden(model: Model, state: Any, action: Any) -> bool:
+def is_forbidden(model: Model, state: Any, action: Any) -> bool:
     with contextlib.suppress(ModelError):  # what else is wrong with its outcomes is said elsewhere
         return not check_step(model, 0, state, action, None)
     return False

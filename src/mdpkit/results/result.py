@@ -7,23 +7,38 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mdpkit.compiler.deferred import Deferred, deferred
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.errors import ModelError
+from mdpkit.model.arguments import check_model
+from mdpkit.model.display import Framed
 from mdpkit.model.enumerated import Enumerated
+from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, frame_of, joined_columns
 from mdpkit.model.matching import Sense, StateValues, values_in
+from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.policy.base import Policy
 from mdpkit.policy.table import TablePolicy
+from mdpkit.results import shapes
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 if TYPE_CHECKING:
     import polars as pl
+    from scipy.sparse import csr_array
 
 NO_START = "The model has no start. Give start= when you build it, or use value_of(state)."
 
 
-class Result(Policy, StateValues):
+class Judged(Policy, Framed):
+    """A policy that was found under some criterion."""
+
+    def own_criterion(self) -> Criterion | None:
+        """The one by which `evaluate` and `simulate` judge it by default, if that is not simply the model's."""
+        return None
+
+
+class Result(Judged, StateValues):
     """A policy with a value for each state, in the sign of the model's payoffs.
 
     Any result serves as a policy, as `initial` and as `terminal_values`, for any model with the same labels. It can be
@@ -50,10 +65,6 @@ class Result(Policy, StateValues):
     def to_frame(self) -> "pl.DataFrame":
         """The result as a Polars frame."""
 
-    def own_criterion(self) -> Criterion | None:
-        """The one by which `evaluate` and `simulate` judge it by default, if that is not simply the model's."""
-        return None
-
     def _pickled(self) -> dict[str, Any]:
         """The attributes that a pickled copy keeps."""
         return dict(vars(self))
@@ -72,7 +83,9 @@ class Result(Policy, StateValues):
 class ListedResult(Result):
     """One with an entry for each state of `mdp`."""
 
-    _public: ClassVar[tuple[str, ...]] = ("mdp", "policy", "value")
+    _public: ClassVar[tuple[str, ...]] = (
+        *("grid_axes", "mdp", "on_grid", "policy", "policy_grid", "transition_matrix", "value", "value_grid"),
+    )
 
     mdp: Enumerated
     _find_policy: Callable[[], Policy]
@@ -110,6 +123,38 @@ class ListedResult(Result):
     def policy(self) -> Array:
         """The `action` of each state. A terminal one has -1 if the actions are integers other than -1, else None."""
         return self.table.as_array()
+
+    def on_grid(self, by_state: Array) -> Array:
+        """An array `by_state`, with an axis for each field of the state. A place without a state has NaN or None."""
+        return shapes.on_grid(self.mdp.state_labels, by_state)
+
+    @property
+    def grid_axes(self) -> dict[str, Array]:
+        """Each field's values along its axis of `on_grid`."""
+        return {name: levels for name, (levels, _) in shapes.axes_of(self.mdp.state_labels).items()}
+
+    @property
+    def value_grid(self) -> Floats:
+        """`value`, with an axis for each field of the state."""
+        return self.on_grid(self.value)
+
+    @property
+    def policy_grid(self) -> Array:
+        """`policy`, with an axis for each field of the state."""
+        return self.on_grid(self.policy)
+
+    def transition_matrix(self) -> "csr_array[np.float64]":
+        """The policy's probabilities from each state to each, as a sparse array. A terminal state stays where it is.
+
+        Over a horizon they are those of time 0. In continuous time, `mdp.clock.rate * (P - I)` holds the rates.
+        """
+        return shapes.transition_matrix(self._listed_model(), self.table)
+
+    def _listed_model(self) -> MDP | Deferred:
+        if isinstance(self.mdp, Deferred):
+            return self.mdp
+        model = check_model(self.mdp, undiscounted=True)
+        return model if isinstance(model, MDP) else deferred(model)
 
     def bare(self) -> Policy:
         return self._bare
@@ -151,6 +196,15 @@ class Listing(ListedResult):
 
     def to_frame(self) -> "pl.DataFrame":
         return frame_of(self.policy_columns(np.arange(self.mdp.n_states), {"value": self.value}))
+
+
+def model_behind(policy: Any) -> Model | MDP:
+    """The one that a result was found for."""
+    held = (getattr(policy, name, None) for name in ("model", "mdp") if isinstance(policy, Policy))
+    for model in held:
+        if isinstance(model, Model | Enumerated) and not isinstance(model, Outline):
+            return check_model(model, undiscounted=True)
+    raise ModelError("This policy does not hold its model's transitions. Give the model as the second argument.")
 
 
 class Interrupted(KeyboardInterrupt):

@@ -20,6 +20,7 @@ from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
 from mdpkit.policy.base import Policy
 from mdpkit.policy.schedule import PolicyByTime
+from mdpkit.results import shapes
 from mdpkit.results.result import ListedResult
 from mdpkit.results.sampling import Sampled
 from mdpkit.runtime.jit import Array, Floats, Ints
@@ -51,6 +52,8 @@ class Evaluation(ListedResult, Sampled, Tabular):
         "lower",
         "may_never_end",
         "q",
+        "q_actions",
+        "q_table",
         "upper",
     )
 
@@ -117,8 +120,23 @@ class Evaluation(ListedResult, Sampled, Tabular):
 
         Under the average criterion, that is the payoff less the gain, plus the bias that follows.
         """
+        return self.q_in(self.mdp)
+
+    def q_table(self) -> Floats:
+        """`q()` with a row for each state and a column for each of `q_actions`; NaN where one is not feasible."""
+        mdp = self.mdp.stored()
+        return shapes.by_state_and_action(mdp, self.q_in(mdp))
+
+    @property
+    def q_actions(self) -> Array:
+        """The action of each column of `q_table()`."""
+        mdp = self.mdp.stored()
+        return mdp.action_labels.take(shapes.used_actions(mdp))
+
+    def q_in(self, mdp: Enumerated) -> Floats:
+        """`q()`, given its own model in some form."""
         future = self.value if self.enclosure.future is None else signed(self.enclosure.future, self.sense)
-        q = self.judged_by.applied(self.mdp).q(future)
+        q = self.judged_by.applied(mdp).q(future)
         return (q - self.gain) * self._amount if self._averaged else q
 
     def to_frame(self) -> "pl.DataFrame":

@@ -15,7 +15,7 @@ from mdpkit.model.labels import frame_of, joined_columns
 from mdpkit.model.matching import LabelledValues
 from mdpkit.model.timeline import at_time, stacked
 from mdpkit.policy.schedule import PolicySequence, SeasonalPolicy
-from mdpkit.results.result import Result
+from mdpkit.results.result import Judged
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.runtime.jit import Array, Floats
 
@@ -144,5 +144,5 @@ class SolutionByTime(EvaluationByTime, Solution):
 
 def inherited_from(policy: object) -> tuple[Criterion | None, int | None]:
     """Of a result that is given as a policy: its criterion, and the length of its season if it has one."""
-    criterion = policy.own_criterion() if isinstance(policy, Result) else None
+    criterion = policy.own_criterion() if isinstance(policy, Judged) else None
     return criterion, policy.times if isinstance(policy, EvaluationByTime) and policy.horizon is None else None

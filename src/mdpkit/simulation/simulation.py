@@ -9,7 +9,7 @@ import numpy as np
 from mdpkit.criteria.average import Average
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.model.clock import Clock
-from mdpkit.model.display import Public
+from mdpkit.model.display import Framed
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def settled_interval(stretches: Floats, confidence: float) -> Interval:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Simulation(Public):
+class Simulation(Framed):
     """Independent runs of a policy. Figures are in the sign of the payoffs, and arrays have an entry per run.
 
     Attributes:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,10 @@ def write_delimited(frame: pl.DataFrame, path: Path, separator: str) -> None:
     frame.write_csv(path, separator=separator, include_bom=accented or not "".join(frame.columns).isascii())
 
 
-def write_workbook(frame: pl.DataFrame, path: Path) -> None:
+def write_workbook(
+    frame: pl.DataFrame, path: Path, pivots: Callable[[pl.DataFrame], dict[str, pl.DataFrame]] = lambda _: {}
+) -> None:
+    """`pivots` makes further sheets of the frame."""
     frame = _with_text(frame)
     check_sheet_rows(len(frame))
     too_long = any((column.str.len_chars() > _CELL_LENGTH).any() for column in frame if column.dtype == pl.String)
@@ -40,32 +44,37 @@ def write_workbook(frame: pl.DataFrame, path: Path) -> None:
         for column in frame
         if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 10**_CELL_DIGITS).any()
     )
-    path.write_bytes(_workbook(frame))
+    path.write_bytes(_workbook({"Sheet1": frame} | pivots(frame)))
 
 
-def _workbook(frame: pl.DataFrame) -> bytes:
+def _workbook(frames: dict[str, pl.DataFrame]) -> bytes:
     """Zipped in memory, since xlsxwriter leaves its own zip file open when a disk fills."""
     import xlsxwriter
 
     zipped = io.BytesIO()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         book = xlsxwriter.Workbook(zipped, {"constant_memory": True, "tmpdir": scratch})
-        sheet = book.add_worksheet()
-        sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))  # never as a formula or a link
-        sheet.add_write_handler(float, _write_infinity)
-        sheet.freeze_panes(1, 0)
-        sheet.set_column(0, frame.width - 1, _COLUMN_WIDTH)
         try:
-            sheet.write_row(0, 0, frame.columns, book.add_format({"bold": True}))
-            for number, row in enumerate(frame.iter_rows(), 1):
-                sheet.write_row(number, 0, row)
+            for name, frame in frames.items():
+                _fill(book.add_worksheet(name), frame, book.add_format({"bold": True}))
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None  # the OSError that it wraps
         finally:
-            with contextlib.suppress(OSError):
-                sheet.row_data_fh.close()  # its scratch file, which a failure leaves open
+            for sheet in book.worksheets():
+                with contextlib.suppress(OSError):
+                    sheet.row_data_fh.close()  # its scratch file, which a failure leaves open
     return zipped.getvalue()
+
+
+def _fill(sheet: Any, frame: pl.DataFrame, bold: Any) -> None:
+    sheet.add_write_handler(str, lambda _, *cell: sheet.write_string(*cell))  # never as a formula or a link
+    sheet.add_write_handler(float, _write_infinity)
+    sheet.freeze_panes(1, 0)
+    sheet.set_column(0, frame.width - 1, _COLUMN_WIDTH)
+    sheet.write_row(0, 0, frame.columns, bold)
+    for number, row in enumerate(frame.iter_rows(), 1):
+        sheet.write_row(number, 0, row)
 
 
 def check_sheet_rows(count: int) -> None:
