@@ -1,5 +1,6 @@
 """What `explain` returns."""
 
+import functools
 import html
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from mdpkit.criteria.criterion import Criterion
 from mdpkit.explaining.evidence import Evidence
 from mdpkit.explaining.rules import Rules
-from mdpkit.explaining.tree import condition
+from mdpkit.explaining.tree import condition, needed
 from mdpkit.model.display import counted, with_margin
 from mdpkit.model.labels import frame_of, label_array, listing
 from mdpkit.model.terms import payoff_name
@@ -55,7 +56,12 @@ class Explanation(Judged):
     ) -> None:
         self._rules, self._criterion, self.exact = rules, criterion, exact
         self.score, self.loss, self.margin, self.worst_loss, self.source = found
-        self.rules = [(condition(path), str(choice)) for choice, path in rules.tree.leaves()]
+        columns = [column[evidence.acting] for column in evidence.columns]
+        passes = functools.cache(lambda test: test.passed(test.term.of(columns)))
+        self.rules = [
+            (condition(needed(path, passes) if rules.listable else path), str(choice))
+            for choice, path in rules.tree.leaves()
+        ]
         made = np.array([visits[rows].sum() for _, rows in rules.tree.sorted_out(evidence.columns, evidence.acting)])
         self.shares: list[float] = (made / (made.sum() or 1)).tolist()
         self._note = _note_on_feasibility(rules, evidence)

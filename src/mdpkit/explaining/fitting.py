@@ -1,7 +1,7 @@
 """Grow a tree that takes a policy's actions exactly, or one that loses little."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,7 @@ def exact_tree(evidence: Evidence, visits: Floats, most: int) -> Tree | None:
     rows = np.union1d(_drawn(visits, acting)[0], _spread(acting, _SAMPLE // 2))
     for _ in range(_CHECKS):
         fit = _Fit(evidence, rows, np.ones(len(rows)), exact=True)
-        trees = [fit.grown(most, _concave, first) for first in (*fit.regimes(), None)]
+        trees = [fit.grown(most, _concave, first) for first in fit.plain_terms()]
         if not (trees := [tree for tree in trees if fit.cost_of(tree, fit.all).sum() == 0]):
             return None
         tree = min(trees, key=len)
@@ -117,15 +117,17 @@ class _Fit:
                     offsets = offsets.round(9 - int(np.log10(np.abs(offsets).max() or 1)))
                 levels, level = np.unique(offsets, return_inverse=True)
                 variety = np.bincount(np.unique(level * len(support) + taken) // len(support))
-                weight = np.bincount(level, self._weight) * (variety > 1)
+                weight = np.bincount(level, self._weight) * (variety > 2)
                 best = np.argsort(-weight, kind="stable")[: min(np.count_nonzero(weight), _LEVELS_PER_TERM)]
                 found += [(weight[i] * (1 - 1 / variety[i]), Choice(levels[i].item(), sign, term)) for i in best]
         yield from (choice for _, choice in sorted(found, key=lambda own: -own[0])[:_MOST_LEVELS])
 
-    def regimes(self) -> list[Term]:
+    def plain_terms(self) -> list[list[Term]]:
+        """What to test first, for rules that read well: a field with few values; any field; or anything."""
         fields = [term for term in self._levels if len(term.fields) == 1]
         few = [term for term in fields if 1 < len(self._levels[term][0]) <= _MOST_REGIMES]
-        return few if len(fields) == 2 else []
+        regimes = [[term] for term in few] if len(fields) == 2 else []
+        return [*regimes, fields, *([[]] if len(fields) < len(self._levels) else [])]
 
     def _leaf(self, rows: Ints) -> Tree:
         return Tree(self._choices[self._costs[rows].sum(axis=0).argmin()])
@@ -136,15 +138,15 @@ class _Fit:
             cost[own] = self._costs[own, self._choices.index(choice)]
         return cost[rows]
 
-    def grown(self, most: int, impurity: Impurity, first: Term | None = None) -> Tree:
-        """The leaf that gains most is split next. The term `first` is tested for as long as it varies."""
+    def grown(self, most: int, impurity: Impurity, first: Sequence[Term] = ()) -> Tree:
+        """The leaf that gains most is split next. The terms `first` are tested for as long as they vary."""
         waiting: list[tuple[float, Tree, Test, Ints]] = []
 
         def leaf(rows: Ints) -> Tree:
             tree, costs = self._leaf(rows), self._costs[rows]
             before = float(impurity(costs.sum(axis=0).min(), self._weight[rows].sum()))
             if before > 0:
-                best = first and self._best_split(rows, costs, costs, impurity, [first])
+                best = self._best_split(rows, costs, costs, impurity, list(first))
                 if best := best or self._best_split(rows, costs, costs, impurity, list(self._levels)):
                     waiting.append((before - best.impurity, tree, best.test, rows))
             return tree

@@ -29,6 +29,8 @@ ROUNDS = 3
 """Of fitting. Each also weighs the states that the earlier rules visit. Only quality and speed rest on it."""
 
 _TIE = 1e-12  # of the largest Q-factor, for rounding; what counts as exact rests on it
+# Many exact rules give way to a few, if over this share of them are all but never used, as at a truncated grid's edge.
+_CLUTTER, _UNUSED = 0.25, 1e-6
 _SHARES_ERROR = 1e-8  # in all, of `stationary_distribution`
 # Only the weights of the fit, and the shares that are shown, rest on these.
 _MOST_SOLVED = 20_000  # states, beyond which visits are simulated
@@ -45,6 +47,9 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
     visits = _visits(mdp, criterion, start, evidence.chosen[acting], seed)
 
     tree = exact_tree(evidence, visits, most_exact)
+    if tree is not None and len(tree) > most:
+        unused = sum(visits[rows].sum() < _UNUSED for _, rows in tree.sorted_out(evidence.columns, acting))
+        tree = None if unused > _CLUTTER * len(tree) else tree
     exact = tree is not None and reference.table.probability is None
     if tree is None:
         tried: list[tuple[float, Tree, Floats]] = []
@@ -56,7 +61,7 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
             pairs = evidence.taken_by(tree)
             own = _visits(mdp, criterion, start, pairs, seed)
             # The regret along the rules' own visits is their loss.
-            tried.append((own[acting] @ evidence.regret(pairs, acting), tree, own))
+            tried.append((float(own[acting] @ evidence.regret(pairs, acting)), tree, own))
             weights = weights + own
         _, tree, visits = min(tried, key=lambda own: own[0])
 

@@ -1,9 +1,11 @@
 """Rules as a tree of tests on the fields of a state, and their wording."""
 
 import dataclasses
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,6 +135,16 @@ def round_limit(below: Any, above: Any) -> Any:
             if below <= limit < above:
                 return limit
     return below
+
+
+def needed(path: Sequence[tuple[Test, bool]], passes: Callable[[Test], Array]) -> list[tuple[Test, bool]]:
+    """Without the tests that the others imply, given which of all the states pass each."""
+    kept = list(path)
+    for step in sorted(path, key=lambda step: -len(step[0].term.fields)):
+        if others := [other for other in kept if other is not step]:
+            within = functools.reduce(operator.and_, (passes(test) == outcome for test, outcome in others))
+            kept = kept if (within & (passes(step[0]) != step[1])).any() else others
+    return kept
 
 
 def condition(path: Sequence[tuple[Test, bool]]) -> str:
