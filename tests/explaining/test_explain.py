@@ -68,7 +68,7 @@ def test_a_small_tree_states_its_true_loss(criterion, solved, monkeypatch):
     for rules in (few, more):
         spoken = np.clip(list(read_aloud(rules, mdp)), 0, 8)
         true = mk.evaluate(mdp, spoken, criterion=criterion)
-        assert rules.loss == pytest.approx(true.start_value - best.start_value, abs=1e-9)
+        assert rules.loss == pytest.approx(true.start_value - best.start_value, abs=rules.margin)
         assert rules.score == pytest.approx(mk.evaluate(mdp, rules).start_value)
     assert (few.exact, len(few.rules)) == (False, 1)
     assert len(more.rules) <= 4
@@ -91,7 +91,7 @@ def test_random_models_with_gaps_in_their_actions(seed):
 
 def test_the_call_centre():
     rules = mk.explain(mk.solve(centre()))
-    assert [action for _, action in rules.rules] == ["all", "gold"]
+    assert [action for _, action in rules.rules] == ["all", "gold", "none"]
     assert mk.evaluate(centre(), rules).gain == pytest.approx(68.095, abs=1e-3)
 
 

@@ -167,6 +167,7 @@ TWICE = {name: 2 * column for name, column in ROW.items()}
         (lambda: mk.solve(centre(), horizon=5), "no horizon"),
         (lambda: mk.solve([centre(), centre()]), "no list of models"),
         (lambda: mk.solve(centre(), criterion="discounted"), "needs interest"),
+        (lambda: mk.solve(centre(0.1), temperature=1), "Logit choice does not apply"),
         (lambda: centre().replace(discount=0.9), "interest="),
         (lambda: centre().replace(then=[print]), "then= does not apply"),
         (lambda: mk.tabulate(centre()).replace(costs={0: 1}), "anew"),

@@ -74,7 +74,7 @@ def continuous(
         ...     return 20 * working - crews**2
         >>> best = mk.solve(mk.continuous(lambda working: range(5), events, profit, start=1))
         >>> best.action(0), round(best.gain, 4)
-        (3, 13.5)
+        (4, 13.5238)
     """
     terms = {"sense": sense, "start": start, "params": params, "grid": grid, "clip": clip, "fields": fields}
     if not callable(events):

@@ -16,6 +16,7 @@ from mdpkit.criteria.total import Total
 from mdpkit.methods.method import Method
 from mdpkit.methods.registry import METHODS
 from mdpkit.model.arguments import check_setting
+from mdpkit.model.clock import NO_LOGIT
 from mdpkit.model.functions import Model
 from mdpkit.model.matching import ByState, StateValues
 from mdpkit.model.mdp import MDP
@@ -76,6 +77,8 @@ class Problem:
     storage: Storage
 
     def __post_init__(self) -> None:
+        if self.rule is not None and not isinstance(self.model, Timeline) and self.model.clock:
+            raise ValueError(NO_LOGIT)
         self.require(self.criterion.needs, self.criterion.limits.name.capitalize())
 
     def require(self, needs: frozenset[Capability], who: str, remedy: str = "") -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mdpkit.bellman.rules.logit import Logit
+from mdpkit.errors import ModelError
 from mdpkit.estimation.covariance import Errors, covariance
 from mdpkit.estimation.decisions import read_decisions
 from mdpkit.estimation.design import PayoffFeatures
@@ -16,6 +17,7 @@ from mdpkit.estimation.maximum import OPTIMIZERS, maximise
 from mdpkit.estimation.result import Estimation, checked_confidence
 from mdpkit.estimation.specification import Specification
 from mdpkit.model.arguments import check_count, check_model, check_required
+from mdpkit.model.clock import NO_LOGIT
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.terms import signed
@@ -94,7 +96,9 @@ def estimate(
     errors = errors or ("outer" if cluster is None else "sandwich")
 
     limits = {"max_states": max_states, "threads": threads}
-    specification = Specification.of(check_model(model), features, names, rule.temperature, limits)
+    if (model := check_model(model)).clock:
+        raise ModelError(NO_LOGIT)
+    specification = Specification.of(model, features, names, rule.temperature, limits)
     mdp, design = specification.mdp, specification.design
     initial = initial.parameters if isinstance(initial, Estimation) else initial
     start = None if initial is None else specification.vector(initial, np.zeros(len(design.names)), "initial=")

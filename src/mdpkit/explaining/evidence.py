@@ -13,6 +13,8 @@ from mdpkit.explaining.tree import Choice, Tree, values_of
 from mdpkit.model.labels import Labels
 from mdpkit.runtime.jit import Array, Floats, Ints, kernel
 
+_SAME_NUMBER = 1e-8  # a relative difference between real actions that counts as none; only wording rests on it
+
 
 class Ranking:
     """Which action is taken where a rule's own is not feasible: the nearest number, or else the first of a list."""
@@ -87,6 +89,12 @@ class Options:
         _nearest(self.first, self.code, self.number, self.ranking.numeric, rows, wanted, pairs)
         return pairs
 
+    def replaced(self, wanted: Floats, rows: Ints) -> Array:
+        """Whether another action is taken in each of these rows."""
+        taken = self.number[self.code[self.nearest(wanted, rows)]]
+        other: Array = np.abs(taken - wanted) > _SAME_NUMBER * np.abs(self.number).max()
+        return other
+
     def wanted_by(self, tree: Tree) -> Floats:
         """In each state that acts."""
         wanted = np.empty(len(self.states))
@@ -105,6 +113,8 @@ class Evidence(Options):
     q: Floats
     tie: float
     """Q-factors that differ by no more than this count as equal."""
+    payoff: float
+    """The typical size of a step's payoff, or of what is at stake in it."""
 
     def regret(self, pairs: Ints, rows: Ints) -> Floats:
         """How far the Q-factor lies from that of the policy's action. Rules are to describe it, not better it."""

@@ -20,8 +20,6 @@ from mdpkit.runtime.jit import Floats
 if TYPE_CHECKING:
     import polars as pl
 
-_SAME_NUMBER = 1e-8  # a relative difference between real actions that needs no note
-
 
 class Loss(NamedTuple):
     """What some rules were measured to be worth."""
@@ -114,13 +112,15 @@ class Explanation(Judged):
 
 def _note_on_feasibility(rules: Rules, evidence: Evidence) -> str:
     wanted = evidence.wanted_by(rules.tree)
-    taken = evidence.code[evidence.nearest(wanted, evidence.acting)]
-    other = np.abs(evidence.number[taken] - wanted) > _SAME_NUMBER * np.abs(evidence.number).max()
+    other = evidence.replaced(wanted, evidence.acting)
     if not other.any():
         return ""
     if (np.diff(evidence.first)[evidence.acting[other]] == 1).all():
         return "Where only one action is feasible, take it."
     if rules.ranking.numeric:
         return "Where a rule's action is not feasible, take the nearest one that is."
-    needed = rules.ranking.actions[: int(evidence.number[taken[other]].max()) + 1]
-    return f"Where a rule's action is not feasible, take the first that is of {listing(needed, len(needed))}."
+    taken = evidence.code[evidence.nearest(wanted[other], evidence.acting[other])]
+    order = rules.ranking.actions[: int(evidence.number[taken].max()) + 1]
+    return (
+        f"Where a rule's action is not feasible, take the first that is, in this order: {listing(order, len(order))}."
+    )

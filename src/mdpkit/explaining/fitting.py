@@ -9,7 +9,7 @@ import numpy as np
 from mdpkit.explaining.evidence import Evidence
 from mdpkit.explaining.tree import Choice, Term, Test, Tree, round_limit, split, terms_of
 from mdpkit.model.labels import Labels
-from mdpkit.runtime.jit import Floats, Ints
+from mdpkit.runtime.jit import Array, Floats, Ints
 
 # Only the quality of the rules, and speed, rest on these. The loss of any rules is measured afterwards.
 _SAMPLE = 3000  # states that a tree is fitted to
@@ -18,8 +18,13 @@ _MOST_NAMES = 12  # in one test
 _MOST_REGIMES = 12  # values of a field, for each of which separate thresholds are tried
 _CHECKS, _ADDED = 12, 500  # of exact rules on all states, and the states that each adds to the sample
 _PLAINER = 0.02  # of a test's gain, that a sum or a difference of fields must add
-_LEAST_GAIN, _LEAST_OF_ALL = 0.01, 1e-7  # of a rule: as a share of the regret left, and of that of a single rule
+_LEAST_GAIN = 0.01  # of a rule, as a share of the regret that is left
+_NEGLIGIBLE, _TIE_BREAK = 2e-5, 1e-9  # regrets, relative to a typical payoff
+_MORE_IF_FEASIBLE = 3  # rules that are worth adding, so that each one's action is always feasible
 _REFINEMENTS = 2
+
+Cost = Callable[[Evidence, Floats, Ints], Array]
+"""Of wanting some actions in some rows."""
 
 Impurity = Callable[[Floats, Floats], Floats]
 """Of groups of states, from the least cost of one choice for them all, and their weight."""
@@ -41,16 +46,44 @@ class _Split(NamedTuple):
 
 
 def exact_tree(evidence: Evidence, visits: Floats, most: int) -> Tree | None:
-    """One without regret in any state, if one with so few leaves is found. Its mistakes join the sample."""
+    """One without regret in any state, if one with so few leaves is found."""
+    if (tree := _exact_tree(evidence, visits, most, _is_wrong)) is None:
+        return None
+    if not evidence.replaced(evidence.wanted_by(tree), evidence.acting).any():
+        return tree
+    literal = _exact_tree(evidence, visits, min(len(tree) + _MORE_IF_FEASIBLE, most), _is_wrong_or_infeasible)
+    return tree if literal is None else literal
+
+
+def _regret(evidence: Evidence, wanted: Floats, rows: Ints) -> Floats:
+    """Of rules that want these actions. Of two with the same, the one whose action is feasible is a little better."""
+    regret = evidence.regret(evidence.nearest(wanted, rows), rows)
+    return regret + _TIE_BREAK * evidence.payoff * evidence.replaced(wanted, rows)
+
+
+def _is_wrong(evidence: Evidence, wanted: Floats, rows: Ints) -> Array:
+    """An order below 0 counts too, so that ordering nothing is a rule of its own."""
+    beyond = (wanted < evidence.number.min()) | (wanted > evidence.number.max())
+    wrong: Array = (evidence.regret(evidence.nearest(wanted, rows), rows) > 0) | beyond
+    return wrong
+
+
+def _is_wrong_or_infeasible(evidence: Evidence, wanted: Floats, rows: Ints) -> Array:
+    wrong: Array = _is_wrong(evidence, wanted, rows) | evidence.replaced(wanted, rows)
+    return wrong
+
+
+def _exact_tree(evidence: Evidence, visits: Floats, most: int, is_wrong: Cost) -> Tree | None:
+    """It is fitted to a sample, which its mistakes then join."""
     acting = evidence.acting
     rows = np.union1d(_drawn(visits, acting)[0], _spread(acting, _SAMPLE // 2))
     for _ in range(_CHECKS):
-        fit = _Fit(evidence, rows, np.ones(len(rows)), exact=True)
+        fit = _Fit(evidence, rows, np.ones(len(rows)), is_wrong)
         trees = [fit.grown(most, _concave, first) for first in fit.plain_terms()]
         if not (trees := [tree for tree in trees if fit.cost_of(tree, fit.all).sum() == 0]):
             return None
         tree = min(trees, key=len)
-        wrong = acting[evidence.regret(evidence.taken_by(tree), acting) > 0]
+        wrong = acting[is_wrong(evidence, evidence.wanted_by(tree), acting)]
         if not len(wrong):
             return tree
         rows = np.union1d(rows, _spread(wrong, _ADDED))
@@ -59,7 +92,7 @@ def exact_tree(evidence: Evidence, visits: Floats, most: int) -> Tree | None:
 
 def small_tree(evidence: Evidence, visits: Floats, most: int) -> Tree:
     """One with little regret, weighted by the visits."""
-    fit = _Fit(evidence, *_drawn(visits, evidence.acting), exact=False)
+    fit = _Fit(evidence, *_drawn(visits, evidence.acting), _regret)
     trees = [fit.polished(fit.grown(2 * most, impurity), most) for impurity in (_cost, _concave)]
     return min(trees, key=lambda tree: fit.cost_of(tree, fit.all).sum() * (1 + _LEAST_GAIN) ** len(tree))
 
@@ -87,7 +120,7 @@ def _drawn(visits: Floats, acting: Ints) -> tuple[Ints, Floats]:
 class _Fit:
     """A sample, with the cost of each choice in each of its states."""
 
-    def __init__(self, evidence: Evidence, rows: Ints, weight: Floats, *, exact: bool) -> None:
+    def __init__(self, evidence: Evidence, rows: Ints, weight: Floats, cost: Cost) -> None:
         self.all, self._weight = np.arange(len(rows)), weight
         self._columns = [column[rows] for column in evidence.columns]
         terms = terms_of(evidence.named_columns)
@@ -95,12 +128,8 @@ class _Fit:
         self._choices = list(self._worth_trying(evidence, evidence.code[evidence.chosen[rows]]))
         self._costs = np.empty((len(rows), len(self._choices)))
         for i, choice in enumerate(self._choices):
-            wanted = evidence.wanted(choice, rows)
-            regret = evidence.regret(evidence.nearest(wanted, rows), rows)
-            if exact:  # an order below 0 is a rule of its own, which says so
-                beyond = (wanted < evidence.number.min()) | (wanted > evidence.number.max())
-                regret = (regret > 0) | beyond
-            self._costs[:, i] = weight * regret
+            self._costs[:, i] = weight * cost(evidence, evidence.wanted(choice, rows), rows)
+        self._negligible = _NEGLIGIBLE * evidence.payoff * weight.sum()
 
     def _worth_trying(self, evidence: Evidence, taken: Ints) -> Iterator[Choice]:
         """The actions that are taken most; and the levels that are most often ordered up to, or the like."""
@@ -190,11 +219,10 @@ class _Fit:
 
     def polished(self, tree: Tree, most: int) -> Tree:
         """Cut back to `most` leaves, and to those that pay, with each test the best one given all the others."""
-        least = _LEAST_OF_ALL * self._costs.sum(axis=0).min()
         for _ in range(_REFINEMENTS):
             while tree.branches:
                 gain, node, rows = min(self._last_tests(tree, self.all), key=lambda own: own[0])
-                if len(tree) <= most and gain > max(least, _LEAST_GAIN * self.cost_of(tree, self.all).sum()):
+                if len(tree) <= most and gain > max(self._negligible, _LEAST_GAIN * self.cost_of(tree, self.all).sum()):
                     break
                 vars(node).update(vars(self._leaf(rows)))
             tree = _without_repeats(self._refined(tree, self.all))

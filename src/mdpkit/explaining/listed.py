@@ -41,10 +41,10 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
     """`reference` holds the policy's own values."""
     mdp, criterion = reference.mdp.stored(), reference.judged_by
     start = np.full(mdp.n_states, 1 / mdp.n_states) if mdp.start is None else mdp.start
-    evidence = _evidence(reference, mdp)
-    acting = evidence.acting
+    acting, chosen = _chosen(reference, mdp)
+    visits = _visits(mdp, criterion, start, chosen, seed)
+    evidence = _evidence(reference, mdp, acting, chosen, visits)
     fields = terms_of(evidence.named_columns)[: len(evidence.columns)]
-    visits = _visits(mdp, criterion, start, evidence.chosen[acting], seed)
 
     tree = exact_tree(evidence, visits, most_exact)
     if tree is not None and len(tree) > most:
@@ -66,7 +66,7 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
         _, tree, visits = min(tried, key=lambda own: own[0])
 
     pairs = evidence.taken_by(tree)
-    if exact and np.array_equal(pairs, evidence.chosen[acting]):
+    if exact and np.array_equal(pairs, chosen):
         found = _loss(reference, reference, start)
     else:
         found = _evaluated(reference, mdp, _table(mdp, pairs), start)
@@ -74,21 +74,28 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
     return Explanation(rules, criterion, evidence, visits, found, exact=exact)
 
 
-def _evidence(reference: Evaluation, mdp: MDP) -> Evidence:
+def _chosen(reference: Evaluation, mdp: MDP) -> tuple[Ints, Ints]:
+    """The states that are not terminal, and the policy's likeliest pair in each."""
     acting, table = np.flatnonzero(~mdp.terminal), reference.table
     if not len(acting):
         raise ModelError("Every state is terminal, so the policy has no action to explain.")
     table = table if table.states is mdp.state_labels else table.fitted_to(mdp)
+    return acting, pairs_of(mdp, acting, table.actions, table.likeliest[acting])
+
+
+def _evidence(reference: Evaluation, mdp: MDP, acting: Ints, pairs: Ints, visits: Floats) -> Evidence:
     chosen = np.zeros(mdp.n_states, np.int64)
-    chosen[acting] = pairs_of(mdp, acting, table.actions, table.likeliest[acting])
+    chosen[acting] = pairs
+    payoff = float(visits[acting] @ np.abs(mdp.reward[pairs])) * (mdp.clock.amount if mdp.clock else 1.0)
     with np.errstate(invalid="ignore"):
         q = reference.q_in(mdp)
     if not np.isfinite(q.sum()):
         q = np.nan_to_num(q, posinf=LARGEST_PAYOFF, neginf=-LARGEST_PAYOFF)
-    sizes = np.abs(q[chosen[acting]])
+    sizes = np.abs(q[pairs])
     tie = _TIE * sizes.max(where=sizes < LARGEST_PAYOFF, initial=0)
-    ranking = ranking_of(mdp.action_labels, mdp.action_code[chosen[acting]], mdp.action_code)
-    return Evidence(mdp.state_labels, mdp.first_pair, mdp.action_labels, mdp.action_code, ranking, chosen, q, tie)
+    ranking = ranking_of(mdp.action_labels, mdp.action_code[pairs], mdp.action_code)
+    options = mdp.state_labels, mdp.first_pair, mdp.action_labels, mdp.action_code, ranking
+    return Evidence(*options, chosen, q, tie, payoff or tie)
 
 
 def _table(mdp: MDP, pairs: Ints) -> TablePolicy:
@@ -130,4 +137,6 @@ def _loss(reference: Evaluation, own: Evaluation, start: Floats) -> Loss:
     possible = start > 0
     score, loss = (float(start[possible] @ figures[possible]) for figures in (own.value, lost))
     margin = 0.0 if own is reference else reference.error_bound + own.error_bound
+    if abs(loss) <= margin:  # its sign would be that of the solve's error
+        loss, margin = 0.0, margin + abs(loss)
     return Loss(score, loss, margin, None if own.criterion == "average" else float(lost.max()), "evaluated exactly")

@@ -90,7 +90,8 @@ class _Witness:
         first = offsets(np.array(list(map(len, factors)))).astype(np.int64)
         chosen, q = first[:-1] + places, np.array([figure for own in factors for figure in own.values()])
         ranking = rules.ranking if rules else ranking_of(actions, code[chosen], code)
-        evidence = Evidence(states, first, actions, code, ranking, chosen, q, _TIE * np.abs(q).max())
+        typical = float(np.median(np.maximum.reduceat(q, first[:-1]) - np.minimum.reduceat(q, first[:-1])))
+        evidence = Evidence(states, first, actions, code, ranking, chosen, q, _TIE * np.abs(q).max(), typical)
         return evidence, np.bincount(position, list(counts.values()))
 
     def _ask(self, states: list[Any]) -> None:

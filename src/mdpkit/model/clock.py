@@ -18,6 +18,7 @@ NO_TIMES = (
     "A model in continuous time takes no horizon and no list of models, since its decisions come at random times. "
     "Make the time left, or the season, a part of the state that an event advances."
 )
+NO_LOGIT = "Logit choice does not apply in continuous time, where it would depend on how often the steps come."
 INSTANT = "Give one above 0. If the action takes no time, give it the outcomes and the duration of what follows it."
 
 
