@@ -47,14 +47,9 @@ def test_visits(best):
     assert len(frame) < best.mdp.n_states
     model = mk.gallery.forest(ages=5)
     for result in (mk.solve(model, horizon=3), mk.solve([model] * 3)):
-        assert mk.visits(result, model).select("time", "age").rows() == [
-            (0, 0),
-            (1, 0),
-            (1, 1),
-            (2, 0),
-            (2, 1),
-            (2, 2),
-        ]
+        frame, by_time = mk.visits(result, model), mk.occupancy(model, result)
+        assert frame.select("time", "age").to_numpy().tolist() == np.argwhere(by_time).tolist()
+        assert frame["share"].to_list() == pytest.approx(by_time[by_time > 0] / 3)
 
 
 def test_a_workbook_has_pivots_and_still_reads_back(best, tmp_path):
