@@ -40,10 +40,8 @@ def gauss_seidel(
 ) -> Floats:
     """Through the states in order and back, keeping near the `seeds`. Overwrites v."""
     partition, n, size = ordering.partition, len(v), _BYTES_PER_ENTRY * (mdp.n_transitions + mdp.n_pairs)
-    model, blocks = (
-        (as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward),
-        Blocks(n, WORK_PER_ENTRY * n, partition.threads),
-    )
+    model = as_unsigned(mdp.first_pair), *mdp.rows, mdp.reward
+    blocks = Blocks(n, WORK_PER_ENTRY * n, partition.threads)
     sweep, *extras = (_sweep,) if rule is None else (_sweep_by_rule, rule, empty(mdp.n_pairs), empty(mdp.n_pairs))
     old = empty(n) if partition.coupled and partition.parts > 1 else None
     # News crosses one tile a pass. It has far to go from a lower bound, or once the states have been put in order.

@@ -44,11 +44,12 @@ class IncompleteLU:
     ) -> None:
         """`rows` are (low, high, successor, probability), by state or place. With a `stride`, no row is longer."""
         self._partition = partition = ordering.partition
-        self.patience, cuts = ordering.patience, partition.cuts[: len(partition.cuts) - partition.coupled]
+        self.patience = ordering.patience
+        cuts = partition.cuts[:-1] if partition.coupled else partition.cuts  # coupled parts have no border
         order, place = (None, None) if by_place else (partition.order, partition.place)
         # Each part has room for all its entries, which L fills from the front and U from the back, and as much for C.
         room = np.diff(cuts) * stride if stride else partition.on_all(_count, cuts, order, *rows[:2])
-        starts = offsets(np.multiply(room, 1 + partition.coupled))
+        starts = offsets(np.multiply(room, 2 if partition.coupled else 1))
         if starts[-1] > len(self._entries[1]):  # pages that are never written cost nothing
             size = int(starts[-1]) * 5 // 4
             self._entries = empty((size, 2), self._entries[0].dtype), empty(size)

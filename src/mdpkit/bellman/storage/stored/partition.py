@@ -59,7 +59,7 @@ class Partition:
         return len(self.cuts) - 2
 
     def on_parts(self, function: Callable[..., T], *arguments: Any) -> list[T]:
-        """`function(part, part + 1, *arguments)` of each."""
+        """`function(part, part + 1, *arguments)` of each, in the form of a kernel's block."""
         if self.threads > 1:
             return in_parallel(function, np.arange(self.parts + 1, dtype=np.int64), arguments)
         return [function(part, part + 1, *arguments) for part in range(self.parts)]
