@@ -316,3 +316,18 @@ def test_results_use_real_values_and_answer_between_points(tmp_path):
     assert mk.solve(model, horizon=2).action((0.37, 1), 1) == pytest.approx(0.74)
     finer = mk.solve(model.replace(grid=(np.linspace(0, 1, 41), 2)), horizon=0, terminal_values=solution)
     assert finer.value_of((0.375, 0)) == pytest.approx(1.5)
+
+
+def test_masks_and_unlike_actions_compile(compiled):
+    def some(state, p):
+        return p["points"][p["points"] <= state]
+
+    mixed = (1, 1.5)
+
+    def unlike(state, p):
+        return mixed
+
+    for actions, pairs in ((some, 3), (unlike, 4)):
+        params = {"points": np.array([0.0, 0.5, 2.0])}
+        model = mk.Model(actions, lambda state, action, p: [(1.0, state, action)], grid=2, params=params, discount=0.5)
+        assert mk.tabulate(model).n_pairs == pairs

@@ -32,6 +32,8 @@ _OVERTIME = 3  # times its steps, that a run may take to finish its cycle
 _COLD_RUNS = 8  # of those that draw states begin at the start, though the candidate has since moved on
 _WARMUP = 0.25  # of a trial of the long-run average, which is left out
 
+_FINISHING = 10  # mean lengths of a cycle, which all but e^-10 of them end within; the margin rests on it
+
 
 @dataclasses.dataclass(eq=False)
 class Candidate:
@@ -94,11 +96,16 @@ class Simulator:
             sums, candidate.last, _ = self._walk(candidate, rest, states)
         else:
             course = self._course(candidate, seed, steps // 2 + 1)
-            course = course._replace(most_steps=_OVERTIME * course.steps)
+            course = course._replace(most_steps=self._most_steps(course.steps))
             sums = self._walk(candidate, course, None)[0]
         if not self._budget.repeatable:
             candidate.speed = (RUNS * steps if self.averaged else sums[:, STEPS].sum()) / (self._budget.spent - began)
         return per_step(sums) if self.averaged else per_cycle(sums, course)
+
+    def _most_steps(self, steps: int) -> int:
+        """A cycle that is cut off biases the score. Where most can finish, it costs little to let nearly all do so."""
+        most, ending = _OVERTIME * steps, 1 - self._survival
+        return max(most, math.ceil(_FINISHING / ending)) if most * ending >= 1 else most
 
     def sample(self, candidate: Candidate, n: int, seconds: float, exploration: Floats, seed: int) -> Sample:
         """About n of its visits, as far apart as the time allows, with each run's own chance of a random action."""

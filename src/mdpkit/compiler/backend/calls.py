@@ -26,7 +26,7 @@ _ACTION = 2  # its position among the arguments of compiled `transitions`, after
 
 
 @functools.cache
-def _compiled(shape: Shape, gives: Shape | None) -> Any:
+def _compiled(shape: Shape, gives: Shape | None, *, always_yields: bool = False) -> Any:
     """It takes its scope, and then each of its parameters by position. `gives` is the shape of what it yields."""
     _, _, fixed = shape.detail
     code = CODES.setdefault(shape.detail[0], shape.thing)
@@ -35,11 +35,11 @@ def _compiled(shape: Shape, gives: Shape | None) -> Any:
         is_constant = part.kind in ("constant", "none")
         scope[name] = kinds.constant_of(part) if is_constant else fixed.get(name, Slot(name))
     names = [SCOPE, *signature_of(code).parameters]
-    code = rewritten(shape.thing, scope, code, yielding=gives is not None)
+    code = rewritten(shape.thing, scope, code, yielding=gives is not None, always=always_yields)
     cells = tuple(types.CellType(scope[name]) if name in scope else types.CellType() for name in code.co_freevars)
     copy: Any = types.FunctionType(code, scope | HELPERS | {"__name__": kinds.__name__}, None, None, cells)
     # Machine code is linked by name, also to that which another process compiled.
-    copy.__qualname__ = f"{code.co_name.strip('<>')}_{digest_of((shape.digest, gives and gives.digest))}"
+    copy.__qualname__ = f"{code.co_name.strip('<>')}_{digest_of((shape.digest, gives and gives.digest, always_yields))}"
     copy.__signature__ = inspect.Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names])
     copy.gives = gives
     return compile_inlined(copy, checked=True)
@@ -81,6 +81,9 @@ def _(callee: Any, /, *args: Any, **keywords: Any) -> Operation | None:
 
     wanted = (Record(shape), *map(type_from, ordered))
     result = _overload(_compiled(shape, giver and giver.parts[1]), wanted, shape.detail[1])
+    if giver and isinstance(result.signature.return_type, numba_types.Tuple | numba_types.NamedTuple):
+        # Our loops cannot go through unlike items, such as (1, 1.5), unless each is yielded.
+        result = _overload(_compiled(shape, giver.parts[1], always_yields=True), wanted, shape.detail[1])
     summary = result.metadata[SUMMARY]
     own = frozenset().union(
         *(traits.of_shape(x) for name, x in zip(shape.names, shape.parts, strict=True) if name[0] in "*=?")

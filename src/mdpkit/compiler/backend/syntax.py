@@ -45,14 +45,16 @@ if not $len($best) or $score {} $record[0]:
 """
 
 
-def rewritten(code: types.CodeType, scope: dict[str, Any], place: types.CodeType, *, yielding: bool) -> types.CodeType:
+def rewritten(code: types.CodeType, scope: dict[str, Any], place: types.CodeType, *, yielding: bool, always: bool) -> types.CodeType:
     """The code unchanged if its source is not at hand. A `yielding` function gives items that mdpkit loops over.
+
+    It becomes a generator if it has to, or `always`.
 
     Its lines are numbered as those of `place`, which is the same code, perhaps written elsewhere.
     """
     function = definition_of(code)
     if function is not None and not _assigns_from_comprehension(function):
-        if yielding and not code.co_flags & inspect.CO_GENERATOR and _returns_unlike_types(function):
+        if yielding and not code.co_flags & inspect.CO_GENERATOR and (always or _returns_unlike_types(function)):
             ending = statements("raise _mdpkit_ValueError", function.body[-1])
             function.body = [*map(_Yielder().visit, function.body), *ending]
             function.body = [part for each in function.body for part in (each if isinstance(each, list) else [each])]

@@ -38,7 +38,7 @@ def search(model: Model, found: Findings) -> None:
         except ModelError as error:
             found.add_one("faulty states", str(error))
         for n_outcomes, successors in pairs:
-            work += 1 + n_outcomes
+            work += 1 + n_outcomes * (1 + len(model.then))
             n_pairs += bool(successors)
             edges += [(state, successor) for successor in successors]
             if grid is None:
