@@ -45,7 +45,9 @@ if not $len($best) or $score {} $record[0]:
 """
 
 
-def rewritten(code: types.CodeType, scope: dict[str, Any], place: types.CodeType, *, yielding: bool, always: bool) -> types.CodeType:
+def rewritten(
+    code: types.CodeType, scope: dict[str, Any], place: types.CodeType, *, yielding: bool, always: bool
+) -> types.CodeType:
     """The code unchanged if its source is not at hand. A `yielding` function gives items that mdpkit loops over.
 
     It becomes a generator if it has to, or `always`.
