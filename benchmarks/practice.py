@@ -1,6 +1,6 @@
 """What comes before and after a solve, timed beside it at a million states.
 
-python -m benchmarks.practice [continuous] [explain] [sweep] [exports] [budgets]
+python -m benchmarks.practice [continuous] [explain] [thresholds] [sweep] [exports] [budgets]
 """
 
 import functools
@@ -89,6 +89,27 @@ def explain():
     print(show("explain", lambda: mk.explain(solution)))
 
 
+def thresholds():
+    """An inventory with a thousand prices, and a stored model that solves quickly."""
+
+    def orders(state):
+        return range(0, min(SIDE - state[0], 41), 10)
+
+    def sell(state, order):
+        stock, price = state
+        for demand in (0, 5, 10):
+            left = max(stock + order - demand, 0)
+            cost = (20 + order * (1 + price / SIDE)) * (order > 0) + 0.2 * left + 9 * max(demand - stock - order, 0)
+            yield 1 / 3, (left, (7 * price + demand) % SIDE), cost
+
+    model = mk.Model(orders, sell, grid=(SIDE, SIDE), start=(0, 0), fields="stock price", discount=0.95, sense="min")
+    mk.solve(model)
+    seconds, solution = timed(lambda: mk.solve(model))
+    print(f"{'solve of the inventory':<34}{seconds:8.3f} s", flush=True)
+    print(show("explain", lambda: mk.explain(solution), against=seconds))
+    show("visits", lambda: mk.visits(solution), against=seconds)
+
+
 def sweep():
     model = solved()[0]
     frame = show("sweep, for each of 5 settings", lambda: mk.sweep(model, wage=[6, 7, 8, 9, 10]), 5, warm_up=False)
@@ -120,4 +141,4 @@ def budgets():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, continuous, explain, sweep, exports, budgets)
+    run_parts(__doc__, continuous, explain, thresholds, sweep, exports, budgets)

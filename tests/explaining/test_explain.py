@@ -153,9 +153,23 @@ def test_rules_that_never_end_lose_everything():
     assert mk.explain(best).action(2) is None
 
 
+def test_an_airline_over_a_horizon():
+    def bookings(seats, fare):
+        chance = {100: 0.5, 250: 0.15}[fare]
+        return [(chance, seats - 1, fare), (1 - chance, seats, 0)]
+
+    model = mk.Model(lambda seats: (100, 250) if seats else (), bookings, start=12, discount=1, fields="seats")
+    best = mk.solve(model, horizon=40, terminal_values=lambda seats: 10 * seats)
+    rules = mk.explain(best, max_rules=4)
+    assert "time" in str(rules)
+    assert 0 < rules.loss < 0.01 * best.start_value
+    assert rules.loss == pytest.approx(best.start_value - mk.evaluate(model, rules).start_value)
+    assert (rules.action(12, 39), rules.action(1, 0), rules.action(0, 5)) == (100, 250, None)
+
+
 def test_refusals(tmp_path):
     model = mk.gallery.forest(ages=3)
-    for result in (mk.solve(model, horizon=3), mk.solve([model, model], repeat=True)):
+    for result in (mk.solve([model, model]), mk.solve([model, model], repeat=True)):
         with pytest.raises(mk.ModelError, match="Make the time a field"):
             mk.explain(result)
     mk.save(mk.solve(model), tmp_path / "s.npz")

@@ -86,7 +86,7 @@ def solve(
         team.once(lambda: outputs.prepare(source, output.out, picture))
         model = sources.solvable_from(source, aim, team)
         outputs.check_export(export, output.out)
-        outputs.check_explain(explain, aim, model)
+        outputs.check_explain(explain, model)
         outputs.check_size(model, None if export.visited else output.out)
         settings: dict[str, Any] = {"tol": tol, "max_iter": max_iter, "time_limit": time_limit, "threads": threads}
         settings |= {"checkpoint": checkpoint, "max_states": max_states, "progress": sys.stderr.isatty(), **vars(aim)}
@@ -121,7 +121,7 @@ def evaluate(
     outputs.prepare(source, output.out, picture, policy)
     model = sources.model_from(source, aim, by_time=True)
     outputs.check_export(export, output.out)
-    outputs.check_explain(explain, aim, model)
+    outputs.check_explain(explain, model)
     acting = sources.policy_from(policy, model, aim)
     began = time.perf_counter()
     result = mk.evaluate(model, acting, threads=threads, **vars(aim))

@@ -30,7 +30,7 @@ def search(
     threads: int | None,
 ) -> bool:
     """Returns whether Ctrl-C cut it short."""
-    outputs.check_explain(explain, Aim())
+    outputs.check_explain(explain)
     aim, baselines, added = Aim(limits.criterion), hints.baseline or [], hints.add_features or []
     with outputs.on_ranks() as team:
         team.once(lambda: outputs.prepare(source, output.out, picture, *baselines, *added))

@@ -13,7 +13,7 @@ import typer
 import mdpkit as mk
 from mdpkit.cli import report, sources
 from mdpkit.cli.launch import world
-from mdpkit.cli.options import Aim, Explain, Export, Output, Picture, Source
+from mdpkit.cli.options import Explain, Export, Output, Picture, Source
 from mdpkit.io.saving import check_destination
 from mdpkit.io.tables.writers import check_sheet_rows
 from mdpkit.model.arguments import check_count
@@ -57,14 +57,14 @@ def check_export(export: Export, out: Path | None) -> None:
         check_table(out)
 
 
-def check_explain(explain: Explain, aim: Aim, model: Any = None) -> None:
-    from mdpkit.explaining.explain import BY_TIME
+def check_explain(explain: Explain, model: Any = None) -> None:
+    from mdpkit.explaining.explain import NO_LISTS
 
     check_count("max_rules", explain.max_rules)
     if explain.max_rules and not explain.explain:
         raise ValueError("--max-rules applies to --explain. Give it, or leave it out.")
-    if explain.explain and (aim.horizon is not None or isinstance(model, list)):
-        raise ValueError(BY_TIME)
+    if explain.explain and isinstance(model, list):
+        raise ValueError(NO_LISTS)
 
 
 def check_table(out: Path | None) -> None:

@@ -6,32 +6,30 @@ from typing import Any
 import numpy as np
 
 from mdpkit.compiler.states import states_of
+from mdpkit.criteria.horizon import Horizon
 from mdpkit.criteria.problem import CriterionName
 from mdpkit.criteria.season import posed
 from mdpkit.errors import ModelError, TooLargeError
 from mdpkit.exact.constrained import ConstrainedSolution
 from mdpkit.exact.evaluate import evaluate
-from mdpkit.explaining import listed, sampled
+from mdpkit.explaining import horizon, listed, sampled
 from mdpkit.explaining.explanation import Explanation
 from mdpkit.model.arguments import check_count, check_required, checked_seed
 from mdpkit.model.functions import Model
 from mdpkit.model.mdp import MDP
 from mdpkit.model.timeline import Timeline
 from mdpkit.policy.base import Policy
-from mdpkit.policy.reading import PolicyLike
+from mdpkit.policy.reading import PolicyLike, stored_with
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import model_behind
 from mdpkit.results.sampling import is_logged
 from mdpkit.results.solution import Evaluation
-from mdpkit.results.times import inherited_from
+from mdpkit.results.times import EvaluationByTime, inherited_from
 
 _EXACT_RULES, _RULES = 24, 8  # the most by default: what fits on a page, and what can be taken in at a glance
 _MOST_LISTED = 100_000  # states of a policy that is not a table; only speed rests on it
 
-BY_TIME = (
-    "Rules do not change with time, so a policy for a horizon or a list of models has none. "
-    "Make the time a field of the state, and solve that model."
-)
+NO_LISTS = "Rules are for one model, not for a list. Make the time a field of the state, and solve that model."
 
 
 def explain(
@@ -47,7 +45,8 @@ def explain(
 
     If thresholds, or orders up to a level, give the policy exactly, those are the rules. Otherwise they are a small
     tree, fitted to the Q-factors and weighted by visits. Their loss is evaluated exactly if the model can be stored,
-    and otherwise simulated on fresh runs. A policy that randomises is explained by its likeliest actions.
+    and otherwise simulated on fresh runs. A policy that randomises is explained by its likeliest actions. Over a
+    horizon, `time` is one more field.
 
     Args:
         policy: A solution, a plan, a fit, or any other form that `evaluate` takes.
@@ -73,12 +72,14 @@ def explain(
             "give this result's evaluation."
         )
     inherited, season = inherited_from(policy)
-    if season or isinstance(model, list | tuple) or (inherited and inherited.horizon is not None):
-        raise ModelError(BY_TIME)
+    if season or isinstance(model, list | tuple) or isinstance(policy, EvaluationByTime):
+        raise ModelError(NO_LISTS)
     source, judged_by = posed(model_behind(policy) if model is None else model, None, criterion, inherited=inherited)
-    varies = isinstance(policy, Policy) and len(policy.bare().change_times()) > 1
-    if isinstance(source, Timeline) or judged_by.horizon is not None or varies:
-        raise ModelError(BY_TIME)
+    assert not isinstance(source, Timeline)
+    limits = max_rules or _EXACT_RULES, max_rules or _RULES
+    if isinstance(judged_by, Horizon):
+        mdp, acting = stored_with(source, policy)
+        return horizon.explained(acting, mdp, judged_by, *limits, seed)
 
     with contextlib.suppress(TooLargeError):
         if model is None and _holds_own_values(policy, judged_by.name):
@@ -88,7 +89,7 @@ def explain(
             if isinstance(source, Model) and not is_table:
                 states_of(source, _MOST_LISTED)
             reference = evaluate(source, policy, criterion=judged_by.name)  # type: ignore[arg-type]
-        return listed.explained(reference, source, max_rules or _EXACT_RULES, max_rules or _RULES, seed)
+        return listed.explained(reference, source, *limits, seed)
     if not isinstance(source, Model):
         raise TooLargeError("There is not enough memory to explain this policy. Free some, or give the Model itself.")
     if source.start is None:

@@ -1,5 +1,6 @@
 """What `explain` returns."""
 
+import copy
 import functools
 import html
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -14,6 +15,7 @@ from mdpkit.model.display import counted, with_margin
 from mdpkit.model.labels import frame_of, label_array, listing
 from mdpkit.model.terms import payoff_name
 from mdpkit.policy.base import Policy
+from mdpkit.policy.schedule import PolicyByTime
 from mdpkit.results.result import Judged
 from mdpkit.runtime.jit import Floats
 
@@ -52,21 +54,34 @@ class Explanation(Judged):
     def __init__(
         self, rules: Rules, criterion: Criterion, evidence: Evidence, visits: Floats, found: Loss, *, exact: bool
     ) -> None:
-        self._rules, self._criterion, self.exact = rules, criterion, exact
+        self._rules: Policy = rules
+        self._criterion, self._sense, self.exact = criterion, rules.model.sense, exact
+        self._measure = f"{criterion.name} {payoff_name(self._sense)}"
         self.score, self.loss, self.margin, self.worst_loss, self.source = found
         columns = [column[evidence.acting] for column in evidence.columns]
         passes = functools.cache(lambda test: test.passed(test.term.of(columns)))
+        names_of = functools.cache(
+            lambda term: list(dict.fromkeys(term.of(columns).tolist())) if rules.listable else []
+        )
         self.rules = [
-            (condition(needed(path, passes) if rules.listable else path), str(choice))
+            (condition(needed(path, passes) if rules.listable else path, names_of), str(choice))
             for choice, path in rules.tree.leaves()
         ]
         made = np.array([visits[rows].sum() for _, rows in rules.tree.sorted_out(evidence.columns, evidence.acting)])
         self.shares: list[float] = (made / (made.sum() or 1)).tolist()
         self._note = _note_on_feasibility(rules, evidence)
 
-    def action(self, state: Any) -> Any:
-        """The action that the rules take in `state`, or None if it is terminal."""
-        return self._rules.action(state)
+    def over_horizon(self, policy: PolicyByTime, criterion: Criterion) -> "Explanation":
+        """Of rules whose first field is the time. `policy` takes their actions in the model without that field."""
+        timed = copy.copy(self)
+        timed._rules = policy
+        timed._criterion = criterion
+        timed._measure = f"{payoff_name(self._sense)} over the horizon"
+        return timed
+
+    def action(self, state: Any, time: int = 0) -> Any:
+        """The rules' action in `state` after `time` decisions, which matters only over a horizon. None if terminal."""
+        return self._rules.action(state, time) if isinstance(self._rules, PolicyByTime) else self._rules.action(state)
 
     def bare(self) -> Policy:
         return self._rules
@@ -92,14 +107,13 @@ class Explanation(Judged):
     def _verdict(self) -> str:
         if self.exact:
             return "These rules are exact: in every state they take the policy's action, or one as good."
-        measure = f"{self._criterion.name} {payoff_name(self._rules.model.sense)}"
         if not np.isfinite(self.loss):
-            return f"These rules have no finite {measure}. Allow more of them."
-        loss = with_margin(self.loss, self.margin) if self.source == "simulated" else f"{self.loss:z.4g}"
+            return f"These rules have no finite {self._measure}. Allow more of them."
+        simulated = self.source == "simulated"
+        loss = with_margin(self.loss, self.margin) if simulated else f"{self.loss:z.4g}"
+        score = f"about {self.score:.4g}" if simulated else f"{self.score:.6g}"
         worst = "" if self.worst_loss is None else f" From the worst state they lose {self.worst_loss:z.4g}."
-        return (
-            f"These rules lose {loss} against the policy ({self.source}): their {measure} is {self.score:.6g}.{worst}"
-        )
+        return f"These rules lose {loss} against the policy ({self.source}).\nTheir {self._measure} is {score}.{worst}"
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"

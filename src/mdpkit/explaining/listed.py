@@ -37,12 +37,14 @@ _MOST_SOLVED = 20_000  # states, beyond which visits are simulated
 _STEPS, _LONGEST_RUN = 400_000, 4000
 
 
-def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: int, seed: int) -> Explanation:
-    """`reference` holds the policy's own values."""
+def explained(
+    reference: Evaluation, model: Model | MDP, most_exact: int, most: int, seed: int, longest: int = _LONGEST_RUN
+) -> Explanation:
+    """`reference` holds the policy's own values. `longest` limits the steps of a simulated run."""
     mdp, criterion = reference.mdp.stored(), reference.judged_by
     start = np.full(mdp.n_states, 1 / mdp.n_states) if mdp.start is None else mdp.start
     acting, chosen = _chosen(reference, mdp)
-    visits = _visits(mdp, criterion, start, chosen, seed)
+    visits = _visits(mdp, criterion, start, chosen, seed, longest)
     evidence = _evidence(reference, mdp, acting, chosen, visits)
     fields = terms_of(evidence.named_columns)[: len(evidence.columns)]
 
@@ -59,7 +61,7 @@ def explained(reference: Evaluation, model: Model | MDP, most_exact: int, most: 
             if any(tree == earlier for _, earlier, _ in tried):
                 break
             pairs = evidence.taken_by(tree)
-            own = _visits(mdp, criterion, start, pairs, seed)
+            own = _visits(mdp, criterion, start, pairs, seed, longest)
             # The regret along the rules' own visits is their loss.
             tried.append((float(own[acting] @ evidence.regret(pairs, acting)), tree, own))
             weights = weights + own
@@ -102,13 +104,13 @@ def _table(mdp: MDP, pairs: Ints) -> TablePolicy:
     return TablePolicy.of_codes(mdp, mdp.action_labels, mdp.action_code[pairs])
 
 
-def _visits(mdp: MDP, criterion: Criterion, start: Floats, pairs: Ints, seed: int) -> Floats:
+def _visits(mdp: MDP, criterion: Criterion, start: Floats, pairs: Ints, seed: int, longest: int) -> Floats:
     """The share of each state, when these pairs are taken."""
     if mdp.n_states <= _MOST_SOLVED:
         with contextlib.suppress(ModelError):  # simulation will do for weights
             return shares_under(mdp, _table(mdp, pairs), criterion, start)[0]
     discount = criterion.applied(mdp).discount
-    steps = min(criterion.run_length(discount) // 2 + 1, _LONGEST_RUN)
+    steps = min(criterion.run_length(discount) // 2 + 1, longest)
     batch = Batch(episodes.Setting(seed, steps, 0, discount), np.zeros(_STEPS // steps, np.int64), traced=True)
     runs, trace = stored_start(start, batch)
     policy = Rows.of(offsets(~mdp.terminal), pairs, np.ones(len(pairs)))

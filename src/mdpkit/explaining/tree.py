@@ -147,14 +147,17 @@ def needed(path: Sequence[tuple[Test, bool]], passes: Callable[[Test], Array]) -
     return kept
 
 
-def condition(path: Sequence[tuple[Test, bool]]) -> str:
-    """In Python's notation, with all the tests of one term merged."""
+def condition(path: Sequence[tuple[Test, bool]], names_of: Callable[[Term], Sequence[Any]]) -> str:
+    """In Python's notation, with all the tests of one term merged. `names_of` gives all of a field's, or none."""
     parts = []
     for term in sorted({test.term for test, _ in path}, key=lambda term: (len(term.fields), term.fields, term.signs)):
         passed = [test.limit for test, outcome in path if test.term == term and outcome]
         failed = [test.limit for test, outcome in path if test.term == term and not outcome]
         if term.kind == "O":
-            parts.append(_among(term.name, passed, [name for names in failed for name in names]))
+            barred = [name for names in failed for name in names]
+            if not passed and 0 < len(names_of(term)) <= 2 * len(barred):  # the others are fewer
+                passed = [names_of(term)]
+            parts.append(_among(term.name, passed, barred))
         else:
             parts.append(_between(term, max(failed, default=-math.inf), min(passed, default=math.inf)))
     return " and ".join(parts) or "always"

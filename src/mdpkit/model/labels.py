@@ -216,3 +216,14 @@ class Labels:
             return self._positions.get(label, -1)
         except TypeError:  # not hashable, so not a label
             return -1
+
+
+class RowLabels(Labels):
+    """States that are the rows of a table."""
+
+    def __init__(self, columns: dict[str, Array]) -> None:
+        super().__init__("state", len(next(iter(columns.values()))))
+        self._columns = columns
+
+    def columns(self, positions: Ints) -> dict[str, Array]:
+        return {name: column[positions] for name, column in self._columns.items()}

@@ -99,8 +99,8 @@ def checked_discount(discount: Any, *, undiscounted: bool = False) -> float:
         raise ModelError(f"The discount must be a number from 0 to 1, such as 0.95; got {discount!r}.")
     if discount == 1 and not undiscounted:
         raise ModelError(
-            "This method needs a discount below 1, such as 0.99. A discount of 1 applies to solve, evaluate, simulate "
-            "and stationary_distribution."
+            "This method needs a discount below 1, such as 0.99, or in continuous time an interest above 0. A discount "
+            "of 1 applies to solve, evaluate, simulate and stationary_distribution."
         )
     if LARGEST_DISCOUNT < float(discount) < 1:
         raise ModelError(f"The discount {discount} is too near 1 for float64. Use at most {LARGEST_DISCOUNT}, or 1.")

@@ -5,32 +5,21 @@ import numpy as np
 from mdpkit.bellman.operator import Range
 from mdpkit.criteria.discounted import Discounted
 from mdpkit.methods.certifier import Enclosure
-from mdpkit.model.labels import Labels, joined_columns
+from mdpkit.model.labels import Labels, RowLabels, joined_columns
 from mdpkit.model.outline import Outline
 from mdpkit.model.terms import signed
 from mdpkit.model.timeline import stacked
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.solution import Evaluation, Solution
 from mdpkit.results.times import EvaluationByTime
-from mdpkit.runtime.jit import Array, Floats, Ints
-
-
-class _Rows(Labels):
-    """The rows of a table."""
-
-    def __init__(self, columns: dict[str, Array]) -> None:
-        super().__init__("state", len(columns["time"]))
-        self._columns = columns
-
-    def columns(self, positions: Ints) -> dict[str, Array]:
-        return {name: column[positions] for name, column in self._columns.items()}
+from mdpkit.runtime.jit import Floats
 
 
 def unfolded(result: EvaluationByTime) -> Evaluation:
     times = [result.alone(time) for time in range(result.times)]
     own = stacked([each.mdp.state_labels.columns(np.arange(each.mdp.n_states)) for each in times])
     columns = joined_columns(own, {"time": np.repeat(np.arange(len(times)), [each.mdp.n_states for each in times])})
-    states = _Rows({"time": columns.pop("time")} | columns)
+    states = RowLabels({"time": columns.pop("time")} | columns)
 
     def joined(name: str) -> Floats:
         rewards: Floats = signed(np.concatenate([getattr(each, name) for each in times]), result.sense)
