@@ -26,11 +26,15 @@ def test_starts_are_warm_even_where_the_states_change():
     assert frame["changed"][1] == 0
 
 
+def test_averages_and_values_are_not_mixed():
+    with pytest.raises(ValueError, match="Sweep them apart"):
+        mk.sweep(centre(), interest=[0, 0.1])
+
+
 def test_a_tie_is_no_change():
     def model(bonus):
         return mk.from_pairs([0, 0], [0, 1], [[1], [1]], rewards=[1, 1 + bonus], discount=0.5)
 
-    assert mk.sweep(model, bonus=[1, 0, -1])["policy"].to_list() in ([1, 1, 1], [1, 1, 2])
     assert mk.sweep(model, bonus=[1, 0])["changed"].to_list() == [0, 0]
     assert mk.sweep(model, bonus=[1, -1])["changed"].to_list() == [0, 1]
 

@@ -136,6 +136,7 @@ def test_the_time_until_an_end():
     for result in (mk.solve(named), total, mk.evaluate(idle, total)):
         assert result.start_value == pytest.approx(11 / 12, abs=1e-6)
     assert mk.occupancy(named, total) == pytest.approx([1, 1 / 2, 1 / 4, 1 / 6])
+    assert mk.visits(total)["share"].to_list() == pytest.approx([6 / 11, 3 / 11, 2 / 11])
 
 
 def test_a_real_axis():

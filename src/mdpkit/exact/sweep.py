@@ -80,11 +80,15 @@ def sweep(
     }
     *_, last = axes.values()
     rows, solved, count = [], list[_Solved](), 0
+    averaged = set()
     for index, point in enumerate(itertools.product(*axes.values())):
         setting = dict(zip(axes, point, strict=True))
         left = solved[-1:] if index % len(last) else []
         neighbours = [*left, *([solved[-len(last)]] if index >= len(last) else [])]
         solution = _solved(model, setting, neighbours[0].warm if neighbours else None, options)
+        averaged.add(solution.criterion == "average")
+        if len(averaged) > 1:
+            raise ValueError("Some of the settings give a long-run average, and others a value. Sweep them apart.")
         changes = [_changes(solution, own.policy) for own in neighbours]
         same = [own.number for own, changed in zip(neighbours, changes, strict=True) if not changed]
         count += not same

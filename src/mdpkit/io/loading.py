@@ -11,7 +11,7 @@ from mdpkit.io import arrays, native
 from mdpkit.io.tables.cells import as_in_file
 from mdpkit.io.tables.formats import TABLES
 from mdpkit.io.tables.mdpsolver import read_pair
-from mdpkit.io.tables.transitions import read_table
+from mdpkit.io.tables.transitions import is_timed, read_table
 from mdpkit.model.arrays import Layout
 from mdpkit.model.faults import FIRST, Faults
 from mdpkit.model.mdp import MDP
@@ -90,12 +90,12 @@ def load(
         with team_of(comm) as team, Archive(path) as archive:
             if archive.kind is None:
                 return arrays.read_npz(archive, **applicable(options, holds_arrays, "columns", "layout"), **terms)
-            is_timed = archive.kind == "model" and "clock" in archive
-            allowed = ["interest"] if is_timed else []
+            has_clock = archive.kind == "model" and "clock" in archive
+            allowed = ["interest"] if has_clock else []
             applicable(options | {"normalize": normalize}, f"{path} was saved by mdpkit", *allowed)
-            shared = team.size > 1 and archive.kind == "model" and not is_timed
+            shared = team.size > 1 and archive.kind == "model" and not has_clock
             saved: Any = part_in(archive, team) if shared else native.read(archive)
-            saved = saved.replace(interest=interest) if is_timed else saved
+            saved = saved.replace(interest=interest) if has_clock else saved
             return _changed(saved, path, discount, terminal, start)
     if suffix in _STORM:
         return _load_storm(path, options, terms)
@@ -129,9 +129,9 @@ def _load_table(
 ) -> MDP:
     if discount is not None:
         checked_discount(discount, undiscounted=True)
-    table = table_in(path, {**options, "interest": None}, FIRST)
-    if discount is None and not table.timing:
+    elif options["interest"] is None and not is_timed(path, options["columns"], options["sheet"]):
         raise ModelError(f"{path} holds no discount. Give one with discount=, such as 0.95.")
+    table = table_in(path, {**options, "interest": None}, FIRST)
     terminal, start = as_in_file(terminal, table.states), as_in_file(start, table.states)
     terms = {"terminal": terminal, "start": start, "interest": options["interest"]}
     return tabulated(table, discount=discount, normalize=normalize, **terms)

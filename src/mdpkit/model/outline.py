@@ -40,7 +40,7 @@ class Outline(Enumerated):
 
     def stored(self) -> MDP:
         raise ModelError(
-            "A loaded or unpickled result does not hold its model's transitions. "
+            "A loaded or unpickled result does not hold its model's transitions, nor does one for a list of models. "
             "Use the model itself, as in mdp.q(result)."
         )
 

@@ -56,6 +56,9 @@ def visits(
         if model is not None:  # whose states may be in another order
             own_states = states_of(model) if isinstance(model, Model) else cast(MDP, model).state_labels
             rows = [gathered(row, places(judged.mdp.state_labels, own_states), 0.0) for row in rows]
+        if judged.mdp.clock and judged.criterion != "average":  # no time is spent in a terminal state
+            spent = np.where(judged.mdp.terminal, 0.0, rows[0])
+            rows = [spent / (spent.sum() or 1)]
         if judged.horizon is None:
             return frame_of(_visited(judged, judged.table, rows[0], least))
         columns = [_visited(None, judged.bare().at_time(time), row, least) for time, row in enumerate(rows)]

@@ -50,6 +50,14 @@ def is_log(path: Path, columns: Any = None, sheet: str | None = None) -> bool:
     return False
 
 
+def is_timed(path: Path, columns: Any = None, sheet: str | None = None) -> bool:
+    """Whether its header has a column of rates or durations."""
+    with contextlib.suppress(OSError, ValueError):
+        wanted = model_columns(columns)
+        return not {"rate", "duration"}.isdisjoint(map(wanted.role, read_names(path, wanted, sheet)))
+    return False
+
+
 def read_log(path: Path, columns: Any = None, sheet: str | None = None) -> dict[str, list[Any]]:
     cells = read_cells(path, logged_columns(columns), sheet)
     log = checked_log(labelled(cells, FIRST), cells.locate)
