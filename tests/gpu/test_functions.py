@@ -10,6 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mdpkit as mk
+from mdpkit.bellman.storage.gpu import functions, probe, worth
+from mdpkit.compiler import diagnose
+from mdpkit.compiler.gpu import device
+from mdpkit.compiler.primitives import Crossing
 from mdpkit.compiler.tabulate import Size
 
 
@@ -111,6 +115,21 @@ def test_a_fault_is_worded_as_on_the_cpu(fault, monkeypatch):
     assert str(on_gpu.value) == str(on_cpu.value)
 
 
+def test_auto_leaves_it_to_the_solve_to_word_a_fault(monkeypatch):
+    monkeypatch.setattr(worth, "_LEAST_STATES", 0)
+    monkeypatch.setattr(worth, "_LEAST_OUTCOMES", 0)
+    with pytest.raises(mk.ModelError, match="is off the grid"):
+        mk.solve(faulty(state=0, following="none"), device="auto")
+
+
+def test_the_last_bit_of_a_rare_penaltys_chance_is_no_alarm(monkeypatch):
+    def nudged(*arguments, **action):
+        return [(p + 2.0**-53, *rest) for p, *rest in diagnose.step_outcomes(*arguments, **action)]
+
+    monkeypatch.setattr(probe, "step_outcomes", nudged)
+    assert mk.solve(faulty(state=0, chance=1e-10, payoff=-1e9).replace(normalize=True), device="cuda").converged
+
+
 def test_actions_beyond_16_bits_are_kept():
     solution = mk.solve(faulty(), device="cuda")
     assert solution.action(3) == 100_000
@@ -177,6 +196,91 @@ def test_a_stepped_model_means_the_one_multiplied_out(name):
         solution, expected = mk.solve(model, device="cuda", **settings), mk.solve(whole, tol=1e-11, **settings)
         assert solution.error_bound <= 1e-6
         assert_allclose(solution.value, expected.value, rtol=0, atol=solution.error_bound + 1e-11)
+
+
+def _flip(bit, factor=1):
+    def step(state):
+        yield 0.75, state, 1.0 * (state * factor * factor % 3)
+        yield 0.25, state ^ bit, 0.0
+
+    return step
+
+
+def flips(count, factor=1):
+    """Every state can follow every other."""
+    then = [_flip(2**k, factor) for k in range(count)]
+    return mk.Model(lambda state: (0, 1), lambda x, a: [(1.0, x ^ a, 0.0)], then=then, grid=2**count, discount=0.5)
+
+
+def test_the_audit_does_not_multiply_the_steps_out(monkeypatch):
+    calls, step_outcomes = [], diagnose.step_outcomes
+    for module in (diagnose, probe):
+        monkeypatch.setattr(
+            module, "step_outcomes", lambda *x, **action: calls.append(x) or step_outcomes(*x, **action)
+        )
+    mk.solve(flips(14), device="cuda", horizon=2)
+    assert 14 * 60 < len(calls) < 2**14
+
+
+def test_a_wrong_chance_step_is_refused(monkeypatch):
+    over_chance = functions.DeviceFunctions._over_chance
+
+    def wrong(self, launch, weights, v):
+        return over_chance(self, launch, weights._replace(future=weights.future + 1e-8), v)
+
+    monkeypatch.setattr(functions.DeviceFunctions, "_over_chance", wrong)
+    with pytest.raises(mk.DeviceError, match="cannot be trusted"):
+        mk.solve(flips(14), device="cuda", horizon=2)
+
+
+def test_an_int_beyond_64_bits_in_a_chance_step_is_named():
+    with pytest.raises(mk.DeviceError, match="64 bits"):
+        mk.solve(flips(14, factor=2**40), device="cuda")
+
+
+def test_three_steps_run_through_many_states_unlike_the_grids():
+    def draw(state, action):
+        for k in range(300):
+            yield 1 / 300, (state + action, k), 0.0
+
+    def pay(state):
+        yield 1.0, state, 0.01 * state[0] * state[1]
+
+    def forget(state):
+        yield 1.0, sum(state) % 3, 0.0
+
+    model = mk.Model(lambda state: (0, 1), draw, then=[pay, forget], grid=3, discount=0.5)
+    expected = mk.solve(mk.tabulate(model), horizon=2)
+    assert_allclose(mk.solve(model, device="cuda", horizon=2).value, expected.value, rtol=1e-12)
+
+
+def test_a_period_is_taken_whole_if_the_card_misses_a_state_that_the_cpu_listed(monkeypatch):
+    def decide(state, action):
+        yield 1.0, math.exp(state + action), 0.0
+
+    def settle(level):
+        yield 1.0, int(level) % 3, level
+
+    model, results = mk.Model(lambda state: (0, 1), decide, then=[settle], grid=3, discount=0.5), device.Device.results
+
+    def misses(self, loop, n, at, dynamics, index, *others):
+        if isinstance(index, Crossing):
+            raise device.Failure(0)
+        return results(self, loop, n, at, dynamics, index, *others)
+
+    monkeypatch.setattr(device.Device, "results", misses)
+    expected = mk.solve(mk.tabulate(model), horizon=2)
+    assert_allclose(mk.solve(model, device="cuda", horizon=2).value, expected.value, rtol=1e-12)
+
+
+def test_continuous_time_keeps_its_unit():
+    def events(working, crews):
+        yield (0.1, 0, -50.0) if working else (0.5 * crews, 1, 0.0)
+
+    model = mk.continuous(lambda working: range(5), events, lambda working, crews: 20 * working - crews**2, grid=2)
+    solution = mk.solve(model, device="cuda")
+    assert solution.mdp.clock == model.clock
+    assert solution.gain == pytest.approx((200 - 50 - 16 / 2) / 10.5, abs=1e-5)  # a cycle, with four crews
 
 
 def test_what_needs_the_cpu_is_refused():

@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +15,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mdpkit as mk
-from mdpkit.bellman.storage.gpu import rows, worth
+from mdpkit.bellman.storage.gpu import operator, rows, worth
 from mdpkit.compiler.gpu import device as devices
+from mdpkit.runtime.progress import Progress
 from tests.contracts.reference import Dense
 
 
@@ -111,8 +114,37 @@ def test_auto_takes_the_gpu_only_where_it_can_and_should(monkeypatch):
     assert mk.solve(model, "enhanced", device="auto").device == "cpu"
     assert mk.solve(mk.tabulate(mk.gallery.maze(60)), device="auto").device == "cpu"
 
-    def missing(simulated):
+    def fails(*_, **__):
         raise mk.DeviceError("No usable GPU was found.")
 
-    monkeypatch.setattr(devices, "_device", missing)
+    enough = max(mk.solve(model, "value", device=each).iterations for each in ("cpu", "cuda"))
+    monkeypatch.setattr(operator.Audit, "run", fails)
+    solution = mk.solve(model, "value", device="auto", max_iter=enough)
+    assert (solution.device, solution.converged) == ("cpu", True)
+    monkeypatch.setattr(devices, "_device", fails)
     assert mk.solve(model, device="auto").device == "cpu"
+
+
+def test_a_card_that_another_process_holds_is_a_device_error(monkeypatch):
+    class CudaError(RuntimeError):
+        pass
+
+    cupy = mock.MagicMock()
+    cupy.cuda.runtime.CUDARuntimeError = cupy.cuda.driver.CUDADriverError = CudaError
+    cupy.cuda.Device().compute_capability = "90"
+    cupy.cuda.Device().__enter__.side_effect = CudaError("cudaErrorDevicesUnavailable")
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    busy = runpy.run_path(devices.__file__.replace("device.py", "card.py"))["Card"]()
+    monkeypatch.setattr(devices, "_device", lambda simulated: devices.Device(busy))
+    with pytest.raises(mk.DeviceError, match=r"cannot be used \(cudaErrorDevicesUnavailable\). Leave out device="):
+        mk.solve(Dense().stored(), device="cuda")
+
+
+def test_an_interrupted_solve_tells_its_device(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Progress, "show", interrupt)
+    with pytest.raises(mk.Interrupted) as stop:
+        mk.solve(Dense().stored(), device="cuda")
+    assert stop.value.solution.device == "cuda"

@@ -124,15 +124,15 @@ def solve(
         goal = Goal(tol, max_iter, time_limit, team)
         file = None if checkpoint is None else Checkpoint(checkpoint, team)
         needs = algorithm.needs | chosen.needs_for(given)
-        solved = partial(
-            _solved, needs=needs, name=method, method=algorithm, initial=initial, goal=goal, line=line, file=file
-        )
+        solved = partial(_solved, needs=needs, name=method, method=algorithm, initial=initial, line=line, file=file)
         found = None
         if device == "auto" and problem.storage.gpu_should_win(given, needs):
+            on_gpu = dataclasses.replace(problem, storage=problem.storage.on("cuda"))
+            attempt = goal.part()  # if it fails, the CPU still has all of max_iter
             with contextlib.suppress(DeviceError):
-                found, device = solved(dataclasses.replace(problem, storage=problem.storage.on("cuda"))), "cuda"
-        solution, cause = found or solved(problem)
-        solution.device = "cuda" if device == "cuda" else "cpu"
+                found = solved(on_gpu, goal=attempt)
+                problem, goal = on_gpu, attempt
+        solution, cause = found or solved(problem, goal=goal)
 
     if tol is not None and tol < solution.error_bound < math.inf and cause not in ("max_iter", "time_limit"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
@@ -145,7 +145,9 @@ def solve(
         )
     again = partial(solve, threads=threads, criterion=criterion, horizon=horizon, terminal_values=terminal_values)
     may_change = solution.converged and horizon is None and problem.rule is None
-    return allow_for_sampling(solution, again, may_change=may_change)
+    solution = allow_for_sampling(solution, again, may_change=may_change)
+    solution.device = problem.storage.device
+    return solution
 
 
 def _solved(
@@ -223,6 +225,7 @@ def _iterate(
     if problem.rule is None and solution.mdp is solved and problem.storage.keeps_notes:
         solution.notes = certifier.notes
     if state.ending == "interrupted":
+        solution.device = problem.storage.device
         raise Interrupted(solution)
     return solution, certifier.stall_cause if state.ending == "rounding" else state.ending
 

@@ -36,6 +36,7 @@ class Storage:
     store: bool | None = None
     max_states: int | None = None
 
+    device: ClassVar[str] = "cpu"
     keeps_notes: ClassVar[bool] = True
     """Whether a later solve may go on from an operator's `Notes`."""
 

@@ -1,7 +1,8 @@
 """All that only a real card can run: its memory, and launches. `simulator.py` stands in for it elsewhere."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,15 @@ from mdpkit.compiler.gpu import ptx
 from mdpkit.compiler.gpu.kernel import Threaded
 from mdpkit.errors import DeviceError
 from mdpkit.runtime.jit import Array
+
+
+@contextlib.contextmanager
+def _worded() -> Iterator[None]:
+    """CUDA's own errors, as when another process holds the card, become `DeviceError`."""
+    try:
+        yield
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        raise DeviceError(f"The GPU cannot be used ({error}). Leave out device= to solve on the CPU.") from error
 
 
 class Card:
@@ -30,10 +40,12 @@ class Card:
         architecture = max(each for each in ptx.ARCHITECTURES if each <= capability)
         self.target, self.machine = f"sm_{architecture}", ptx.target_machine(architecture)
 
+    @_worded()
     def free_bytes(self) -> int:
         with self._device:
             return int(self._device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
+    @_worded()
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> Any:
         try:
             with self._device, cupy.cuda.Stream.null:
@@ -41,6 +53,7 @@ class Card:
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise DeviceError.no_room() from error
 
+    @_worded()
     def zeros(self, length: int, dtype: DTypeLike = np.float64) -> Any:
         array = self.empty(length, dtype)
         with self._device, cupy.cuda.Stream.null:
@@ -50,10 +63,12 @@ class Card:
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
+    @_worded()
     def write(self, array: Any, values: Array) -> None:
         with self._device, cupy.cuda.Stream.null:
             array.set(values)
 
+    @_worded()
     def read(self, array: Any, out: Array) -> None:
         with self._device, cupy.cuda.Stream.null:
             array.get(out=out)
@@ -61,6 +76,7 @@ class Card:
     def code_of(self, work: Threaded) -> bytes:
         return ptx.ptx_of(work, self.machine).encode()
 
+    @_worded()
     def load(self, code: bytes, name: str) -> Callable[[Sequence[Any]], None]:
         """The launch of a kernel, given its parameters. The first is the number of threads."""
         with tempfile.TemporaryDirectory() as folder, self._device:
@@ -68,6 +84,7 @@ class Card:
             path.write_bytes(code)
             kernel = cupy.RawModule(path=str(path)).get_function("kernel")
 
+        @_worded()
         def launch(parameters: Sequence[Any]) -> None:
             with self._device, cupy.cuda.Stream.null:
                 kernel((-(-parameters[0] // ptx.BLOCK),), (ptx.BLOCK,), tuple(parameters))

@@ -7,22 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.compiler.deferred import Deferred
-from mdpkit.compiler.diagnose import check_state
+from mdpkit.compiler.diagnose import check_state, check_step
 from mdpkit.compiler.gpu.device import AT, SHARE, Failure, device
 from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.runner import Runner, run_compiled
 from mdpkit.compiler.stages import Forbidding, Place, Staging, place_of
-from mdpkit.compiler.states import states_of
+from mdpkit.compiler.states import Listing, states_of
 from mdpkit.compiler.survey import Marks, Survey, survey_states
 from mdpkit.compiler.tabulate import Size, start_of, worth_in
 from mdpkit.errors import DeviceError, ModelError
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import MAX_GRID
 from mdpkit.model.terms import start_distribution
 from mdpkit.runtime.jit import Array, Ints, frozen
+from mdpkit.runtime.memory import available_memory
 
 _SAMPLED_STATES = 3  # for an estimate that only tells how many states to list part-way through a period
+_BYTES_PER_WORD = 64  # of such a state, while their list grows; it bounds the memory
 
 
 class Pass(NamedTuple):
@@ -30,10 +33,16 @@ class Pass(NamedTuple):
 
     dynamics: Dynamics
     index: Any
-    length: int
-    """Of the first list."""
+    steps: range
+    """Those that it takes, where the decision is step 0."""
+    source: Place
+    target: Place
     survey: Survey
     idle: Array
+
+
+class _OnlyOnCpu(Obstacle):
+    """A state fails a check on the card, and passes it on the CPU."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -70,7 +79,8 @@ def surveyed_on_device(model: Model, max_states: int | None, threads: int | None
 
     start = start_distribution(start_of(model), states, normalize=False)
     listed = states, worth_in(model, states), start, model.discount, model.sense
-    return Surveyed(*listed, model, threads, {"idle": frozen(passes[0].idle)}, unchanged, runner=runner, passes=passes)
+    found = {"idle": frozen(passes[0].idle)}
+    return Surveyed(*listed, model, threads, found, unchanged, clock=model.clock, runner=runner, passes=passes)
 
 
 def _passes(runner: Runner, states: Labels) -> list[Pass]:
@@ -78,15 +88,18 @@ def _passes(runner: Runner, states: Labels) -> list[Pass]:
     if model.then:
         size = Size.of_backup(model, states, _SAMPLED_STATES)
         staging = _StagingOnDevice(runner, runner.steps[0], states, index, size, blame)
-        try:
+        try:  # failing that, one pass takes the whole period, but with three steps it would need lists
             staging.cut()
+        except _OnlyOnCpu:  # the CPU has listed the states part-way, and the card's may differ in a last bit
+            if len(model.then) > 1:
+                raise
         except Forbidding:
-            if len(model.then) > 1:  # a walk of the whole period would need lists
+            if len(model.then) > 1:
                 raise Obstacle("A function of then= forbids an action. Leave it out of actions() instead.") from None
         else:
             return staging.passes
     own = place_of(runner, states, index)
-    return [_surveyed(runner, runner.dynamics, own, own, blame)[0]]
+    return [_surveyed(runner, runner.dynamics, range(len(model.then) + 1), own, own, blame)[0]]
 
 
 class _StagingOnDevice(Staging):
@@ -94,18 +107,40 @@ class _StagingOnDevice(Staging):
         self.passes: list[Pass] = []
         super().cut()
 
-    def _add(self, dynamics: Dynamics, target: Place, blame: Callable[[int], None]) -> None:
-        def blame_chance(position: int) -> None:
-            blame(position)
-            raise Forbidding  # the one other way in which the only action of a state can fail
+    def _dynamics(self, last: int) -> Dynamics:
+        self._taken = range(self._first, last + 1)
+        """The steps of the next pass."""
+        return super()._dynamics(last)
 
-        found, reached = _surveyed(self._runner, dynamics, self._source, target, blame_chance if self._first else blame)
+    def _listed(self, dynamics: Dynamics, kind: str) -> Place | None:
+        """A third step in one pass would need lists, so after two the states are listed however many they are."""
+        if len(self._taken) == 1:
+            return super()._listed(dynamics, kind)
+        runner, source = self._runner, self._source
+        limit = int(min(available_memory() / (_BYTES_PER_WORD * runner.empty(kind, 0).shape[1]), MAX_GRID))
+        listing = Listing(runner, kind, limit)
+        if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
+            raise Obstacle(
+                f"Its then[{self._taken[-1] - 1}] leads to more than {limit:,} states, too many to list. "
+                "Round them, or make the model smaller."
+            )
+        return Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)
+
+    def _add(self, dynamics: Dynamics, target: Place, blame: Callable[[int], None]) -> None:
+        runner, source = self._runner, self._source
+
+        def blame_or_forbid(position: int) -> None:
+            blame(position)
+            if self._first and not check_step(runner.model, self._first, source.label(position), None, None):
+                raise Forbidding
+
+        found, reached = _surveyed(runner, dynamics, self._taken, source, target, blame_or_forbid)
         self.passes.append(found)
         self._source = target._replace(reached=device().get(reached))
 
 
 def _surveyed(
-    runner: Runner, dynamics: Dynamics, source: Place, target: Place, blame: Callable[[int], None]
+    runner: Runner, dynamics: Dynamics, steps: range, source: Place, target: Place, blame: Callable[[int], None]
 ) -> tuple[Pass, Any]:
     """Also returns which states of the target are reached, on the card."""
     gpu, n, index = device(), source.length, runner.crossing(source.index, source.kind, target.index)
@@ -121,7 +156,10 @@ def _surveyed(
     except Failure as failure:
         blame(failure.position)
         repeat_on_cpu(failure.position, failure.position + 1)
-        raise Obstacle(f"State {source.label(failure.position)!r} passes a check only on the CPU.") from None
+        raise _OnlyOnCpu(
+            f"State {source.label(failure.position)!r} passes a check only on the CPU, perhaps by the last bit of an "
+            "exp, a log or a power. Round the states that it leads to."
+        ) from None
     except (DeviceError, Obstacle):
         raise
     except Exception:
@@ -129,4 +167,5 @@ def _surveyed(
         raise
     pairs, outcomes, checksums, *extremes = found
     totals = pairs.sum(), outcomes.sum(), np.bitwise_xor.reduce(checksums), *(each.max() for each in extremes)
-    return Pass(dynamics, index, n, Survey(*(x.item() for x in totals)), gpu.get(on_card.idle)), on_card.reached
+    survey = Survey(*(x.item() for x in totals))
+    return Pass(dynamics, index, steps, source, target, survey, gpu.get(on_card.idle)), on_card.reached

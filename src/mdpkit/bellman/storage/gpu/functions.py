@@ -1,6 +1,6 @@
 """A `Model`'s functions on the card, where every pass recomputes the transitions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +28,7 @@ _FUTURE_ALONE = Weights(0.0, 1.0)
 class DeviceFunctions:
     def __init__(self, model: Surveyed, space: DeviceSpace) -> None:
         self._model, self._space, self._device = model, space, space.device
-        passes = self._device.put(tuple((each.dynamics, each.index, each.length) for each in model.passes))
+        passes = self._device.put(tuple((each.dynamics, each.index, each.source.length) for each in model.passes))
         self._decision, self._chance = passes[0][:2], passes[1:]
         self._idle = self._device.put(model.terminal if model.terminal.any() else model.terminal[:0])
         self._weights = Weights(1.0, float(model.discount))
@@ -48,11 +48,15 @@ class DeviceFunctions:
         self._decide(loop.maximise, weights, worth, v, ahead, out, policy)
         return policy
 
+    def part_way(self, v: Vector) -> Iterator[Vector]:
+        return self._over_chance(self._checked, self._weights, v)
+
     def compact(self, policy: Vector) -> Vector:
         return self._space.narrowed(policy)
 
     def step_of(self, policy: Vector) -> Step:
-        # The backup has just made these very calls, on this copy of the data, with every check. They cannot fail now.
+        # These very calls cannot fail: the backup has just made them with every guard, on this copy of the data, and
+        # the survey found all of their next states in the index.
         unchecked = self._device.each
 
         def step(weight: float, y: Vector, factor: float, x: Vector, out: Vector) -> None:
@@ -91,11 +95,17 @@ class DeviceFunctions:
 
     def _ahead(self, launch: Callable[..., None], weights: Weights, v: Vector) -> tuple[Weights, Vector]:
         """What the states after the decision are worth, and the weights for a pass that reads that."""
+        ahead = v
+        for ahead in self._over_chance(launch, weights, v):  # noqa: B007 (only the last is kept)
+            pass
+        return (weights._replace(future=1.0) if self._chance else weights), ahead
+
+    def _over_chance(self, launch: Callable[..., None], weights: Weights, v: Vector) -> Iterator[Vector]:
         for dynamics, index, length in reversed(self._chance):
             out = self._device.card.empty(length)
             launch(_expect, length, AT, dynamics, index, BEGIN, weights, v, out)
             weights, v = weights._replace(future=1.0), out
-        return weights, v
+            yield out
 
     def _decide(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._checked(function, self._space.n, AT, *self._decision, *SHARE, *arguments)

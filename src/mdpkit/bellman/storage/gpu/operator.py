@@ -8,7 +8,7 @@ import numpy as np
 from mdpkit.bellman.linear.polynomial import Step
 from mdpkit.bellman.operator import Backup, LazyPolicy, Notes, Operator, Rounding, Vector
 from mdpkit.bellman.rules.rule import Rule, apply_rule
-from mdpkit.bellman.storage.gpu.audit import audit
+from mdpkit.bellman.storage.gpu.audit import Audit
 from mdpkit.bellman.storage.gpu.chain import DeviceChain
 from mdpkit.bellman.storage.gpu.functions import DeviceFunctions
 from mdpkit.bellman.storage.gpu.rows import DeviceRows, bytes_for_rows
@@ -78,8 +78,8 @@ class _OnDevice(Operator):
         return self._last
 
     def audit(self) -> None:
-        if self._last is not None:
-            audit(self._model, self._rule, self._last, self.space.take)
+        if (last := self._last) is not None:
+            Audit(self._model, last, self.space.take).run(self._rule, self._transitions.part_way(last.source))
 
     @abc.abstractmethod
     def _back_up(self, v: Vector, worth: Vector, out: Vector) -> Vector:

@@ -46,6 +46,9 @@ class DeviceRows:
         self._device.each(_best, len(v), BEGIN, self._first_pair, worth, q, out, policy)
         return policy
 
+    def part_way(self, v: Vector) -> list[Vector]:
+        return []
+
     def compact(self, policy: Vector) -> Vector:
         return policy
 

@@ -20,6 +20,7 @@ from mdpkit.runtime.memory import available_memory
 class DeviceStorage(Storage):
     """A `Model`'s transitions are recomputed unless `store` is true: on a GPU that is quicker than reading them."""
 
+    device = "cuda"
     keeps_notes = False
 
     def limits(self, model: Model | MDP | Part) -> list[Limits]:

@@ -1,5 +1,6 @@
 """What the operator asks of a model's transitions on the card, whether they are stored or recomputed."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from mdpkit.bellman.linear.polynomial import Step
@@ -18,6 +19,9 @@ class Transitions(Protocol):
 
     def maximise(self, v: Vector, worth: Vector, out: Vector) -> Vector:
         """out ← the greatest Q-factor, or the `worth` of a terminal state. Returns the greedy policy."""
+
+    def part_way(self, v: Vector) -> Iterable[Vector]:
+        """In a backup of v, what the states before each chance step are worth, from the last step to the first."""
 
     def compact(self, policy: Vector) -> Vector:
         """The same policy, in the form to keep."""
