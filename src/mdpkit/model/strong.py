@@ -82,6 +82,8 @@ def search(graph: Search, roots: Ints, budget: int, largest: int) -> tuple[int, 
                 low = min(low, signed_int(rank[targets[unsigned(k)]]))
                 k += 1
             rank[state] = low
+            if opened - low >= largest:
+                break
             if k < stop:
                 at = unsigned(depth)
                 path[at, 0], path[at, 1], path[at, 2] = state, k, own
