@@ -169,10 +169,25 @@ class Sea(gymnasium.Env):
         return self.place, -np.ones(1), np.abs(self.place - 1).max() < 0.5, False, {}
 
 
-def test_a_small_goal_among_states_without_bounds():
-    """Sailing straight there is worth about -6.3, and never arriving -33. Rounding changes which seeds get there."""
+@pytest.mark.parametrize("seed", range(2))
+def test_a_small_goal_among_states_without_bounds(seed):
+    """Sailing straight there takes about 7 steps on average, and at most 20."""
     sea = gymnasium.wrappers.TimeLimit(Sea(), 60)
-    assert any(mk.learn(sea, discount=0.97, steps=10_000, seed=seed).estimate > -8 for seed in range(4))
+    run, lengths = mk.learn(sea, discount=0.97, steps=8000, seed=seed), []
+    for episode in range(100):
+        place, arrived = sea.reset(seed=episode)[0], False
+        lengths.append(0)
+        while not arrived and lengths[-1] < 60:
+            place, _, arrived, *_ = sea.step(run.action(place))
+            lengths[-1] += 1
+    assert np.mean(lengths) < 9
+
+
+def test_a_run_that_misses_a_goal_that_it_has_seen_warns():
+    """With only a constant for a feature, every policy keeps to one heading."""
+    sea = gymnasium.wrappers.TimeLimit(Sea(), 20)
+    with pytest.warns(mk.ConvergenceWarning, match="ran out of time"):
+        mk.learn(sea, discount=0.8, steps=3000, seed=0, features=lambda place: [1.0])
 
 
 def queue(most):

@@ -16,6 +16,7 @@ from mdpkit.runtime.jit import Array, Floats, Ints
 # Only the quality of the fit rests on these.
 _STRETCH = 50  # consecutive transitions, which are kept, dropped or held out together
 _CELLS = 400  # in the bulk of the states, by whose crowding a transition is weighted
+_FEW_EVENTS = 50  # endings, or best rewards, whose stretches are then nearly always kept
 _BULK = 4  # standard deviations across
 
 
@@ -83,16 +84,22 @@ class Memory:
             self.embedded |= embedded
         return self._points
 
+    def start_points(self) -> Floats:
+        return self.points()[[self.numbers[state] for state in self.starts if state in self.numbers]]
+
     def batch(self, most_states: int, rng: np.random.Generator) -> Batch:
         """All of the transitions if their states are few enough, and otherwise stretches of the rarer ones."""
         source, action, target = np.array(self._rows).reshape(-1, 3).T
-        points = self.points()
+        points, reward = self.points(), np.array(self.rewards)
         alive = target != END
         target = np.where(alive, target, source)
         stretch = np.arange(len(source)) // _STRETCH
         kept: Any = slice(None)
         if len(points) > most_states:
             urgency = np.bincount(stretch, _rarity(points[source], rng))
+            for event in (~alive, reward == reward.max()):
+                if event.sum() <= _FEW_EVENTS:  # they may be all that is known of a goal
+                    urgency[stretch[event]] = _FEW_EVENTS * urgency.max()
             rank = np.argsort(np.argsort(rng.exponential(size=len(urgency)) / urgency))[stretch]
             needed_from = np.full(len(points), len(urgency))
             np.minimum.at(needed_from, np.r_[source, target], np.r_[rank, rank])
@@ -100,7 +107,7 @@ class Memory:
         used, ends = np.unique(np.r_[source[kept], target[kept]], return_inverse=True)
         source, target = np.split(ends, 2)
         offered = np.array([_mask(menu, self.actions) for menu in self.menus])[np.array(self._menu_of)[used]]
-        rows = source, action[kept], target, alive[kept], np.array(self.rewards)[kept]
+        rows = source, action[kept], target, alive[kept], reward[kept]
         states = [self.states[i] for i in used.tolist()]
         rarity = _rarity(points[used][source], rng)
         return Batch(states, points[used], offered, *rows, rarity, rarity, stretch[kept])

@@ -83,7 +83,7 @@ def _enriched(problem: Problem, design: Design, starts: list[Any], rng: np.rando
 
     Features that are too poor to describe a policy's value would hide that from its interval.
     """
-    both = problem.with_made_features(design, _VALUING, rng)
+    both = problem.made_design(design.batch, design.q, _VALUING, rng)
     size = np.sqrt(np.square(design.X).mean(axis=0))
     both.X = np.c_[both.X, design.X / size]
     return both, np.c_[both.at(starts), design.at(starts) / size]

@@ -11,6 +11,7 @@ from mdpkit.errors import ModelError
 from mdpkit.learning.behaviour import GREEDY, behave
 from mdpkit.learning.curve import Episode, Point
 from mdpkit.learning.experience import END
+from mdpkit.learning.fitted.neighbours import NEIGHBOURLY, by_neighbours
 from mdpkit.learning.fitted.offline import Outcome, fit_to_log
 from mdpkit.learning.fitted.policy import LinearPolicy
 from mdpkit.learning.fitted.regression import Problem, Regression, Settings
@@ -41,6 +42,10 @@ _MOST_RANDOM = 0.5  # the greatest chance, at each step, of a random action that
 _LEAST_EPISODES = 40  # that the steps must allow; episodes are cut off to fit
 _HOPELESS = 0.4  # margins behind the leader, at which a candidate is dropped
 _CHALLENGE = 10  # episodes that a candidate must match, if the leader has played that many
+
+# Whether a run warns that it has not converged rests on these.
+_MISSED = 0.1  # of the episodes, in which the environment's time runs out short of the goal
+_MISSED_UNTIMED = 0.5  # the same where it has no limit of time, since going on may then be right
 _RECENT, _MATERIAL = 0.35, 0.1  # a gain in this last share of the steps, by this share of all gains, is unconverged
 
 _MOST_IDLE_STARTS = 1000  # terminal ones, before giving up
@@ -53,6 +58,8 @@ class _Candidate:
     mean_value: float
     returns: dict[int, float] = dataclasses.field(default_factory=dict)
     """Discounted, by the episode's seed."""
+    unended: list[float] = dataclasses.field(default_factory=list)
+    """The plain totals of its episodes that were cut off, in the solvers' sign."""
 
     def trial(self, seeds: Any) -> Trial:
         return per_episode(np.array([self.returns[seed] for seed in seeds]))
@@ -67,6 +74,10 @@ class OnlineLearner:
         self._leader: _Candidate | None = None
         self._latest: _Candidate | None = None
         self._tried: list[_Candidate] = []
+        self._regressions = 0
+        self._ended: list[float] = []
+        """The plain totals of all episodes that were terminated, in the solvers' sign."""
+        self._is_timed = False
         self._curious: LinearPolicy | None = None
         self._last_gain = 0, 0.0
         """The step and the size of the latest clear lead over a leader."""
@@ -85,16 +96,16 @@ class OnlineLearner:
         self._end = end - int(_SCORING * steps)
         self._leader = self._playoff()
         self._end = end
-        fresh = dataclasses.replace(self._leader, returns={})
+        fresh = dataclasses.replace(self._leader, returns={}, unended=[])
         while self.steps < end:
             self._try(fresh, self._seed())
         self._note(began, fresh)
-        trial = fresh.trial(fresh.returns)
+        trial, doubt = fresh.trial(fresh.returns), self._doubt(steps, self._leader, fresh)
         if not trial.long_enough:
             guess = trial.score if fresh.returns else fresh.policy.value_of(self.problem.memory.states[0])
-            return Outcome(fresh.policy, guess, (-math.inf, math.inf), "from too few episodes", self._doubt(steps))
+            return Outcome(fresh.policy, guess, (-math.inf, math.inf), "from too few episodes", doubt)
         interval = trial.score - trial.margin, trial.score + trial.margin
-        return Outcome(fresh.policy, trial.score, interval, "on fresh episodes", self._doubt(steps))
+        return Outcome(fresh.policy, trial.score, interval, "on fresh episodes", doubt)
 
     def _note(self, began: float, candidate: _Candidate | None = None) -> None:
         candidate = candidate or self._leader
@@ -139,11 +150,19 @@ class OnlineLearner:
             self._explore_until(start + length)
 
     def _fit(self) -> _Candidate:
-        problem, rng, latest = self.problem, self._rng, self._latest
+        """A third of the fits are made as the leader was. While that misses a goal, half go by neighbours."""
+        problem, leader = self.problem, self._leader
         choices = _SETTINGS if problem.features is None else _GIVEN_SETTINGS
-        settings = choices[len(self.curve) % len(choices)]
-        if self._leader and rng.random() < 1 / 3:
-            settings = self._leader.settings
+        settings = leader.settings if leader and self._rng.random() < 1 / 3 else None
+        is_lost = leader and problem.features is None and len(self.curve) % 2 == 0 and self._misses(leader)
+        if (is_lost or settings is NEIGHBOURLY) and (found := by_neighbours(problem, self._rng)):
+            return _Candidate(found[0], NEIGHBOURLY, found[1])
+        return self._regress(
+            settings if settings and settings in choices else choices[self._regressions % len(choices)]
+        )
+
+    def _regress(self, settings: Settings) -> _Candidate:
+        problem, rng, latest = self.problem, self._rng, self._latest
         design = problem.design(settings, latest.policy if latest else None, rng)
         regression = Regression(design, problem.discount, settings)
         batch, actions = design.batch, list(problem.memory.actions)
@@ -153,12 +172,13 @@ class OnlineLearner:
             weights += settings.momentum * ((old - old.mean(axis=0)) - (weights - weights.mean(axis=0)))
         memory = problem.memory
         if settings.searched and len(memory.menus) == 1 and regression.tried.all() and not memory.embedded:
-            starts = memory.points()[[memory.numbers[state] for state in memory.starts if state in memory.numbers]]
+            starts = memory.start_points()
             weights = Surrogate(design, regression, problem.discount, rng).improved(weights, starts, self._longest)
-        if self._behaviour is None and (len(self.curve) % 4 == 0 or not self._has_signal()):
+        if self._behaviour is None and (self._regressions % 4 == 0 or not self._has_signal()):
             self._curious = regression.policy(
                 regression.solve(0 * design.values, _CURIOUS_SWEEPS, batch.rarity), actions
             )
+        self._regressions += 1
         return _Candidate(regression.policy(weights, actions), settings, float(regression.greedy(weights)[1].mean()))
 
     def _beats(self, candidate: _Candidate, leader: _Candidate, length: int) -> bool:
@@ -187,9 +207,12 @@ class OnlineLearner:
         return lead >= 0
 
     def _try(self, candidate: _Candidate, seed: int) -> None:
+        played, ended = len(self.episodes), len(self._ended)
         earned = self._play(seed, candidate.policy, exploring=False)
         if earned is not None:
             candidate.returns[seed] = earned
+        if len(self.episodes) > played and len(self._ended) == ended:
+            candidate.unended.append(signed(self.episodes[-1].total, self._world.sense))
 
     def _explore_until(self, step: float) -> None:
         while self.steps < min(step, self._end):
@@ -240,6 +263,9 @@ class OnlineLearner:
         self.episodes.append(
             Episode(self.steps, len(rewards), signed(float(rewards.sum()), world.sense), not exploring)
         )
+        self._is_timed |= truncated
+        if not actions:
+            self._ended.append(float(rewards.sum()))
         discounts = world.discount ** np.arange(len(rewards) + 1)
         # A truncated episode would have gone on: it is credited with its late rewards for ever.
         tail = rewards[-math.ceil(len(rewards) / 4) :].mean() / (1 - world.discount) if actions else 0.0
@@ -249,11 +275,20 @@ class OnlineLearner:
         """Whether any two episodes have had different totals."""
         return any(episode.total != self.episodes[0].total for episode in self.episodes)
 
-    def _doubt(self, steps: int) -> str | None:
+    def _misses(self, candidate: _Candidate) -> int:
+        """Its episodes that were cut off with less than an ending usually earns, or with no more than any other."""
+        totals = [signed(episode.total, self._world.sense) for episode in self.episodes]
+        least, usual = min(totals, default=0), np.median(self._ended) if self._ended else -math.inf
+        return sum(total < usual or total == least < max(totals) for total in candidate.unended)
+
+    def _doubt(self, steps: int, *finals: _Candidate) -> str | None:
         if len(self.curve) < _ROUNDS / 5:
             return "they allowed too few rounds"
         if not self._has_signal() and len(self.problem.memory.actions) > 1:
             return "every episode earned the same, so nothing told the actions apart"
+        misses, played = sum(map(self._misses, finals)), sum(len(own.returns) for own in finals)
+        if misses > max((_MISSED if self._is_timed else _MISSED_UNTIMED) * played, 1):
+            return f"the policy ran out of time in {misses:,} of its {played:,} episodes, and others earned more"
         step, gain = self._last_gain
         earned = np.array([point.earned for point in self.curve], float)
         if self.steps - step < _RECENT * steps and gain > _MATERIAL * np.ptp(earned[np.isfinite(earned)]):

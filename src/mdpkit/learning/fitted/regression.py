@@ -77,14 +77,14 @@ class Problem:
             known = feature_rows(guide.features, batch.states, batch.points) @ guide.weights.T
             q[:] = known.min(axis=1, keepdims=True)
             q[:, codes] = known
-        values = np.where(batch.feasible, q, q.min(axis=1, keepdims=True)).max(axis=1)
+        values = _best(q, batch)
         weight = batch.rarity if settings.spread and not given else np.ones(len(batch.source))
         batch = batch._replace(weight=weight * _tempering(values[batch.source]) if settings.tempered else weight)
-        return Design(batch, given or self._recipe(batch, hinges, rng), q, values)
+        return Design(batch, given or self._recipe(batch, hinges, rng), q)
 
-    def with_made_features(self, design: "Design", settings: Settings, rng: np.random.Generator) -> "Design":
-        """The same batch, with features of our own in place of the user's."""
-        return Design(design.batch, self._recipe(design.batch, self._hinges(settings), rng), design.q, design.values)
+    def made_design(self, batch: Batch, q: Floats, settings: Settings, rng: np.random.Generator) -> "Design":
+        """With features of our own, even if the user has given some."""
+        return Design(batch, self._recipe(batch, self._hinges(settings), rng), q)
 
     def _hinges(self, settings: Settings) -> int:
         states = len(self.memory.states)
@@ -108,6 +108,11 @@ class Problem:
         return Recipe(False, 1, hinges, self.memory.embedded)
 
 
+def _best(q: Floats, batch: Batch) -> Floats:
+    values: Floats = np.where(batch.feasible, q, q.min(axis=1, keepdims=True)).max(axis=1)
+    return values
+
+
 def _tempering(values: Floats) -> Floats:
     """Weights that keep a few states with very bad values from dominating the least squares."""
     middle = np.median(values)
@@ -120,9 +125,9 @@ def _tempering(values: Floats) -> Floats:
 class Design:
     """The features of a batch's states, as X = Φ·rotation with columns of like size."""
 
-    def __init__(self, batch: Batch, features: Recipe | GivenFeatures, q: Floats, values: Floats) -> None:
-        """`q` and `values` are an earlier fit's, by state."""
-        self.batch, self.features, self.q, self.values = batch, features, q, values
+    def __init__(self, batch: Batch, features: Recipe | GivenFeatures, q: Floats) -> None:
+        """`q` is an earlier fit's, by state."""
+        self.batch, self.features, self.q, self.values = batch, features, q, _best(q, batch)
         self.X = feature_rows(features, batch.states, batch.points)
         self.made = isinstance(features, Recipe)
         if not self.made:
