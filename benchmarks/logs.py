@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import binom
 
 import mdpkit as mk
 
@@ -64,7 +65,87 @@ def random_process(states: int, actions: int, spread: float, noise: float) -> Pr
     return Process(rng.dirichlet(np.full(states, 0.3), (states, actions)), costs, noise, 0.9)
 
 
-CASES: dict[str, tuple[Process, Callable[[np.random.Generator], Any]]] = {
+def listed(states: int, actions: int, outcomes: Callable[[int, int], Any], *terms: float) -> Process:
+    """`outcomes` yields (probability, next state, cost). Next states are clipped to those that there are."""
+    P, paid = np.zeros((2, states, actions, states))
+    for state, action in np.ndindex(states, actions):
+        for chance, following, cost in outcomes(state, action):
+            cell = state, action, np.clip(following, 0, states - 1)
+            P[cell] += chance
+            paid[cell] += chance * cost
+    return Process(P, paid / P.clip(1e-300), *terms)
+
+
+def pump(wear: int, action: int) -> Any:
+    """Run it hard, run it gently or renew it. State 5 is a breakdown."""
+    if wear == 5 or action == 2:
+        return [(1, 0, 120 if wear == 5 else 18)]
+    aging, burst, cost = (0.4, 0.2)[action], (0.03, 0.01)[action] * (wear + 0.5), 2.5 * action
+    return [(aging, min(wear + 1, 4), cost), (burst, 5, cost), (1 - aging - burst, wear, cost)]
+
+
+def bakery(stock: int, baked: int) -> Any:
+    shelf = min(stock + 2 * baked, 7)
+    return [(binom.pmf(n, 6, 0.45), shelf - n, 3 * baked + 0.6 * stock - 4 * min(n, shelf)) for n in range(7)]
+
+
+def admission(busy: int, admitted: int) -> Any:
+    full = min(busy + admitted, 7)
+    return [(binom.pmf(n, full, 0.3), full - n, 0.45 * full**2 - 6 * (full - busy)) for n in range(full + 1)]
+
+
+def epidemic(level: int, measure: int) -> Any:
+    up, cost = 0.55 - 0.2 * measure, 1.5**level + 3 * measure
+    return [(0.75 * up, level + 1, cost), (0.25 * up, level + 2, cost), (0.4, level - 1, cost), (0.6 - up, level, cost)]
+
+
+def taxi(town: int, habit: int) -> Any:
+    rng = np.random.default_rng([11, town, habit])
+    return zip(rng.dirichlet(np.ones(5)), range(5), -rng.uniform(2, 14, 5), strict=True)
+
+
+def tutor(skill: int, lesson: int) -> Any:
+    """A lesson works best if it suits the skill. Mastery pays, and a new pupil comes."""
+    gain = 0.7 * np.exp(-((skill / 2.5 - lesson) ** 2))
+    return [(1, 0, -20)] if skill == 6 else [(gain, skill + 1, 1), (0.1, skill - 1, 1), (0.9 - gain, skill, 1)]
+
+
+def dice(pot: int, bank: int) -> Any:
+    return [(1, 0, -pot)] if bank else [(0.2, 0, 0), (0.4, pot + 1, 0), (0.4, pot + 2, 0)]
+
+
+def subscriber(loyalty: int, offer: int) -> Any:
+    """State 0 has left."""
+    if loyalty == 0:
+        return [(0.9 - 0.08 * offer, 0, offer), (0.1 + 0.08 * offer, 1, offer)]
+    leaves, warms, cost = 0.3 / loyalty / (1 + offer), 0.15 + 0.1 * offer, 2 * offer - 5 - loyalty
+    return [(leaves, 0, cost), (warms, loyalty + 1, cost), (1 - leaves - warms, loyalty, cost)]
+
+
+def room(heat: int, power: int) -> Any:
+    drift = power - 1 - (heat > 5)
+    return [(p, heat + drift + gust, abs(heat - 5) + 0.7 * power) for gust, p in ((-1, 0.3), (0, 0.5), (1, 0.2))]
+
+
+def links(node: int, link: int) -> Any:
+    rng = np.random.default_rng([13, node, link])
+    return zip(rng.dirichlet(np.ones(4)), rng.choice(9, 4), np.full(4, rng.normal()), strict=True)
+
+
+Cases = dict[str, tuple[Process, Callable[[np.random.Generator], Any]]]
+FRESH: Cases = {  # written after the method was settled
+    "pump, 8 rows": (listed(6, 3, pump), lambda rng: 8),
+    "bakery, 6 rows": (listed(8, 3, bakery), lambda rng: 6),
+    "admissions, 3 to 12 rows": (listed(8, 3, admission), lambda rng: rng.integers(3, 13, 24)),
+    "epidemic, 8 rows": (listed(7, 3, epidemic, 1), lambda rng: 8),
+    "taxi, 5 rows": (listed(5, 3, taxi, 1, 0.9), lambda rng: 5),
+    "tutor, 6 rows": (listed(7, 3, tutor), lambda rng: 6),
+    "dice, 8 rows": (listed(10, 2, dice), lambda rng: 8),
+    "subscribers, about 10 rows": (listed(5, 3, subscriber, 1), lambda rng: rng.geometric(0.1, 15)),
+    "thermostat, 5 rows": (listed(9, 3, room, 0.3, 0.9), lambda rng: 5),
+    "random links, 2 to 10 rows": (listed(9, 3, links, 1, 0.9), lambda rng: rng.integers(2, 11, 27)),
+}
+CASES: Cases = {
     "machine, 8 rows a pair": (machine(), lambda rng: 8),
     "machine that pays on failing, 8 rows": (machine(pay_on_failing=True), lambda rng: 8),
     "machine, 1 to 30 rows": (machine(), lambda rng: rng.integers(1, 31, 12)),
@@ -75,26 +156,33 @@ CASES: dict[str, tuple[Process, Callable[[np.random.Generator], Any]]] = {
 }
 
 
-def study(process: Process, rows: Callable[[np.random.Generator], Any], logs: int) -> dict[str, float]:
+def study(
+    process: Process, rows: Callable[[np.random.Generator], Any], logs: int, intervals: int | None = None
+) -> dict[str, float]:
+    """Intervals take most of the time, so they may be worked out for only the first few logs."""
     truth, rng = process.model(), np.random.default_rng(1)
-    best, found = mk.solve(truth).start_value, []
+    best, losses, claims = mk.solve(truth).start_value, [], []
     for _ in range(logs):
         log = process.log(rows(rng), rng)
         solution, plain = (
             mk.solve(mk.from_log(log, discount=process.discount, start=0, cautious=own)) for own in (True, False)
         )
         worth, plain_worth = (mk.evaluate(truth, own).start_value for own in (solution, plain))
-        low, high = solution.interval
-        errors = solution.estimate - worth, plain.start_value - plain_worth
-        found.append([low <= worth <= high, high - low, *errors, worth - best, plain_worth - best])
-    names = "covered", "width", "bias", "plain bias", "loss", "plain loss"
-    return dict(zip(names, np.mean(found, axis=0).tolist(), strict=True))
+        losses.append([worth - best, plain_worth - best])
+        if len(claims) < (intervals or logs):
+            low, high = solution.interval
+            claims.append(
+                [low <= worth <= high, high - low, solution.estimate - worth, plain.start_value - plain_worth]
+            )
+    names = "optimum", "covered", "width", "bias", "plain bias", "loss", "plain loss", "error of their difference"
+    figures = best, *np.mean(claims, axis=0), *np.mean(losses, axis=0), np.diff(losses).std() / logs**0.5
+    return dict(zip(names, map(float, figures), strict=True))
 
 
 if __name__ == "__main__":
     import sys
 
     warnings.simplefilter("error")
-    for name, case in CASES.items():
-        figures = study(*case, int(sys.argv[1]) if sys.argv[1:] else 200)
+    for name, case in (FRESH | CASES).items():
+        figures = study(*case, *map(int, sys.argv[1:] or [200]))
         print(f"{name}: {', '.join(f'{key} {value:.3g}' for key, value in figures.items())}", flush=True)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mdpkit as mk
-from benchmarks.logs import CASES, machine, study
+from benchmarks.logs import CASES, listed, machine, study
 
 LOG = machine().log(8, np.random.default_rng(0))
 
@@ -19,6 +19,29 @@ def test_the_interval_covers_and_the_estimate_is_not_flattered(name, logs):
     assert found["covered"] >= 0.9
     assert abs(found["bias"]) < abs(found["plain bias"]) / 2
     assert found["loss"] <= found["plain loss"] + 1e-9
+
+
+def test_the_states_of_a_queue_gain_from_each_others_rows():
+    def outcomes(jobs, effort):
+        served, cost = 0.2 + 0.2 * effort, jobs + (0, 2.5, 7)[effort]
+        return [(0.35, jobs + 1, cost), (served, jobs - 1, cost), (0.65 - served, jobs, cost)]
+
+    found = study(listed(10, 3, outcomes), lambda rng: 8, 20, intervals=1)
+    assert found["loss"] < 0.8 * found["plain loss"]
+
+
+@pytest.mark.parametrize("label", [int, "level {:02}".format, lambda level: divmod(level, 5)])
+def test_a_pair_borrows_the_moves_of_others_in_the_order_of_the_states(label):
+    """Every level goes up or stays, but the one row from level 7 stayed."""
+    moves = [(level, min(level + up, 14)) for level in range(15) for up in (0, 1, 1) if level != 7] + [(7, 7)]
+    state, following = (
+        [label(move[end]) for move in np.random.default_rng(0).permutation(moves).tolist()] for end in (0, 1)
+    )
+    estimate = mk.from_log(
+        {"state": state, "action": [0] * 43, "next_state": following, "cost": [1] * 43}, discount=0.9
+    )
+    here, above = (estimate.state_labels.position(label(level)) for level in (7, 8))
+    assert 0.3 < estimate.posterior.cautious(np.zeros(15)).P[here, above] < 2 / 3
 
 
 def test_more_pairs_can_hide_more_mishaps():
