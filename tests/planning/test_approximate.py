@@ -46,7 +46,7 @@ def test_each_improver_comes_near_the_optimum_alone(improver, criterion, unliste
 
 def test_direct_search_improves_on_its_start(unlisted, monkeypatch):
     monkeypatch.setattr(search, "IMPROVERS", [DirectSearch])
-    plan = searched(features=lambda s: (sum(s), sum(s) ** 2, s[0] ** 2), rounds=8)
+    plan = searched(features=mk.features.polynomial(2), rounds=8)
     assert mk.evaluate(SHOP, plan).start_value < 0.85 * mk.evaluate(SHOP, "uniform").start_value
 
 
@@ -90,15 +90,21 @@ def test_an_unfinished_solution_still_gives_a_bound(monkeypatch):
     assert "proven; the gap is" in str(plan)
 
 
-def test_a_total_with_terminal_states_of_their_own_worth(unlisted):
+def gamble(rich_loss=0.6):
+    """The chance is data, so all of these share one compilation."""
+
     def transitions(money, stake):
         yield 0.4, money + stake, -0.1
-        yield 0.6, money - stake, -0.1
+        yield 0.6 if money < 30 else rich_loss, money - stake, -0.1
 
     def stakes(money):
         return range(1, min(money, 40 - money) + 1)
 
-    casino = mk.Model(stakes, transitions, start=13, terminal={0: -5, 40: 100}, discount=1)
+    return mk.Model(stakes, transitions, start=13, terminal={0: -5, 40: 100}, discount=1)
+
+
+def test_a_total_with_terminal_states_of_their_own_worth(unlisted):
+    casino = gamble()
     plan, best = searched(casino), mk.solve(casino).start_value
     assert mk.evaluate(casino, plan).start_value == pytest.approx(best, rel=0.01)
     assert plan.score == pytest.approx(best, rel=0.02)
@@ -179,12 +185,8 @@ def test_the_plot_has_a_mark_for_each_candidate(unlisted):
 
 
 def test_a_fault_far_from_the_start_is_named(unlisted):
-    def transitions(x, step):
-        yield 0.5, x + step, 1.0
-        yield 0.5 if x < 30 else 0.4, x + 1, 0.0
-
     with pytest.raises(mk.ModelError, match=r"State 3\d.*0.9"):
-        searched(mk.Model(lambda _: range(2), transitions, start=0, discount=0.99))
+        searched(gamble(rich_loss=0.5))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
-"""Small models, in plain Python, on which a careless estimate would be confidently wrong."""
+"""Small models on which a careless estimate would be confidently wrong."""
 
 import math
 
 import pytest
 
 import mdpkit as mk
+from mdpkit.compiler import runner
 from mdpkit.planning import job
 from mdpkit.planning.improvers.policy_iteration import PolicyIteration
+from mdpkit.planning.listing import count_states
 
 pytestmark = pytest.mark.filterwarnings("ignore::mdpkit.SlowModelWarning")
 
@@ -16,12 +18,18 @@ def unlisted(monkeypatch):
     monkeypatch.setattr(job, "count_states", lambda *_: None)
 
 
+@pytest.fixture
+def plain(monkeypatch):
+    """Compiling takes ten times as long as these searches, and has no part in how runs are scored."""
+    monkeypatch.setattr(runner, "PLAIN_WORK", math.inf)
+
+
 def searched(model, criterion=None, **options):
     return mk.approximate(model, criterion, **{"rounds": 4, "time_limit": 3, "seed": 0} | options)
 
 
 @pytest.mark.parametrize("lost", [{"lost": "lost"}, {"lost": "adrift", "adrift": "lost"}], ids=["state", "cycle"])
-def test_a_total_ends_where_the_payoffs_do(lost):
+def test_a_total_ends_where_the_payoffs_do(lost, plain):
     def transitions(state, effort):
         chance = 0.3 + 0.4 * effort
         return [(1.0, lost[state], 0.0)] if state in lost else [(chance, "goal", 0.0), (1 - chance, "lost", 0.0)]
@@ -31,7 +39,7 @@ def test_a_total_ends_where_the_payoffs_do(lost):
     assert abs(plan.score - 0.7) <= 2 * plan.margin + 1e-6 < 0.4
 
 
-def test_putting_off_the_end_for_ever_does_not_win():
+def test_putting_off_the_end_for_ever_does_not_win(plain):
     def transitions(state, action):
         yield (1.0, state, 0.01) if action == "wait" else (1.0, "done", 100.0)
 
@@ -40,7 +48,7 @@ def test_putting_off_the_end_for_ever_does_not_win():
 
 
 @pytest.mark.parametrize(("criterion", "discount"), [("total", 1), ("discounted", 0.99999), ("average", 1)])
-def test_runs_that_are_too_short_give_no_margin(criterion, discount):
+def test_runs_that_are_too_short_give_no_margin(criterion, discount, plain):
     def transitions(state, _):
         yield 1.0, ("jobs", state[1] + 1), float(state[1])
 
@@ -49,13 +57,13 @@ def test_runs_that_are_too_short_give_no_margin(criterion, discount):
     assert plan.margin == math.inf
 
 
-def test_a_total_that_the_solver_finds_infinite_is_refused(monkeypatch):
-    monkeypatch.undo()
+def test_a_total_that_the_solver_finds_infinite_is_refused(monkeypatch, plain):
+    monkeypatch.setattr(job, "count_states", count_states)
     with pytest.raises(mk.ModelError, match="for ever"):
         searched(mk.Model(lambda _: [0], lambda *_: [(1.0, "here", 1.0)], start="here", discount=1), rounds=1)
 
 
-def test_one_policys_trap_does_not_spoil_the_others_averages():
+def test_one_policys_trap_does_not_spoil_the_others_averages(plain):
     def transitions(state, action):
         if state != "working":
             return [(1.0, state, 0.0)]
