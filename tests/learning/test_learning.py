@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import mdpkit as mk
 from benchmarks.models import frozen_lake
@@ -114,6 +114,43 @@ def test_from_a_log():
     assert run.unseen == [("b", "peek"), ("c", "go"), ("c", "peek")]
     assert run.to_frame()["action"].to_list() == ["go", "go", None]
     assert run.loss_bound is None
+
+
+@pytest.mark.filterwarnings("ignore::mdpkit.ConvergenceWarning", "ignore::mdpkit.UnseenWarning")
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (SMALL, {"steps": 10}),
+        (SMALL, {"steps": 5000, "features": np.eye(9)}),
+        (gymnasium.make("CliffWalking-v1"), {"steps": 50, "discount": 0.9}),
+        ({"state": ["a", "a"], "action": ["go", "peek"], "next_state": ["a", "c"], "cost": [1, 0]}, {"discount": 0.5}),
+    ],
+)
+def test_a_saved_run_comes_back_whole(source, options, tmp_path):
+    run = mk.learn(source, seed=0, **options)
+    mk.save(run, tmp_path / "run.npz")
+    mk.save(mk.load(tmp_path / "run.npz"), tmp_path / "again.npz")
+    loaded = mk.load(tmp_path / "again.npz")
+    for name in [
+        "pairs",
+        "unseen",
+        "curve",
+        "coefficients",
+        "interval",
+        "loss_bound",
+        "lower",
+        "converged",
+        "steps",
+        "seed",
+        "states",
+        "policy",
+    ]:
+        assert_equal(getattr(loaded, name), getattr(run, name))
+    assert (str(loaded), loaded.q().tolist()) == (str(run), run.q().tolist())
+    assert loaded.to_frame().equals(run.to_frame())
+    assert loaded.episodes.equals(run.episodes)
+    with pytest.raises(mk.ModelError, match="Resume the original"):
+        loaded.resume()
 
 
 def test_an_unconverged_run_warns():

@@ -219,8 +219,6 @@ def learn(
     if fit != "least-squares" and not features:
         raise ValueError("--fit applies to --features. Give them, or leave it out.")
     origin = sources.samples_from(source)
-    if isinstance(origin, mk.MDP) and not features:  # only a run with features can go into an .npz file
-        outputs.check_table(output.out)
     options: dict[str, Any] = {"fit": fit, "exploration": exploration, "discount": source.discount}
     named = features in (["auto"], ["table"])
     options |= {"features": features and (features[0] if named else sources.features_from(features))}

@@ -20,7 +20,7 @@ def write(obj: Any, path: Path) -> None:
         write_archive(path, obj.file_kind, obj.packed())
     else:
         raise ModelError(
-            f"An .npz file holds a model, a solution, an evaluation, a fit, a plan or a run with features. "
+            f"An .npz file holds a model, a solution, an evaluation, a fit, a plan or a learning run. "
             f"Save this {type(obj).__name__} as a table, such as a .csv or .parquet file."
         )
 
@@ -45,6 +45,10 @@ def read(archive: Archive) -> Any:
         from mdpkit.learning.fitted.result import FeatureLearning
 
         return FeatureLearning.unpacked(archive)
+    if archive.kind == "learnt table":
+        from mdpkit.learning.result import Learning
+
+        return Learning.unpacked(archive)
     if archive.kind not in ("solution", "evaluation"):
         raise ModelError(f"{archive.path} holds a {archive.kind}, which this mdpkit does not know. Upgrade mdpkit.")
     return read_result(archive)

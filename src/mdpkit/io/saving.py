@@ -48,7 +48,7 @@ def save(
 
     Args:
         obj: A stored model, a result, or a Polars frame such as `sweep` and `visits` return.
-        path: An .npz file holds a model, a solution, an evaluation, a fit, a plan or a `FeatureLearning`, and
+        path: An .npz file holds a model, a solution, an evaluation, a fit, a plan or a learning run, and
             `load` gives it back. A .csv, .tsv, .xlsx, .parquet or .arrow file holds the `to_frame()` of a model or of
             any result.
         visited: Whether a table keeps to the states that the policy visits, with their shares, as `visits` does.

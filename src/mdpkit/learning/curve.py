@@ -1,10 +1,15 @@
 """What a run keeps of its progress."""
 
+import math
 import sys
 import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from mdpkit.errors import ConvergenceWarning
+from mdpkit.native.archive import Archive
+from mdpkit.native.packing import Fields
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,6 +38,19 @@ class Episode(NamedTuple):
     length: int
     total: float
     greedy: bool
+
+
+def pack_progress(curve: list[Point], episodes: list[Episode]) -> Fields:
+    return {"curve": np.array(curve, float).reshape(-1, 5), "episodes": np.array(episodes, float).reshape(-1, 4)}
+
+
+def unpack_progress(archive: Archive) -> tuple[list[Point], list[Episode]]:
+    curve, episodes = archive.array("curve", "f", -1, 5).tolist(), archive.array("episodes", "f", -1, 4).tolist()
+    points = [
+        Point(int(steps), seconds, mean, *(None if math.isnan(figure) else figure for figure in rest))
+        for steps, seconds, mean, *rest in curve
+    ]
+    return points, [Episode(int(steps), int(n), total, bool(greedy)) for steps, n, total, greedy in episodes]
 
 
 def warn(message: str, kind: type[Warning]) -> None:

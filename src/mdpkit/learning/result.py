@@ -11,7 +11,7 @@ from mdpkit.bellman.storage.stored.operator import certificate_of
 from mdpkit.errors import ModelError, UnseenWarning
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.exact.solve import solve
-from mdpkit.learning.curve import Point, episode_frame, warn, warn_unconverged
+from mdpkit.learning.curve import Point, episode_frame, pack_progress, unpack_progress, warn, warn_unconverged
 from mdpkit.learning.experience import Experience, Implied
 from mdpkit.learning.linear import LinearLearner
 from mdpkit.learning.partial import PartialTable
@@ -20,10 +20,12 @@ from mdpkit.learning.tabular import TabularLearner
 from mdpkit.learning.worlds import SampledWorld
 from mdpkit.model.arguments import check_count
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import frame_of
+from mdpkit.model.labels import Labels, frame_of, label_array
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.terms import signed
+from mdpkit.native.archive import Archive
+from mdpkit.native.packing import Fields, pack_labels, pack_outline, unpack_labels, unpack_outline
 from mdpkit.policy.base import Policy
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.result import ListedResult
@@ -48,6 +50,7 @@ _MATERIAL_LOSS, _MATERIAL_ERROR = 0.02, 0.1  # relative to the values
 _RECENT = 0.25  # of the samples, which should have changed little
 
 _ROUNDED_UP = 1 + 1e-15  # covers the subtraction in a bound; soundness rests on it
+_SAVED = "method", "seed", "steps", "converged", "lower", "upper", "error_bound", "loss_bound", "sampling"
 
 
 class Learning(ListedResult, Sampled):
@@ -65,6 +68,7 @@ class Learning(ListedResult, Sampled):
         *("q", "resume", "seed", "steps", "unseen", "upper"),
     )
     _ON_DEMAND = ("coefficients", "loss_bound", "pairs", "unseen")
+    file_kind = "learnt table"
 
     lower: Floats | None = None
     upper: Floats | None = None
@@ -88,14 +92,14 @@ class Learning(ListedResult, Sampled):
             learner.use(origin, origin.state_labels, None)
 
     def resume(self, steps: int | None = None, points: int = 30) -> Self:
-        """Learn on, in place, and return this run. An unpickled copy cannot resume.
+        """Learn on, in place, and return this run. A loaded or unpickled copy cannot resume.
 
         Args:
             steps: How many more samples to learn from; by default as many as `learn` takes.
             points: How many to add to `curve`, for a table learnt from a model or a log.
         """
         if "_learner" not in vars(self):
-            raise ModelError("An unpickled run does not hold its samples or its model. Resume the original.")
+            raise ModelError("A loaded or unpickled run does not hold its samples or its model. Resume the original.")
         check_count("points", points)
         check_count("steps", steps)
         began = time.perf_counter() - (self.curve[-1].seconds if self.curve else 0)
@@ -300,6 +304,33 @@ class Learning(ListedResult, Sampled):
             counts,
             model.action_labels,
         )
+
+    def packed(self) -> Fields:
+        fields = pack_outline(self.mdp, self.table.actions) | pack_progress(self.curve, self._episodes)
+        fields |= {name: getattr(self, name) for name in _SAVED}
+        fields |= {"policy": self.table.likeliest, "value": self.value, "q": self.q()}
+        lists = {"pairs": self.pairs, "unseen": self.unseen, "fitted": list(self.coefficients or ())}
+        for name, labels in lists.items():
+            fields |= pack_labels(Labels(name, label_array(labels)), name) if labels else {}
+        return fields | {"coefficients": self.coefficients and np.array(list(self.coefficients.values()))}
+
+    @classmethod
+    def unpacked(cls, archive: Archive) -> Self:
+        def listed(name: str) -> list[Any]:
+            labels = unpack_labels(archive, name, name) if name in archive else Labels(name, 0)
+            return labels.listed(np.arange(len(labels)))
+
+        run = cls.__new__(cls)
+        run.mdp = mdp = unpack_outline(archive)
+        vars(run).update({name: archive[name] for name in _SAVED}, pairs=listed("pairs"), unseen=listed("unseen"))
+        run.curve, run._episodes = unpack_progress(archive)
+        run._rewards = signed(archive.array("value", "f", mdp.n_states), mdp.sense)
+        run._q = signed(archive.array("q", "f", len(run.pairs)), mdp.sense)
+        codes = archive.array("policy", "i", mdp.n_states)[~mdp.terminal]
+        run._bare = PartialTable.of_codes(mdp, mdp.action_labels, codes)
+        fitted = listed("fitted")
+        run.coefficients = dict(zip(fitted, archive["coefficients"], strict=True)) if fitted else None
+        return run
 
     def _pickled(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in self._ON_DEMAND}

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 # How often an interval covers rests on these.
 _TAIL = 0.025
-_OPTIMISM = 0.5  # of the gap to what a choice earns on other rows, since the prior already allows for luck
 _TAIL_AVERAGED = 0.06  # the mean of this share of normal draws is their quantile at _TAIL, and varies less
 
 # Only speed, and how much an interval's ends vary by chance, rest on these.
@@ -71,7 +70,7 @@ def sampling_figures(
     """Rows of estimate, low and high, with a column for each state and then one for the start.
 
     The policy's values in models drawn from the posterior give the interval. If it was chosen on the same log, as
-    `choose` does, it is widened towards what such a choice earns on rows that had no part in it.
+    `choose` does, it is widened to reach what such a choice earns on rows that had no part in it.
     """
     if policy.horizon == 0:  # nothing rests on the log
         return None
@@ -108,9 +107,9 @@ def sampling_figures(
         except ModelError:
             continue
         crossed.append(2 * worth(counted, rival) - worth(half, rival) + worth(half, policy) - claimed)
-    optimism = _OPTIMISM * (centre - np.nanmean(crossed, axis=0)).clip(0)
+    optimism = (centre - np.nanmean(crossed, axis=0)).clip(0)
     pessimism = (claimed - np.nanmean(drawn, axis=0)).clip(0)  # of the borrowed rows
-    figures = np.array([centre - optimism, low - optimism, high + pessimism]).clip(*posterior.limits())
+    figures = np.array([centre - optimism / 2, low - optimism, high + pessimism]).clip(*posterior.limits())
     figures = signed(figures, mdp.sense)
     return np.vstack([figures[0], np.sort(figures[1:], axis=0)])
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
-from mdpkit.learning.curve import Episode, Point, episode_frame, warn_unconverged
+from mdpkit.learning.curve import Episode, Point, episode_frame, pack_progress, unpack_progress, warn_unconverged
 from mdpkit.learning.fitted.memory import Memory
 from mdpkit.learning.fitted.offline import Outcome
 from mdpkit.learning.fitted.online import OnlineLearner
@@ -196,8 +196,8 @@ class FeatureLearning(Result, Tabular):
             return self._lacking
         policy = self._policy
         fields = {name.lstrip("_"): getattr(self, name) for name in _SAVED} | pack_labels(self.visited, "visited")
-        fields |= {"interval": np.array(self.interval), "curve": np.array(self.curve, float).reshape(-1, 5)}
-        fields |= {"episodes": np.array(self._episodes, float).reshape(-1, 4), "same_actions": self._same_actions}
+        fields |= {"interval": np.array(self.interval), "same_actions": self._same_actions}
+        fields |= pack_progress(self.curve, self._episodes)
         fields |= {"weights": policy.weights, "form": policy.form}
         fields |= pack_labels(Labels("action", label_array(policy.actions)), "actions")
         if isinstance(policy.features, Recipe):
@@ -209,9 +209,7 @@ class FeatureLearning(Result, Tabular):
         run = cls()
         vars(run).update({name: archive[name.lstrip("_")] for name in _SAVED})
         run.interval = tuple(archive.array("interval", "f", 2).tolist())
-        curve, episodes = archive.array("curve", "f", -1, 5).tolist(), archive.array("episodes", "f", -1, 4).tolist()
-        run.curve = [Point(int(steps), seconds, mean, None, earned) for steps, seconds, mean, _, earned in curve]
-        run._episodes = [Episode(int(steps), int(n), total, bool(greedy)) for steps, n, total, greedy in episodes]
+        run.curve, run._episodes = unpack_progress(archive)
         run.visited, run._same_actions = unpack_labels(archive, "visited", "state"), archive["same_actions"]
         actions, made = unpack_labels(archive, "actions", "action"), "hinges" in archive
         hinges = archive.array("hinges", "f", -1, -1) if made else np.empty((0, 0))
