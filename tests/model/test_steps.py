@@ -331,3 +331,18 @@ def test_masks_and_unlike_actions_compile(compiled):
         params = {"points": np.array([0.0, 0.5, 2.0])}
         model = mk.Model(actions, lambda state, action, p: [(1.0, state, action)], grid=2, params=params, discount=0.5)
         assert mk.tabulate(model).n_pairs == pairs
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.sampled_from([0.0, 0.5]), st.integers(0, 2))
+def test_successors_on_lines_or_nearly_so(seed, forbidden, strays):
+    rng, n, count = np.random.default_rng(seed), 40, 18
+    slopes = rng.integers(-1, 2, size=(n, 1)) if seed % 2 else 1
+    successors = rng.integers(count, n - count, size=(n, 1)) + slopes * np.arange(count)
+    successors[rng.integers(n, size=strays), rng.integers(count, size=strays)] = 0
+    rewards = rng.random((n, count))
+    rewards[np.arange(count) < forbidden * rng.integers(2 * count - 2, size=(n, 1))] = -np.inf
+    model = mk.Model(lambda _: range(count), lambda s, a: [(1.0, successors[s, a], rewards[s, a])], grid=n, discount=0.5)
+    final = 3 * rng.random(n)
+    solution = mk.solve(model, horizon=1, terminal_values=final, store=False)
+    np.testing.assert_allclose(solution.value, (rewards + 0.5 * final[successors]).max(axis=1))
