@@ -148,7 +148,10 @@ def test_what_a_gpu_cannot_run_is_refused():
     def formats(state, action):
         yield 1.0, 0, len(f"{state:,}")
 
-    for transitions, cause in ((makes_an_array, "makes an array"), (formats, r"test_functions.py, line \d+")):
+    for transitions, cause in (
+        (makes_an_array, "makes an array, as np.interp"),
+        (formats, r"test_functions.py, line \d+"),
+    ):
         with pytest.raises(mk.DeviceError, match=f"cannot run on a GPU.*{cause}"):
             mk.solve(mk.Model(lambda state: range(1), transitions, grid=5, discount=0.5), device="cuda")
 

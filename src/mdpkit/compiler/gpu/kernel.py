@@ -131,8 +131,9 @@ def optimise(module: Any, machine: Any, provided: Sequence[str] = ()) -> None:
     called = [each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")]
     if any(name.startswith("NRT_") for name in called):
         raise Obstacle(
-            "One of its functions makes an array, or a list that does not become a tuple, and a GPU's threads have no "
-            "memory for that. Use tuples and loops over numbers, and put tables in params."
+            "One of its functions makes an array, as np.interp and arithmetic on whole arrays do, or a list that does "
+            "not become a tuple. A GPU's threads have no memory for that. Use tuples and loops over numbers, and put "
+            "tables in params."
         )
     if missing := sorted(set(called) - set(provided)):
         raise Obstacle(f"It calls {re.sub('^numba_', '', missing[0])}, which a GPU does not have.")

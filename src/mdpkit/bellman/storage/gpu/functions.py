@@ -95,10 +95,9 @@ class DeviceFunctions:
 
     def _ahead(self, launch: Callable[..., None], weights: Weights, v: Vector) -> tuple[Weights, Vector]:
         """What the states after the decision are worth, and the weights for a pass that reads that."""
-        ahead = v
-        for ahead in self._over_chance(launch, weights, v):  # noqa: B007 (only the last is kept)
-            pass
-        return (weights._replace(future=1.0) if self._chance else weights), ahead
+        for out in self._over_chance(launch, weights, v):
+            v = out
+        return (weights._replace(future=1.0) if self._chance else weights), v
 
     def _over_chance(self, launch: Callable[..., None], weights: Weights, v: Vector) -> Iterator[Vector]:
         for dynamics, index, length in reversed(self._chance):
