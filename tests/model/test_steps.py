@@ -342,7 +342,9 @@ def test_successors_on_lines_or_nearly_so(seed, forbidden, strays):
     successors[rng.integers(n, size=strays), rng.integers(count, size=strays)] = 0
     rewards = rng.random((n, count))
     rewards[np.arange(count) < forbidden * rng.integers(2 * count - 2, size=(n, 1))] = -np.inf
-    model = mk.Model(lambda _: range(count), lambda s, a: [(1.0, successors[s, a], rewards[s, a])], grid=n, discount=0.5)
+    model = mk.Model(
+        lambda _: range(count), lambda s, a: [(1.0, successors[s, a], rewards[s, a])], grid=n, discount=0.5
+    )
     final = 3 * rng.random(n)
     solution = mk.solve(model, horizon=1, terminal_values=final, store=False)
     np.testing.assert_allclose(solution.value, (rewards + 0.5 * final[successors]).max(axis=1))
