@@ -333,7 +333,7 @@ def test_a_policy_that_changes_with_time_is_simulated_and_listed(store, dialect)
         (lambda mdp: mk.lralp(mdp, np.eye(2)), "needs a discount below 1"),
         (lambda mdp: mk.lookahead(mdp, np.eye(2), [0]), "needs a discount below 1"),
         (lambda mdp: mk.learn(mdp), "needs a discount below 1"),
-        (lambda mdp: mk.solve_constrained(mdp, {}), "needs a discount below 1"),
+        (lambda mdp: mk.solve_constrained(mdp, {}), "need a discount below 1"),
         (lambda mdp: mk.Stepper(mdp), "needs a discount below 1"),
     ],
 )
