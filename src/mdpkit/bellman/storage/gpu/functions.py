@@ -130,7 +130,7 @@ def _add_future(future: float, mass: float, probability: float, state: Any, rewa
     position = locate(index, state)
     if position < 0:  # so that a kernel which is known to raise nothing leaves out the tests of `locate`
         raise ValueError("an unknown state")
-    return future + probability * x[np.uint32(position)]
+    return future + probability * x[min(np.uint32(position), np.uint32(len(x) - 1))]
 
 
 def _step(

@@ -75,6 +75,8 @@ class _OnDevice(Operator):
         out = self.space.empty()
         policy = self._back_up(v, self._worth_for(v), out)
         self._last = Backup(v, out, policy, *self.space.ranges(out, v), self._rounding())
+        if not np.isfinite(self._last.change).all():  # its policy may have actions that were never checked
+            raise DeviceError("The values have overflowed on the GPU. Leave out device= to solve on the CPU.")
         return self._last
 
     def audit(self) -> None:
