@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import threading
 from fractions import Fraction
 
 import numpy as np
@@ -15,6 +16,8 @@ from scipy.sparse import csgraph
 
 import mdpkit as mk
 from mdpkit.bellman.storage.stored import topological
+from mdpkit.criteria.piecewise import Piecewise
+from mdpkit.methods import driver
 from mdpkit.model import graph
 from mdpkit.model.strong import decomposed
 from tests.criteria.models import rough_model
@@ -86,6 +89,20 @@ def test_a_distant_discounted_goal_has_digits_and_a_dead_end_is_worth_0(payoffs)
     assert not solution.policy[1:-1].any()
 
 
+def test_a_rare_large_worth_leaves_the_small_values_their_digits():
+    rows = [(0, 0, 1, 1, 0), (1, 0, 0, 1 - 1e-14, 0), (1, 0, 2, 1e-14, 0)]
+    solution = mk.solve(table(*rows, terminal={2: 1}).replace(discount=0.999))
+    last = 0.999e-14 / (1 - 0.999**2 * (1 - 1e-14))
+    assert_allclose(solution.value, [0.999 * last, last, 1], rtol=1e-6)
+    assert (solution.upper - solution.lower <= 2e-6 * solution.value).all()
+
+
+def test_a_limit_that_costs_only_digits_says_so():
+    mdp = walk(300, 0.5, discount=0.9)
+    with pytest.warns(mk.ConvergenceWarning, match="without six digits"):
+        mk.solve(mdp, max_iter=mk.solve(mdp).iterations - 1)
+
+
 def test_a_bounded_chance_has_digits():
     assert_has_digits(mk.solve(walk(40, 0.1), horizon=39), [1e-39], slice(1, 2))
 
@@ -118,6 +135,12 @@ def test_a_dead_end_that_costs_is_infinite_and_avoided(tmp_path):
     assert_array_equal(mk.load(tmp_path / "solution.npz").value, solution.value)
 
 
+def test_an_impossible_move_to_an_infinite_value_counts_for_nothing():
+    P = sparse.csr_array(([0.0, 1, 1], [1, 2, 1], [0, 2, 3]))
+    solution = mk.solve(mk.from_pairs([0, 1], [0, 0], P, costs=[5, 1], discount=1, terminal=2))
+    assert solution.q().tolist() == [5, math.inf]
+
+
 def test_a_policy_that_may_never_end_says_so(tmp_path):
     solution = mk.solve(gamble(0))
     assert (solution.start_value, solution.action("start")) == (pytest.approx(-1), "risk")
@@ -132,8 +155,10 @@ def test_a_toss_between_two_infinities_is_refused():
 
 
 @settings(max_examples=150)
-@given(small_models(["1"], 4, st.sampled_from([0, 0, 1, 2])).filter(lambda model: len(model.rows) <= 9))
-def test_where_the_end_must_be_reached_missing_it_is_infinite(model):
+@given(small_models(["1"], 4, st.sampled_from([0, 0, 1, 2])).filter(lambda model: len(model.rows) <= 9), st.booleans())
+def test_where_the_end_must_be_reached_missing_it_is_infinite(model, losing):
+    if losing and model.sign > 0:
+        model = dataclasses.replace(model, rows={pair: (-payoff, row) for pair, (payoff, row) in model.rows.items()})
     steps = dataclasses.replace(model, rows={pair: (1, row) for pair, (_, row) in model.rows.items()})
 
     def worth(policy):
@@ -190,6 +215,62 @@ def test_bounds_hold_when_stopped_among_the_pieces(strategy, max_iter):
     assert ((early.lower <= whole.upper) & (whole.lower <= early.upper)).all()
     assert (mk.evaluate(mdp, early).upper >= early.lower).all()
     assert (np.abs(early.value - whole.value) <= early.error_bound + whole.error_bound).all()
+
+
+def assert_interrupted_soundly(mdp, exact):
+    with pytest.raises(mk.Interrupted) as caught:
+        mk.solve(mdp)
+    early = caught.value.solution
+    assert ((early.lower <= exact + 1e-9) & (exact - 1e-9 <= early.upper)).all()
+    assert (np.abs(early.value - exact) <= early.error_bound + 1e-9).all()
+    assert (early.policy[mdp.terminal] == -1).all()
+
+
+def test_bounds_hold_after_ctrl_c_while_a_helper_is_still_at_work(monkeypatch):
+    """The helper is held back until the bounds are being copied, or for a moment if the copying waits for it."""
+    n, copied, sweeps = 40, threading.Event(), itertools.count()
+    mdp = table(*((s, 0, s + 1, 1, 1) for s in range(n)), terminal=n)
+    sweep, reset, entered = topological._sweep, Piecewise._reset, threading.Event()
+    helpers = []
+
+    class Watched(np.ndarray):
+        def copy(self):
+            result = np.array(self)
+            copied.set()
+            helpers[-1].join()
+            return result
+
+    def watched_reset(self, *arguments):
+        reset(self, *arguments)
+        self._bounds = np.zeros_like(self._bounds).view(Watched)
+
+    def late_sweep(model, states, cyclic, bounds, *rest):
+        if next(sweeps):
+            entered.set()
+            copied.wait(0.05)
+        return sweep(model, states, cyclic, np.asarray(bounds), *rest)
+
+    def interrupt_the_second(step):
+        helpers.append(threading.Thread(target=step))
+        if len(helpers) == 1:
+            return step()
+        helpers[-1].start()
+        entered.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Piecewise, "_reset", watched_reset)
+    monkeypatch.setattr(topological, "_sweep", late_sweep)
+    monkeypatch.setattr(topological, "_QUANTUM", 10)
+    monkeypatch.setattr(driver, "_LONG_WORK", 0)
+    monkeypatch.setattr(driver, "interruptibly", interrupt_the_second)
+    assert_interrupted_soundly(mdp, n - np.arange(n + 1))
+
+
+def test_a_lake_where_one_can_dawdle_is_soon_left_to_iterations(monkeypatch):
+    sweeps, skip = [], topological.Topological.skip
+    monkeypatch.setattr(topological.Topological, "skip", lambda self: sweeps.append(self._at[2]) or skip(self))
+    assert mk.solve(lake(30, 2 / 3)).error_bound < 1e-6
+    assert max(sweeps) < 30
 
 
 def ladder(rungs, width):

@@ -59,6 +59,10 @@ ANSWERED = [
     'R{"wear"}max=? [C]',
     'R{"cost"}min=? [C]',
     'Tmin=? [F "there"]',
+    'Pmax=? [F<=6 "there" & !"low"]',
+    'Pmax=? [!("low" | "ditch") & x != 1 U<=4 !"low" & "there"]',
+    "Pmax=? [F<=3 x / slip >= 16]",
+    'Pmax=? [F x / 0.3 > 16 & !"low"]',
 ]
 
 
@@ -124,7 +128,7 @@ def test_missing_the_target_costs_infinity(tmp_path, dead_end):
     printed = CliRunner().invoke(app, ["solve", str(path), "--property", 'Rmax=? [F "goal"]']).output
     assert "may never reach a terminal state\nStart   value inf" in printed
     record = json.loads(CliRunner().invoke(app, ["solve", str(path), "--property", "Rmin=? [F s=1]", "--json"]).output)
-    assert record["value"][2] == "inf"
+    assert record["lower"][2] == record["value"][2] == record["upper"][2] == "inf"
 
 
 @pytest.mark.parametrize("bound", ["", "<=9"])
@@ -149,6 +153,8 @@ def test_a_small_probability_is_printed_with_its_digits(tmp_path, bound):
         ('Pmax=? [F[2,3] "low"]', "a lower bound"),
         ('Pmax=? [F{"cost"}<=3 "low"]', "a bound on a reward"),
         ('Pmax=? [F<0 "low"]', "the bound <0"),
+        ('Pmax=? [F<=fuel "low"]', "the bound <=fuel"),
+        ("Pmax=? [F there]", "a label goes in double quotes"),
         ('R{"cost"}max=? [LRA]', "a long-run average"),
         ('R{"cost"}max=? [I=3]', "instantaneous"),
         ('multi(Pmax=? [F done], Pmax=? [F "low"])', "several objectives"),

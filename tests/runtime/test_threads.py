@@ -72,3 +72,6 @@ def test_the_pool_of_memory_gives_up_its_oldest_sizes(monkeypatch):
     for size in (300_000, 310_000, 300_000, 320_000, 330_000):
         memory.empty(size, np.uint8)
     assert list(memory._kept) == [300_000, 320_000, 330_000]
+    monkeypatch.setattr(memory, "_MOST_SIZES", 2)
+    memory.empty(200_000, np.uint8)
+    assert list(memory._kept) == [330_000, 200_000]

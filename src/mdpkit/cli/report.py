@@ -328,9 +328,12 @@ def _record(result: Evaluation) -> dict[str, Any]:
     if isinstance(result, Solution):
         policy = [None if ends else action for action, ends in zip(result.policy.tolist(), mdp.terminal, strict=True)]
         record |= _fields(result, "method converged iterations loss_bound") | {"policy": policy}
-    arrays = {name: getattr(result, name) for name in ("value", "lower", "upper")}
-    record |= {name: a.tolist() if np.isfinite(a).all() else tuple(a.tolist()) for name, a in arrays.items()}
-    return record | {"value": list(map(_spelt, record["value"]))} if np.isinf(result.value).any() else record
+    for name in ("value", "lower", "upper"):
+        figures = getattr(result, name)
+        record[name] = figures.tolist()
+        for state in np.flatnonzero(np.isinf(figures)).tolist():  # null stands for a bound that is not known yet
+            record[name][state] = _spelt(record[name][state]) if figures[state] == result.value[state] else None
+    return record
 
 
 def _spelt(value: float) -> float | str:

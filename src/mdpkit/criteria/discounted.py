@@ -1,7 +1,6 @@
 """The expected discounted sum of payoffs, for ever or until the process ends."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.stored.topological import small_components
 from mdpkit.criteria.criterion import Endless
-from mdpkit.criteria.piecewise import Piecewise
+from mdpkit.criteria.piecewise import Pauses, Piecewise
 from mdpkit.criteria.qualitative import Settled, sign_of
 from mdpkit.methods.auto import adaptive
 from mdpkit.methods.certifier import Certifier, Enclosure
@@ -105,9 +104,9 @@ class _Refining(_InPieces):
     def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
         return DiscountedCertifier(self._first.operator) if mdp is self._mdp else super()._iterative(mdp, notes)
 
-    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+    def _solve(self, method: Backups, goal: Goal) -> Pauses:
         # Where two pieces meet, their errors show in Tv - v. This keeps that as small as the tolerance needs.
-        whole = Restricted(self._mdp, np.flatnonzero(~self._mdp.terminal), self._bounds, self._sign)
+        whole = Restricted(self._mdp, None, self._bounds, self._sign)
         yield from self._iterate(whole, adaptive, self._latest, goal.part(self._first.gap / 2))
         yield from self._refine(goal)
 
@@ -117,7 +116,7 @@ class _ByComponents(_InPieces):
         super().__init__(mdp, storage)
         self._parts = parts
 
-    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+    def _solve(self, method: Backups, goal: Goal) -> Pauses:
         if not (yield from self._in_order(self._parts, method, goal)):
             yield from self._as_a_whole(self._collapsed, Settled(self._mdp), method, goal)
         else:

@@ -8,6 +8,7 @@ sign the states with small values are solved again, at their own scale, until ea
 import abc
 import dataclasses
 import math
+import threading
 from collections.abc import Generator, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -46,8 +47,10 @@ _BYTES_PER_STATE = 100  # only the check for memory rests on it
 _NOTHING = Range(0.0, 0.0)
 _TICK = Backup(None, None, None, _NOTHING, _NOTHING, Rounding(0, 0, 0, 0))  # only its `steps` count
 
-Work = Generator[Backup, None, bool]
-"""It yields now and then, so that the driver may stop it, and returns whether it succeeded."""
+Pauses = Iterator[None]
+"""Work that yields now and then, so that the driver may stop it."""
+Attempt = Generator[None, None, bool]
+"""The same, which returns whether it succeeded."""
 
 
 class _Piece(NamedTuple):
@@ -59,19 +62,22 @@ class _Piece(NamedTuple):
 
 
 class Piecewise(Certifier):
+    """Its "backups" only count the steps of its own work, and the bounds that it keeps are the certificate."""
+
     gap = 0.0
 
     def __init__(self, mdp: MDP, notes: Notes | None) -> None:
         require_room(_BYTES_PER_STATE * mdp.n_states, f"Solving for {mdp.n_states:,} states", "Try mk.lralp.")
         self._original, self._notes = mdp, notes
         self.finished = False
+        self._working = threading.Lock()  # after Ctrl-C, a helper thread goes on to the next pause
         self._steps = 0
         self._piece: _Piece | None = None
         self._initial: Floats | None = None
         self._reset(Collapsed(mdp, None, may_stop=False))
 
     @abc.abstractmethod
-    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+    def _solve(self, method: Backups, goal: Goal) -> Pauses:
         """Fill in the bounds and the policy, by way of `_in_order`, `_as_a_whole` and `_refine`."""
 
     @abc.abstractmethod
@@ -80,11 +86,11 @@ class Piecewise(Certifier):
 
     def _reset(self, collapsed: Collapsed, settled: Settled | None = None) -> None:
         n = collapsed.mdp.n_states
-        self._collapsed, self._mdp = collapsed, collapsed.mdp
-        self._bounds, self._choice = empty((n, 2)), np.zeros(n, np.int32)
         self._open: Ints | slice | None = slice(None)
         """The states that have no bounds yet."""
-        self._guess = np.zeros(n)
+        # Ctrl-C can come during a call, so none is made while the arrays and the model differ in size.
+        self._bounds, self._choice, self._guess = empty((n, 2)), np.zeros(n, np.int32), np.zeros(n)
+        self._collapsed, self._mdp = collapsed, collapsed.mdp
         if settled:
             if self._mdp.must_end:  # what that decides is settled
                 self._mdp = dataclasses.replace(self._mdp, must_end=False)
@@ -107,23 +113,23 @@ class Piecewise(Certifier):
         self._initial = values
 
     def backups(self, method: Backups, v: None, goal: Goal) -> Iterator[Backup]:
-        yield from self._solve(method, goal)
-        self.finished = True
-        yield self._tick()
+        pauses = self._solve(method, goal)
+        while not self.finished:
+            self._steps = 0
+            with self._working:
+                ended = next(pauses, True)
+                self._error, self._size = self._error_and_size()
+                self.finished = bool(ended)
+            yield _TICK._replace(steps=max(self._steps, 1))
 
-    def _tick(self) -> Backup:
-        tick = _TICK._replace(steps=max(self._steps, 1))
-        self._steps = 0
-        return tick
-
-    def _in_order(self, parts: Decomposition, method: Backups | None, goal: Goal) -> Work:
+    def _in_order(self, parts: Decomposition, method: Backups | None, goal: Goal) -> Attempt:
         """With no `method` for the hard components, it fails at the first."""
         solver = Topological(self._mdp, parts, self._bounds, self._choice)
         while solver.finished < len(parts.order):
             going = solver.advance()
             self._open = parts.order[solver.finished :]
             if going and len(self._open):
-                yield self._tick()
+                yield
             elif not going:
                 if method is None:
                     return False
@@ -134,7 +140,7 @@ class Piecewise(Certifier):
         self._open = None
         return True
 
-    def _as_a_whole(self, collapsed: Collapsed, settled: Settled, method: Backups, goal: Goal) -> Iterator[Backup]:
+    def _as_a_whole(self, collapsed: Collapsed, settled: Settled, method: Backups, goal: Goal) -> Pauses:
         self._reset(collapsed, settled)
         unknown = np.flatnonzero(~settled.known)
         converged = not len(unknown) or (yield from self._together(unknown, method, goal.part()))
@@ -142,18 +148,19 @@ class Piecewise(Certifier):
         if converged and self._sign and not goal.tol:
             yield from self._refine(goal)
 
-    def _together(self, states: Ints, method: Backups, goal: Goal) -> Work:
+    def _together(self, states: Ints, method: Backups, goal: Goal) -> Attempt:
         """Solve some open states as one model. Those that they lead to must have their bounds."""
-        part = Restricted(self._mdp, states.astype(np.int64), self._bounds, self._sign)
+        whole = len(states) + np.count_nonzero(self._mdp.terminal) == self._mdp.n_states
+        part = Restricted(self._mdp, None if whole else states.astype(np.int64), self._bounds, self._sign)
         self._bounds[states] = -math.inf, math.inf
         goal.least = _LEAST_UNSCALED if self._sign and not goal.tol else 0.0
         start = None if self._initial is None else self._collapsed.contracted(self._initial)[part.states]
         return (yield from self._iterate(part, method, start, goal))
 
-    def _iterate(self, part: Restricted, method: Backups, start: Floats | None, goal: Goal) -> Work:
+    def _iterate(self, part: Restricted, method: Backups, start: Floats | None, goal: Goal) -> Attempt:
         if self._steps:  # those of the last piece may have been the last allowed
             goal.iterations_left -= self._steps
-            yield self._tick()
+            yield
         whole = part.mdp is self._original
         certifier = self._iterative(part.mdp, self._notes if whole else None)
         if start is not None:
@@ -166,7 +173,7 @@ class Piecewise(Certifier):
             done = run.history[-1].iteration
             if run.ending in ("converged", "rounding"):
                 break
-            yield self._tick()
+            yield
         self._take_in(self._bounds, self._choice)
         self._piece = None
         self._notes = certifier.notes if whole else self._notes
@@ -185,7 +192,7 @@ class Piecewise(Certifier):
         bounds[states, 0], bounds[states, 1] = np.maximum(bounds[states, 0], low), np.minimum(bounds[states, 1], high)
         self._guess[states] = found.middle[: len(states)] / part.scale
 
-    def _refine(self, goal: Goal) -> Iterator[Backup]:
+    def _refine(self, goal: Goal) -> Pauses:
         """Solve the loose states again, with the others fixed, for as long as that helps."""
         last_size = last_count = math.inf
         for round_ in range(1, round(math.log(NEGLIGIBLE, _PROGRESS))):
@@ -214,7 +221,7 @@ class Piecewise(Certifier):
         settled = Settled(part.mdp)
         settle_zeros(settled, Backwards(part.mdp, part.mdp.reward == 0), self._sign)
         zero = (settled.known & ~part.mdp.terminal)[: len(part.states)]
-        self._bounds[part.states[zero]] = (0.0, NEGLIGIBLE if part.is_rough else 0.0)
+        self._bounds[part.states[zero]] = 0.0, part.unpaid
         self._choice[part.states[zero]] = part.choices(settled.choice)[zero]
         return np.setdiff1d(states, part.states[zero], assume_unique=True)
 
@@ -245,7 +252,7 @@ class Piecewise(Certifier):
         suspect = bool(goal.tol) or (errors > _EXCUSED * np.abs(self._bounds[:, 0])).any()  # is quicker to ask
         return bool(suspect and (errors > self._wanted(goal)).any())
 
-    def certify(self, backup: Backup, goal: Goal) -> Certificate:
+    def _error_and_size(self) -> tuple[float, float]:
         error, size = math.inf, 1.0
         if self._open is None:
             low, high = self._bounds.T
@@ -255,7 +262,9 @@ class Piecewise(Certifier):
         elif self._piece and len(self._piece.part.states) >= len(self._guess[self._open]):
             part, _, run = self._piece
             error, size = run.certificate.error_bound + part.gap, run.certificate.size
-        self._size, self._error = float(size), float(error)
+        return float(error), float(size)
+
+    def certify(self, backup: Backup, goal: Goal) -> Certificate:
         return Certificate(backup, _NOTHING, self._size, 0.0, self._error)
 
     def near_rounding(self, certificate: Certificate, goal: Goal) -> bool:
@@ -265,13 +274,15 @@ class Piecewise(Certifier):
         return certificate.error_bound <= _LOOSEST * certificate.size + NEGLIGIBLE
 
     def _so_far(self) -> tuple[Floats, Ints]:
-        if self.finished:
-            return self._bounds, self._choice
-        bounds, choice = self._bounds.copy(), self._choice.copy()
+        with self._working:
+            if self.finished:
+                return self._bounds, self._choice
+            bounds, choice = self._bounds.copy(), self._choice.copy()
         if self._open is not None:
             bounds[self._open] = -math.inf, math.inf
             bounds[self._mdp.terminal] = self._mdp.terminal_reward[self._mdp.terminal, None]
         self._take_in(bounds, choice)
+        choice[self._mdp.terminal] = -1
         return bounds, choice
 
     def enclosure(self, certificate: Certificate) -> Enclosure:

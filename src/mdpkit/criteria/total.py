@@ -1,9 +1,7 @@
 """The expected plain sum of payoffs until the process ends."""
 
-from collections.abc import Iterator
-
 from mdpkit.bellman.capabilities import Capability, Limits
-from mdpkit.bellman.operator import Backup, Notes
+from mdpkit.bellman.operator import Notes
 from mdpkit.bellman.rules.rule import Rule
 from mdpkit.bellman.storage.choice import Storage
 from mdpkit.bellman.storage.stored.topological import FEW_CYCLIC, Topological, largest_component, relative_rounding
@@ -11,7 +9,7 @@ from mdpkit.compiler.factored import Factored
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.unfolding import unfolded
 from mdpkit.criteria.criterion import Endless
-from mdpkit.criteria.piecewise import Piecewise, Work
+from mdpkit.criteria.piecewise import Attempt, Pauses, Piecewise
 from mdpkit.criteria.qualitative import settle_total
 from mdpkit.criteria.total_bounds import TotalCertifier
 from mdpkit.methods.certifier import Certifier
@@ -57,7 +55,7 @@ class PiecewiseTotal(Piecewise):
     def _iterative(self, mdp: MDP, notes: Notes | None) -> Certifier:
         return TotalCertifier(mdp, self._storage, notes)
 
-    def _solve(self, method: Backups, goal: Goal) -> Iterator[Backup]:
+    def _solve(self, method: Backups, goal: Goal) -> Pauses:
         if self._decomposes and (yield from self._straight(goal)):
             return
         collapsed, settled = settle_total(self._original, self._storage)
@@ -67,7 +65,8 @@ class PiecewiseTotal(Piecewise):
             yield from self._as_a_whole(collapsed, settled, method, goal)
         else:
             yield from self._refine(goal)
-        if parts and len(parts.spans) and self._mdp.n_pairs + self._mdp.terminal.sum() == self._mdp.n_states:
+        has_choices = self._mdp.n_pairs + self._mdp.terminal.sum() > self._mdp.n_states
+        if parts and len(parts.spans) and not has_choices:
             self._eliminate(parts, goal)
 
     def _eliminate(self, parts: Decomposition, goal: Goal) -> None:
@@ -77,9 +76,11 @@ class PiecewiseTotal(Piecewise):
             if Topological(self._mdp, parts, bounds, self._choice).eliminate(relative_rounding(self._mdp)):
                 self._bounds = bounds.clip(self._bounds[:, :1], self._bounds[:, 1:])
 
-    def _straight(self, goal: Goal) -> Work:
+    def _straight(self, goal: Goal) -> Attempt:
         """Without any graph search but one for the order. Bounds that can be proven so show that none was needed."""
         mdp = self._mdp
+        if mdp.must_end and mdp.sense == "max" and (mdp.reward < 0).any():
+            return False  # even a cycle that loses is then worth infinity
         # With payoffs only at the end, a cycle would blur the probabilities that are exactly 1.
         most_cyclic = mdp.n_states // FEW_CYCLIC if mdp.largest_reward else 1
         parts = decomposed(mdp, largest=max(min(most_cyclic, largest_component(mdp)), 1))

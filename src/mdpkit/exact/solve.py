@@ -137,9 +137,13 @@ def solve(
     if tol is not None and tol < solution.error_bound < math.inf and cause not in ("max_iter", "time_limit"):
         raise ToleranceError(tol, _rounded_up(max(goal.floor, solution.error_bound)))
     if not solution.converged and team.rank == 0:
+        only_digits = tol is None and solution.error_bound <= goal.error
+        target = (
+            "but without six digits for the smallest values" if only_digits else f"against a target of {goal.error:.3g}"
+        )
         warnings.warn(
             f"Stopped by {cause} after {solution.iterations:,} iterations, with an error of at most "
-            f"{solution.error_bound:.3g} against a target of {goal.error:.3g}. The bounds still hold.",
+            f"{solution.error_bound:.3g} {target}. The bounds still hold.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -141,7 +141,11 @@ class MDP(Enumerated, Tabular, Framed):
 
     def q(self, value: ByState) -> Floats:
         """Each pair's payoff plus the discounted `value` of what follows it, in the order of `pair_states`."""
-        q: Floats = self.payoffs + self.discount * (self.P @ by_state(value, self.state_labels, "value"))
+        P, future = self.P, by_state(value, self.state_labels, "value")
+        if np.isinf(future).any():  # an entry of probability 0 would make a NaN of it
+            P = P.copy()
+            P.eliminate_zeros()
+        q: Floats = self.payoffs + self.discount * (P @ future)
         return q
 
     def best_pairs(self, rewards: Floats) -> Ints:

@@ -18,6 +18,7 @@ _HUGE_PAGE = 2 << 20
 _SMALLEST_KEPT = 200_000  # the C allocator uses smaller blocks again by itself
 _LARGEST_KEPT = 50_000_000
 _MOST_KEPT = 200_000_000  # of all blocks together
+_MOST_SIZES = 64  # since each free goes through them all
 _STAGGER = 69 * 64  # a page and five cache lines: arrays that all began on a page's edge would share cache sets
 
 _kept: dict[int, list[Array]] = {}  # freed blocks, by size
@@ -79,7 +80,7 @@ def _keep(block: Array) -> None:
         kept = _kept.copy()  # another thread may change it
         excess = sum(size * len(blocks) for size, blocks in kept.items()) - _MOST_KEPT
         for size, blocks in kept.items():
-            while excess > 0 and blocks:
+            while blocks and (excess > 0 or len(_kept) > _MOST_SIZES):
                 del blocks[:1]
                 excess -= size
             if not blocks:

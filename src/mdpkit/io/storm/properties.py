@@ -15,6 +15,9 @@ ALL_REWARDS = frozenset({"steps", "exit"})
 
 _QUOTED = re.compile(r'"([^"]*)"')
 _TEMPORAL = re.compile(r"(?<![\w.])(?:[FGX] |U[ <>\[r]|(?:[PRT]|LRA)(?:min|max)?(?:=\?|[<>]=?\S+ \[|\{))")
+_AT_MOST = re.compile(r" U(?:steps)?(<=?)")
+_TOTAL = re.compile(r"C(?:\[[a-z, ]*\])?(?P<bound>.*)")
+_FRACTION = re.compile(r"\d+/\d+")  # Storm prints 0.3 as a bare 3/10, so x / 0.3 would read back as x / 3 / 10
 _NAMES = {
     "GloballyFormula": "G (always)",
     "ConditionalFormula": "a conditional probability",
@@ -53,7 +56,8 @@ def parsed(stormpy: Any, text: str, program: Any) -> Any:
     except (RuntimeError, stormpy.exceptions.StormError) as error:
         reason = " ".join(str(error).split())
         raise ModelError(
-            f"Storm cannot read the property {text!r}. Check its syntax and its variables' names. {reason}"
+            f"Storm cannot read the property {text!r}. Check its syntax and its variables' names; "
+            f'a label goes in double quotes, as in [F "goal"]. {reason}'
         ) from None
 
 
@@ -74,7 +78,7 @@ def question_of(stormpy: Any, stated: Any) -> Question:
     structure = formula.reward_name if operator == "R" and formula.has_reward_model_name() else None
     filtered = bool(summary and summary[1] in ("minimum", "maximum"))
     question = Question(formula, operator, sense, structure, filtered=filtered)._replace(
-        **_path(logic, formula, operator)
+        **_path(stormpy, formula, operator)
     )
     for condition in (question.target, question.constraint):
         if _TEMPORAL.search(_QUOTED.sub("", str(condition))) and not isinstance(
@@ -84,39 +88,39 @@ def question_of(stormpy: Any, stated: Any) -> Question:
     return question
 
 
-def _path(logic: Any, formula: Any, operator: str) -> dict[str, Any]:
-    path = formula.subformula
-    text = str(path)
+def _path(stormpy: Any, formula: Any, operator: str) -> dict[str, Any]:
+    """The fields of a `Question` that come from within the brackets."""
+    logic, path = stormpy.logic, formula.subformula
+    kind, text = type(path).__name__, str(path)
     if isinstance(path, logic.EventuallyFormula):
         return {"target": path.subformula}
     if operator == "P" and isinstance(path, logic.UntilFormula):
         return {"target": path.right_subformula, "constraint": path.left_subformula}
     if operator == "P" and isinstance(path, logic.BoundedUntilFormula):
-        if path.is_multi_dimensional:
-            _refuse(formula, "several bounds")
-        left, right = path.left_subformula, path.right_subformula
-        bound = text.removeprefix(f"{left} U").removesuffix(str(right))
-        return {"target": right, "constraint": left, "steps": _steps(formula, bound)}
-    if (
-        operator == "R"
-        and (total := re.fullmatch(r"C(?:\[[a-z, ]*\])?(.*)", text))
-        and "Disc" not in type(path).__name__
-    ):
-        return {"steps": _steps(formula, total[1])} if total[1] else {}
-    _refuse(formula, _NAMES.get(type(path).__name__, "X (next)" if text.startswith("X") else f"{operator} of {text}"))
+        steps = _steps(formula, path)
+        return {"target": path.right_subformula, "constraint": path.left_subformula, "steps": steps}
+    if operator == "R" and kind not in _NAMES and (total := _TOTAL.fullmatch(text)):
+        if not total["bound"]:
+            return {}
+        if total["bound"].startswith("rew"):
+            _refuse(formula, "a bound on a reward")
+        # stormpy shows the bound of an until only.
+        until = stormpy.parse_property(f"P=? [F{total['bound'].removeprefix('steps')} true]").get_raw_formula()
+        return {"steps": _steps(formula, until.subformula)}
+    _refuse(formula, _NAMES.get(kind, "X (next)" if text.startswith("X") else f"{operator} of {text}"))
 
 
-def _steps(formula: Any, bound: str) -> int:
-    """From Storm's text, since stormpy does not tell a bound's kind. Its parser works out the arithmetic."""
-    import stormpy
-
-    found = re.fullmatch(r"(?:steps)?<(=?)(.+)", bound.strip())
-    if found is None:
-        _refuse(formula, "a bound on a reward" if "rew" in bound else "a lower bound on the steps")
-    limit = stormpy.parse_property(f"P=? [F<={found[2]} true]").get_raw_formula().subformula.upper_bound_expression
-    steps = limit.evaluate_as_double() - (not found[1])
+def _steps(formula: Any, until: Any) -> int:
+    """The bound's kind comes from Storm's text, since stormpy does not tell it."""
+    if until.is_multi_dimensional:
+        _refuse(formula, "several bounds")
+    relation = _AT_MOST.search(_QUOTED.sub("", str(until)))
+    if relation is None:
+        _refuse(formula, "a bound on a reward" if " Urew{" in str(until) else "a lower bound on the steps")
+    limit = until.upper_bound_expression
+    steps = -1 if limit.contains_variables() else limit.evaluate_as_double() - (relation[1] == "<")
     if steps < 0 or steps != int(steps):
-        _refuse(formula, f"the bound {bound.strip()}", "Allow a whole number of steps, from 0 up.")
+        _refuse(formula, f"the bound {relation[1]}{limit}", "Allow a whole number of steps, from 0 up.")
     return int(steps)
 
 
@@ -129,7 +133,8 @@ def for_building(stormpy: Any, question: Question, program: Any) -> Question:
 
     def written_out(condition: Any) -> str:
         prism = hasattr(program, "get_label_expression")
-        return _QUOTED.sub(lambda own: f"({program.get_label_expression(own[1]) if prism else own[1]})", str(condition))
+        text = _QUOTED.sub(lambda own: f"({program.get_label_expression(own[1]) if prism else own[1]})", str(condition))
+        return _FRACTION.sub(r"(\g<0>)", text)
 
     atomic = stormpy.logic.AtomicExpressionFormula | stormpy.logic.AtomicLabelFormula | None
     plain = question.steps is None and all(isinstance(own, atomic) for own in (question.target, question.constraint))

@@ -23,17 +23,19 @@ class Restricted:
     """A move to any other state ends the process, and pays that state's lower bound. Values are times `scale`.
 
     A pair that risks an infinite loss is left out. Payoffs of one `sign` let errors stay relative, and allow a `scale`.
+    With None for `states`, it is the model itself.
     """
 
-    def __init__(self, mdp: MDP, states: Ints, bounds: Floats, sign: int, scale: float = 1.0) -> None:
-        self.states, self.scale, self._original = states, scale, mdp
+    def __init__(self, mdp: MDP, states: Ints | None, bounds: Floats, sign: int, scale: float = 1.0) -> None:
+        self.states = np.arange(mdp.n_states) if states is None else states
+        self.scale, self._original = scale, mdp
         self._pairs: Ints | None = None
         self._relative_gap = self._underflow = self.gap = 0.0
         """The widest between the bounds of a state outside that these lead to."""
-        self.is_rough = False
-        """Whether one of those may or may not be worth 0."""
-        if scale == 1 and len(states) + np.count_nonzero(mdp.terminal) == mdp.n_states:
-            self.mdp, self.states = mdp, np.arange(mdp.n_states)
+        self.unpaid = 0.0
+        """The most that one of those may be worth, if a move to it pays nothing."""
+        if states is None:
+            self.mdp = mdp
             return
         pairs, owner = entries_of(mdp.first_pair, states)
         place = np.full(mdp.n_states, len(states))
@@ -50,7 +52,7 @@ class Restricted:
             pairs, owner = (np.delete(array, row[np.isinf(low)]) for array in (pairs, owner))
         self._pairs = pairs
         self.gap = float((high - low).max(initial=0))
-        self.is_rough = bool(((low <= 0) & (high >= 0) & (low < high)).any())
+        self.unpaid = float(high.max(where=np.abs(low) < NEGLIGIBLE, initial=0))
         relative = (np.maximum(high - low - NEGLIGIBLE, 0) / np.maximum(np.abs(low), _UNDERFLOW)).max(initial=0)
         self._relative_gap = float(relative) if sign and relative < 1 else np.inf
         self.mdp = self._paying(part, exits, low)

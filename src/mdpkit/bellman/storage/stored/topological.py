@@ -31,6 +31,7 @@ _ROUNDINGS_PER_STEP = 16  # by which one operation of an elimination can move th
 _QUANTUM = 500_000  # states to sweep before returning to Python
 _FIRST_SWEEPS, _SWEEPS_PER_POLICY = 2, 2  # before the first elimination, and between two
 _MOST_SWEEPS = 200
+_LATE, _RUNAWAY = 16, 0.1  # sweeps after which bounds that differ by this share of the values will not close again
 _TIGHTEST, _LOOSEST = 0.25, 4  # rounding errors by which an inequality is made to hold, and may hold and stay
 _NEARLY, _QUICKLY = 1e3, 0.7  # a move in rounding errors, and its share of the last, below which sweeps will finish
 _AHEAD = 6  # states between two stages of prefetching
@@ -112,7 +113,8 @@ class Topological:
         arrays = as_unsigned(mdp.first_pair), first, successor, probability, mdp.reward, mdp.terminal_reward
         self._model = Arrays(*arrays, float(mdp.discount), _rounding(mdp), float(mdp.cancelled_reward), idling)
         self._parts, self._results = parts, (bounds, choice, empty(mdp.n_states if len(parts.spans) else 0))
-        self._at = np.zeros(5)  # see `_advance`
+        self._at = np.zeros(5)
+        """How far it is: in the order and in the spans; then the sweeps, outcome and move of the component in hand."""
         if len(parts.spans):
             n, kind, size = mdp.n_states, mdp.rows.first.dtype, int(parts.sizes.max()) + 1
             self._chain = Search.of(empty(n, kind), empty(n, kind), mdp.rows.successor, parts.rank)
@@ -205,6 +207,8 @@ def _advance(
             if not finishing:
                 # The charges are in proportion to the last values, which mean nothing if that policy never ended.
                 outcome = _evaluate(model, states, bounds, choice, charge, outcome == _PROPER, chain, factors)
+                if sweeps >= _LATE and outcome == _PROPER and _bonus_ran_away(bounds, states):
+                    outcome = _HOPELESS
         last_move = move
         move = math.inf if cyclic and outcome == _HOPELESS else _sweep(model, states, cyclic, bounds, choice, charge)
         sweeps += 1
@@ -216,6 +220,16 @@ def _advance(
             record = move
     at[0], at[1], at[2], at[3], at[4] = begin, span, sweeps, outcome, record
     return going
+
+
+@inlined
+def _bonus_ran_away(bounds: Floats, states: Ints) -> bool:
+    """As it does where a policy can put off the end for ages at almost no loss."""
+    gap = size = 0.0
+    for state in states:
+        low, high = bounds[state, 0], bounds[state, 1]
+        gap, size = max(gap, high - low), max(size, -low, high)
+    return gap > _RUNAWAY * size
 
 
 @kernel
