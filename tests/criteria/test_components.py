@@ -20,6 +20,7 @@ from mdpkit.criteria.piecewise import Piecewise
 from mdpkit.methods import driver
 from mdpkit.model import graph
 from mdpkit.model.strong import decomposed
+from mdpkit.model.transforms.restrict import Restricted
 from tests.criteria.models import rough_model
 from tests.criteria.test_convergence import best_gains
 from tests.criteria.test_criteria import assert_encloses_total, best, lake, policies, table, total_of
@@ -95,6 +96,12 @@ def test_a_rare_large_worth_leaves_the_small_values_their_digits():
     last = 0.999e-14 / (1 - 0.999**2 * (1 - 1e-14))
     assert_allclose(solution.value, [0.999 * last, last, 1], rtol=1e-6)
     assert (solution.upper - solution.lower <= 2e-6 * solution.value).all()
+
+
+def test_a_piece_knows_how_much_its_unpaid_exits_may_be_worth():
+    mdp = table((0, 0, 1, 1, 0), (1, 0, 2, 1, 1e-9), terminal=2)
+    part = Restricted(mdp, np.array([0]), np.array([[0, 1], [0, 1e-8], [0, 0]]), sign=1)
+    assert (part.mdp.reward.tolist(), part.unpaid) == ([0], 1e-8)
 
 
 def test_a_limit_that_costs_only_digits_says_so():

@@ -62,6 +62,7 @@ ANSWERED = [
     'Pmax=? [F<=6 "there" & !"low"]',
     'Pmax=? [!("low" | "ditch") & x != 1 U<=4 !"low" & "there"]',
     "Pmax=? [F<=3 x / slip >= 16]",
+    "Pmax=? [F<=1 mod(x, 2) = 1 & x < 0]",
     'Pmax=? [F x / 0.3 > 16 & !"low"]',
 ]
 

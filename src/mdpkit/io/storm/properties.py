@@ -1,6 +1,5 @@
 """What a property asks, in the terms of a model: which states end it, what pays, and for how many steps."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ _TEMPORAL = re.compile(r"(?<![\w.])(?:[FGX] |U[ <>\[r]|(?:[PRT]|LRA)(?:min|max)?
 _AT_MOST = re.compile(r" U(?:steps)?(<=?)")
 _TOTAL = re.compile(r"C(?:\[[a-z, ]*\])?(?P<bound>.*)")
 _FRACTION = re.compile(r"\d+/\d+")  # Storm prints 0.3 as a bare 3/10, so x / 0.3 would read back as x / 3 / 10
+_GROUPING = re.compile(r"[() ]")
 _NAMES = {
     "GloballyFormula": "G (always)",
     "ConditionalFormula": "a conditional probability",
@@ -129,25 +129,31 @@ def _refuse(formula: Any, what: str, remedy: str = _SUPPORTED) -> NoReturn:
 
 
 def for_building(stormpy: Any, question: Question, program: Any) -> Question:
-    """With each condition as one expression, and no bound: only then does Storm build nothing beyond the target."""
+    """With each condition as one expression, and no bound: only then does Storm build nothing beyond the target.
 
-    def written_out(condition: Any) -> str:
-        prism = hasattr(program, "get_label_expression")
-        text = _QUOTED.sub(lambda own: f"({program.get_label_expression(own[1]) if prism else own[1]})", str(condition))
-        return _FRACTION.sub(r"(\g<0>)", text)
-
+    The only way there is through Storm's printing, which does not always read back the same. Then it builds everything.
+    """
     atomic = stormpy.logic.AtomicExpressionFormula | stormpy.logic.AtomicLabelFormula | None
     plain = question.steps is None and all(isinstance(own, atomic) for own in (question.target, question.constraint))
     if plain or question.target is None or {"init", "deadlock"} & set(question.labels):
         return question
-    with contextlib.suppress(RuntimeError):  # Storm's printing is not always its syntax; then it builds everything
-        path = f"F ({written_out(question.target)})"
-        if question.constraint is not None:
-            path = f"({written_out(question.constraint)}) U ({written_out(question.target)})"
-        name = "" if question.structure is None else f'{{"{question.structure}"}}'
+    before = "F" if question.constraint is None else f"({_written_out(question.constraint, program)}) U"
+    path = f"{before} ({_written_out(question.target, program)})"
+    name = "" if question.structure is None else f'{{"{question.structure}"}}'
+    try:
         simple = question_of(stormpy, stormpy.parse_property(f"{question.operator}{name}=? [{path}]", program))
-        return question._replace(formula=simple.formula, target=simple.target, constraint=simple.constraint)
-    return question
+    except (RuntimeError, stormpy.exceptions.StormError):
+        return question
+    if _GROUPING.sub("", str(simple.formula.subformula)) != _GROUPING.sub("", path):  # as with mod
+        return question
+    return question._replace(formula=simple.formula, target=simple.target, constraint=simple.constraint)
+
+
+def _written_out(condition: Any, program: Any) -> str:
+    """With each label's expression in its place. In JANI, a label is a variable."""
+    prism = hasattr(program, "get_label_expression")
+    text = _QUOTED.sub(lambda own: f"({program.get_label_expression(own[1]) if prism else own[1]})", str(condition))
+    return _FRACTION.sub(r"(\g<0>)", text)
 
 
 def jani_sums(path: Path) -> dict[str, tuple[Any, frozenset[str]] | None]:
