@@ -179,6 +179,11 @@ def test_where_the_end_must_be_reached_missing_it_is_infinite(model, losing):
     assert_encloses_total(mk.evaluate(mdp, solution), worth(solution.policy))
 
 
+def test_a_losing_cycle_that_misses_the_end_is_infinite_too():
+    mdp = table((0, "stay", 0, 1, -1), (0, "go", 1, 1, -2), terminal=1)
+    assert mk.solve(dataclasses.replace(mdp, must_end=True)).value_of(0) == math.inf
+
+
 @settings(max_examples=150)
 @given(small_models())
 def test_discounted_components_enclose_the_exact_values(model):
