@@ -296,6 +296,7 @@ EVERYDAY = [
     "int(BYTES[2]) * 100 + WORDS[0] * 2",
     "(a in {1, 2, 3}) + (a in range(2)) + (b in SHORT) + ((a, b) in PAIRS)",
     "np.exp(x) + np.log(a + 1) + np.sqrt(b) + np.minimum(a, x)",
+    "np.clip(a - b, 0, 2) + np.clip(x, -1, 0.5) + np.clip(x, None, b) + np.clip(a, 1, None)",
     "np.dot(FLOATS, np.array([1, a, x])) + np.sum(FLOATS * 2) + (FLOATS > 0).sum()",
     "TABLE[:, 1].sum() + TABLE[a].max() + TABLE.shape[0] + np.argmax(FLOATS) + np.searchsorted(TABLE[0], x)",
     "v1 = np.zeros(3); v1[a] = x; v1 += FLOATS; v1 *= 2; v1[1:] = v1[:-1]; v1[2]",

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import types
 from numba.extending import intrinsic, overload, overload_method, register_jitable
 
@@ -45,6 +46,18 @@ def _pairwise(values: Any, begin: int, count: int) -> Any:
 @overload(float, strict=False)
 def _(x: Any) -> Any:
     return (lambda x: 1.0 if x else 0.0) if isinstance(x, types.Boolean) else None
+
+
+@overload(np.clip, strict=False, jit_options={"forceinline": True})
+def _(x: Any, low: Any, high: Any) -> Any:
+    """Of one number."""
+    if not all(isinstance(each, types.Number | types.NoneType) for each in (x, low, high)) or low == high == types.none:
+        return None
+    if low == types.none:
+        return lambda x, low, high: np.minimum(x, high)
+    if high == types.none:
+        return lambda x, low, high: np.maximum(x, low)
+    return lambda x, low, high: np.minimum(np.maximum(x, low), high)
 
 
 @intrinsic
