@@ -1,6 +1,8 @@
 """What comes before and after a solve, timed beside it at a million states.
 
 python -m benchmarks.practice [continuous] [explain] [thresholds] [sweep] [exports] [budgets]
+
+SIDE=300 in the environment gives 300² states, and CPU=1 gives processor time. The budgets take many minutes.
 """
 
 import functools
