@@ -348,3 +348,40 @@ def test_successors_on_lines_or_nearly_so(seed, forbidden, strays):
     final = 3 * rng.random(n)
     solution = mk.solve(model, horizon=1, terminal_values=final, store=False)
     np.testing.assert_allclose(solution.value, (rewards + 0.5 * final[successors]).max(axis=1))
+
+
+def test_a_default_that_keeps_a_loops_value_is_not_replaced_by_the_params():
+    def value_with(steps):
+        model = mk.Model(
+            lambda s, p: [0], lambda s, a, p: [(1, s, 0)], then=steps, start=0, params={"pay": 1}, discount=0.5
+        )
+        return mk.solve(model.replace(pay=5)).start_value
+
+    assert value_with([lambda s, part=part: [(1, s, part == 1)] for part in range(2)]) == pytest.approx(2)
+    for step in (
+        lambda s, p=None: [(1, s, p["pay"])],
+        lambda s, p={"pay": 1}: [(1, s, p["pay"])],
+        lambda *given: [(1, given[0], given[1]["pay"])],
+    ):
+        assert value_with([step]) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("options", [{}, {"horizon": 2}, {"store": True}])
+def test_logit_choice_does_not_count_an_action_twice(options):
+    steps = [lambda s: [(1, s, 0)]]
+    model = mk.Model(lambda s: [0, 1, 2 - s], lambda s, a: [(1, s, a)], then=steps, grid=2, discount=0.5)
+    with pytest.raises(mk.ModelError, match="State 1, action 1: this pair is given twice"):
+        mk.solve(model, temperature=1, **options)
+
+
+def test_real_actions_are_shown_as_plain_numbers():
+    model = mk.Model(lambda s: np.array([0.0, 0.5]), lambda s, a: [(1, s, a)], grid=2, discount=0.5)
+    with pytest.raises(mk.ModelError, match=r"Choose from 0\.0, 0\.5\."):
+        mk.evaluate(model, lambda s: 0.25)
+
+
+def test_what_takes_one_model_says_so_of_a_list():
+    models = [mk.gallery.parts(2)] * 2
+    assert "Check the model of each time" in str(mk.check(models))
+    with pytest.raises(TypeError, match="one model, not a list"):
+        mk.approximate(models)

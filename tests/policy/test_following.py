@@ -134,6 +134,15 @@ def test_steps_stay_apart_and_mean_their_product(policy, settings, options):
     assert_allclose(mk.stationary_distribution(model, policy), mk.stationary_distribution(whole, policy), atol=1e-15)
 
 
+@pytest.mark.parametrize("terminal", [None, {(2, 2, 2): 3.0}])
+def test_the_visits_of_a_large_chain_are_summed_without_the_states_part_way(terminal, monkeypatch):
+    model = parts(3, seed=0, terminal=terminal)
+    expected = mk.occupancy(mk.tabulate(model), either)
+    monkeypatch.setattr("mdpkit.simulation.chains._FEWEST_SUMMED", 0)
+    monkeypatch.delattr("mdpkit.simulation.chains.Cycle")
+    assert np.abs(mk.occupancy(model, either) - expected).sum() < 1e-9 * expected.sum()
+
+
 def test_steps_in_the_long_run_and_round_a_season():
     models = [parts(3, seed, discount=discount) for seed, discount in enumerate([1, 0.8])]
     stored = list(map(mk.tabulate, models))

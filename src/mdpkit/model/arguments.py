@@ -12,11 +12,20 @@ from mdpkit.model.outline import Outline
 from mdpkit.model.terms import checked_discount
 
 
+def is_list_of_models(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(isinstance(own, MDP | Model) for own in given)
+
+
 def check_model(model: Any, *, undiscounted: bool = False) -> MDP | Model:
     """The model; for a solution's `mdp` that is not stored, the `Model` behind it."""
     model = getattr(model, "source", model) if isinstance(model, Enumerated) else model
     if isinstance(model, Outline):
         model.stored()  # raises, and says why there are no transitions
+    if is_list_of_models(model):
+        raise TypeError(
+            "Expected one model, not a list of them. Give the model of one time; only solve, evaluate, simulate, "
+            "occupancy and stationary_distribution take a list."
+        )
     if not isinstance(model, MDP | Model):
         raise TypeError(
             f"Expected a model, not a {type(model).__name__}. "

@@ -173,7 +173,7 @@ class Model(Public):
     @functools.cached_property
     def step_extras(self) -> list[tuple[Any, ...]]:
         """The same for `transitions` and for each of `then`, which may do without them."""
-        return [self.extra, *(self.extra if _takes_two(step) else () for step in self.then)]
+        return [self.extra, *(self.extra if _takes_params(step, self.params) else () for step in self.then)]
 
     @property
     def functions(self) -> list[Callable[..., Any]]:
@@ -303,8 +303,13 @@ def needs_more_arguments(function: Callable[..., Any], count: int) -> bool:
     return False
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
-    return not needs_more_arguments(function, 2)
+def _takes_params(step: Callable[..., Any], params: Any) -> bool:
+    """As its second argument. One like `part=part`, which keeps the value that a loop had, is not meant for them."""
+    if params is None or needs_more_arguments(step, 2):
+        return False
+    _, second, *_ = *inspect.signature(step).parameters.values(), None
+    default = second.default if second else None
+    return default is None or default is inspect.Parameter.empty or isinstance(default, type(params))
 
 
 def fields_of(params: Any) -> list[str] | None:

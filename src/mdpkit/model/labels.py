@@ -29,7 +29,7 @@ def plain(label: Any) -> Any:
 
 def listing(labels: Sequence[Any], most: int = 10) -> str:
     """The first few, for a message."""
-    shown = ", ".join(map(repr, labels[:most]))
+    shown = ", ".join(repr(label.item() if isinstance(label, np.generic) else label) for label in labels[:most])
     return shown if len(labels) <= most else f"{shown}, ..."
 
 

@@ -16,6 +16,12 @@ from mdpkit.simulation.elimination import Matrix
 
 _BYTES_PER_STATE, _BYTES_PER_ENTRY = 200, 80  # at the peak of a solve; only the check for memory rests on them
 
+# Only speed and memory rest on these.
+_FEWEST_SUMMED = 1_000_000  # transitions
+_HIGHEST_SUMMED = 0.99  # discount
+
+_TAIL = 1e-10  # the share of the visits that may be left out of a sum; their accuracy rests on it
+
 
 class Cycle(NamedTuple):
     """One chain over the states of every time in turn, and then over those part-way through a period."""
@@ -35,6 +41,27 @@ def factors_of(chain: Enumerated) -> list[Matrix]:
         return [stage.rows.to_scipy(width) for stage, width in zip(chain.stages, widths, strict=True)]
     mdp = chain.stored()
     return [Rows.of(mdp.rows.first[mdp.first_pair], *mdp.rows[1:]).to_scipy(mdp.n_states)]
+
+
+def moved(mass: Floats, factors: list[Matrix]) -> Floats:
+    """A distribution, one period later."""
+    for factor in factors:
+        mass = mass @ factor
+    return mass
+
+
+def is_quickly_summed(chain: Enumerated) -> bool:
+    """Whether `summed_visits` should stand in for a `Cycle`, whose states part-way would take many times the memory."""
+    return isinstance(chain, Factored) and chain.n_transitions >= _FEWEST_SUMMED and chain.discount <= _HIGHEST_SUMMED
+
+
+def summed_visits(chain: Enumerated, start: Floats) -> Floats:
+    """The discounted visits, period by period. Nothing is subtracted, so no digits are lost."""
+    factors, mass, total = factors_of(chain), start, start.copy()
+    while mass.sum() > _TAIL * (1 - chain.discount) * total.sum():
+        mass = chain.discount * moved(mass, factors)
+        total += mass
+    return total
 
 
 def cycle_of(epochs: Sequence[Epoch]) -> Cycle:

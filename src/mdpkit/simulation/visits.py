@@ -23,7 +23,7 @@ from mdpkit.results.times import inherited_from
 from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.memory import require_room
 from mdpkit.simulation.balance import equilibrium, scaled_rows, visits
-from mdpkit.simulation.chains import Cycle, cycle_of, factors_of
+from mdpkit.simulation.chains import Cycle, cycle_of, factors_of, is_quickly_summed, moved, summed_visits
 from mdpkit.simulation.elimination import Matrix
 
 _NO_START = "The model has no start. Give one with start=."
@@ -94,15 +94,10 @@ def occupancy(
             given = Timeline.of([given] * chosen.horizon, repeat=False)
         return _over_time(FollowedCourse(given, policy), pairs=pairs, final=final)
     walk = _Walk.of(given, policy)
-    cycle = cycle_of(walk.epochs)
-    if chosen.discounts:
-        leak = np.where(np.diff(cycle.P.indptr) == 0, 1.0, 1 - cycle.discount)
-        counts = visits(scaled_rows(cycle.P, cycle.discount), leak, walk.start_in(cycle))
-    else:
-        counts = _undiscounted(cycle.P, walk.start_in(cycle))
+    rows = _visits(walk, discounts=chosen.discounts)
     if not isinstance(given, Timeline) and given.clock:
-        counts *= np.where(np.diff(cycle.P.indptr) == 0, 1.0, given.clock.tick)
-    return walk.answer(_by_time(cycle, counts), pairs=pairs)
+        rows[0] *= np.where(walk.epochs[0].mdp.terminal, 1.0, given.clock.tick)
+    return walk.answer(rows, pairs=pairs)
 
 
 def stationary_distribution(
@@ -137,9 +132,8 @@ def stationary_distribution(
     P = cycle.P
     component = closed_classes_in(P)
     recurrent = component >= 0
-    recurrent[cycle.first[-1] :] &= (
-        np.diff(P.indptr[cycle.first[-1] :]) > 0
-    )  # nothing leads to the other part-way states
+    part_way = slice(cycle.first[-1], None)
+    recurrent[part_way] &= np.diff(P.indptr[part_way]) > 0  # nothing leads to those with an empty row
     _, label = np.unique(component[recurrent], return_inverse=True)
     chance_of_class = np.ones(1) if label.max() == 0 else _absorption(walk, cycle, recurrent, label)
     shares, counted = np.zeros(len(recurrent)), (np.flatnonzero(recurrent) < cycle.first[-1]).astype(float)
@@ -179,6 +173,19 @@ class _Walk(NamedTuple):
         )
 
 
+def _visits(walk: _Walk, *, discounts: bool) -> list[Floats]:
+    """For each time of the season, or for the one model."""
+    chain = walk.epochs[0].mdp
+    if discounts and not walk.seasonal and is_quickly_summed(chain):
+        assert walk.start is not None
+        return [summed_visits(chain, walk.start)]
+    cycle = cycle_of(walk.epochs)
+    if not discounts:
+        return _by_time(cycle, _undiscounted(cycle.P, walk.start_in(cycle)))
+    leak = np.where(np.diff(cycle.P.indptr) == 0, 1.0, 1 - cycle.discount)
+    return _by_time(cycle, visits(scaled_rows(cycle.P, cycle.discount), leak, walk.start_in(cycle)))
+
+
 def _over_time(course: FollowedCourse, *, pairs: bool, final: bool) -> Any:
     """Forwards, with one time's transitions at once."""
     size = 8 * sum(len(time.states) for time in course.times)
@@ -190,8 +197,7 @@ def _over_time(course: FollowedCourse, *, pairs: bool, final: bool) -> Any:
         rows.append(_by_pair(own.closed, course.table(time), mass) if pairs else mass)
         moving = np.zeros(epoch.mdp.n_states)
         moving[epoch.own] = mass
-        for factor in factors_of(epoch.mdp):
-            moving = moving @ factor
+        moving = moved(moving, factors_of(epoch.mdp))
         target = epoch.ahead(np.arange(len(epoch.following)), -1)
         mass = np.bincount(target[target >= 0], moving[target >= 0], len(epoch.following))
     lists = [own.closed if pairs else own.states for own in course.times]

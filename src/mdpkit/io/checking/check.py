@@ -13,6 +13,7 @@ from mdpkit.io.checking.report import Findings, Report
 from mdpkit.io.checking.search import search
 from mdpkit.io.loading import applicable, is_table, load, table_in
 from mdpkit.io.tables.cells import as_in_file
+from mdpkit.model.arguments import is_list_of_models
 from mdpkit.model.arrays import Layout
 from mdpkit.model.assemble import audit
 from mdpkit.model.functions import Model
@@ -61,6 +62,8 @@ def check(
     terms: dict[str, Any] = {"discount": discount, "terminal": terminal, "start": start, "normalize": normalize}
     found = Findings()
     with _noting(found, "unreadable input"):
+        if is_list_of_models(source):
+            raise ModelError("This is a list of models. Check the model of each time by itself.")
         if isinstance(source, Model):
             applicable(options, "A Model is not a file")
             given = {name: value for name, value in terms.items() if value is not None and value is not False}

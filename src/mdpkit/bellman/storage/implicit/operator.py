@@ -1,7 +1,7 @@
 """The Bellman operator of a `Model` whose transitions are not stored."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,9 +19,11 @@ from mdpkit.bellman.vectors import ranges_of
 from mdpkit.compiler.implicit import Implicit
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.tabulate import Size, step_roundings
+from mdpkit.errors import ModelError
+from mdpkit.model.labels import Labels
 from mdpkit.model.rows import offsets
 from mdpkit.policy.table import TablePolicy
-from mdpkit.runtime.jit import Array, Floats, as_unsigned, frozen
+from mdpkit.runtime.jit import Array, Floats, Ints, as_unsigned, frozen
 from mdpkit.runtime.memory import require_room
 from mdpkit.runtime.threads import Blocks
 
@@ -180,8 +182,18 @@ class ImplicitRuleOperator(_OnFunctions):
         return v
 
     def to_policy(self, policy: Floats) -> LazyPolicy:
+        return partial(TablePolicy, self._process.state_labels, self._first_pair, *self._encoded_actions, policy)
+
+    @cached_property
+    def _encoded_actions(self) -> tuple[Labels, Ints]:
+        """After a backup. An action that is given twice does no harm to a maximum, but a rule would count it twice."""
         actions, codes = self._process.runner.encode("action", self._actions, exact=False)
-        return partial(TablePolicy, self._process.state_labels, self._first_pair, actions, codes, policy)
+        pairs = np.sort(self._pair_state * len(actions) + codes)
+        if len(twice := pairs[1:][np.diff(pairs) == 0]):
+            state, action = divmod(int(twice[0]), len(actions))
+            place = f"State {self._process.state_labels[state]!r}, action {actions[action]!r}"
+            raise ModelError(f"{place}: this pair is given twice. Keep one.")
+        return actions, codes
 
     def chain(self) -> Chain:
         return RecomputedChain(self._expect, self.space, self.discount, cost=1.0)
