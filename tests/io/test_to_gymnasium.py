@@ -78,3 +78,13 @@ def test_a_model_without_end():
     assert env.step(0)[0].tolist() == [2]
     with pytest.raises(mk.ModelError, match="leaves out"):
         mk.to_gymnasium(model, observe="state", actions=[2]).reset()
+
+
+def test_only_a_small_model_keeps_each_transitions_payoff(monkeypatch):
+    assert mk.from_table(BET, discount=0.9, terminal=["out"]).own_payoffs.tolist() == BET["cost"]
+    monkeypatch.setattr("mdpkit.model.rows.MOST_OWN_PAYOFFS", 2)
+    large = mk.from_table(BET, discount=0.9, terminal=["out"], start="in")
+    assert large.own_payoffs is None
+    env = mk.to_gymnasium(large)
+    env.reset(seed=0)
+    assert env.step(0)[1] == 1

@@ -173,6 +173,7 @@ def to_gymnasium(
     Action i is `env.unwrapped.actions[i]`. The info has the "state" and its "action_mask", which `action_masks()` gives
     too. An action that is not feasible is replaced by the first that is, and the info's "action" is the one taken. The
     step into a terminal state also pays its worth, discounted, so that discounted returns estimate the model's values.
+    A model from `tabulate`, or a stored one of over 4 million transitions, has only each pair's mean payoff to pay.
 
     Args:
         model: A stored model or a `Model`, with a start.

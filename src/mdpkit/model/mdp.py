@@ -70,7 +70,7 @@ class MDP(Enumerated, Tabular, Framed):
     """Of each probability, where they were computed from another model's."""
     loan: Loan | None = None
     own_payoffs: Floats | None = None
-    """Of each transition, in the user's sign, if they were given so and differ within a pair."""
+    """Of each transition, in the user's sign, if they were given so, differ within a pair, and are not too many."""
     must_end: bool = False
     """Whether a policy that may never reach a terminal state has a total of +inf, in the payoffs' own sign."""
     horizon: int | None = None

@@ -29,6 +29,9 @@ from mdpkit.runtime.threads import Blocks
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+MOST_OWN_PAYOFFS = 4_000_000
+"""Only environments use each transition's own payoff, so a larger model is spared its 8 bytes a transition."""
+
 # Only speed rests on these.
 _BATCH = 1500  # entries that stay in the nearest cache
 _LONG_ROW = 256  # the mean length from which rows are surveyed one by one
@@ -231,11 +234,13 @@ def survey(rows: Rows, n_states: int, tolerance: float) -> RowSurvey:
 
 
 def if_varying(rows: Rows, payoff: Floats) -> Floats | None:
-    """A payoff per transition, unless each row has the same throughout."""
+    """A copy of a payoff per transition, unless each row has the same throughout, or they are too many to keep."""
+    if len(payoff) > MOST_OWN_PAYOFFS:
+        return None
     changes = np.zeros(len(payoff) + 1, bool)
     np.not_equal(payoff[1:], payoff[:-1], out=changes[1:-1])
     changes[rows.first] = False
-    return frozen(payoff) if changes.any() else None
+    return frozen(payoff.copy()) if changes.any() else None
 
 
 def expected_payoffs(rows: Rows, payoff: Floats) -> tuple[Floats, float]:
