@@ -62,3 +62,15 @@ def test_lists_of_models(repeat):
 def test_refusals(settings, message):
     with pytest.raises(ValueError, match=message):
         mk.sweep(mk.gallery.forest(ages=3), **settings)
+
+
+def test_whole_numbers_among_real_ones_make_one_numeric_column():
+    assert mk.sweep(mk.gallery.forest(ages=3), fire=[0, 0.5])["fire"].dtype.is_float()
+
+
+def test_a_list_of_horizons_is_a_setting():
+    model = mk.gallery.forest(ages=3)
+    frame = mk.sweep(model, fire=[0.1, 0.2], horizon=range(2, 5))
+    expected = [mk.solve(model.replace(fire=f), horizon=h).start_value for f in (0.1, 0.2) for h in (2, 3, 4)]
+    assert frame["value"].to_list() == pytest.approx(expected)
+    assert frame["horizon"].to_list() == [2, 3, 4] * 2

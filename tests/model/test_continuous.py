@@ -160,6 +160,12 @@ TWICE = {name: 2 * column for name, column in ROW.items()}
     [
         (lambda: simple([(-1, 0, 0)]), "rate of going to 0 is -1"),
         (lambda: simple([(math.inf, 0, 0)]), "takes no time"),
+        (lambda: simple([(1, 0)]), r"events\(\) gave \(1, 0\). Yield \(rate, next"),
+        (lambda: simple([("1", 0, 0)], duration=1), r"events\(\) gave .*Yield \(probability, next"),
+        (lambda: simple(1 / x for x in itertools.repeat(0)), r"in events\(\): ZeroDivisionError"),
+        (lambda: simple([(1, 0, 0)], running=lambda s, a: None), r"running\(\) gave None"),
+        (lambda: simple([(1, 0, 0)], duration=lambda s, a: {}[s]), r"in duration\(\): KeyError"),
+        (lambda: mk.solve(simple([(1, 0, 0)], running=lambda s, a: 1 / s, max_rate=2)), r"in running\(\): Zero"),
         (lambda: simple([(1, 0, 0)], interest=-1), "interest must"),
         (lambda: simple([(1e9, 0, 0)], interest=1e-9), "cannot tell from 0"),
         (lambda: simple([(1, 0, 0)], duration=0), "duration is 0"),
@@ -193,3 +199,40 @@ def test_a_typed_table_of_durations(tmp_path):
     rows = "state;action;to;p;Hours;cost\nup;run;down;1;9,5;0\ndown;fix;up;50%;0,25;10\ndown;fix;down;1/2;0,25;10\n"
     (path := tmp_path / "m.csv").write_text(rows)
     assert mk.solve(mk.load(path, columns={"duration": "Hours"})).gain == pytest.approx(20 / 10)
+
+
+@pytest.mark.parametrize("slip", ["RUN", "run."])
+def test_a_misspelt_action_in_a_table_of_rates(tmp_path, slip):
+    rows = f"state,action,next_state,rate,cost\nup,run,down,2,5\nup,{slip},up,3,1\ndown,fix,up,4,0\n"
+    (path := tmp_path / "m.csv").write_text(rows)
+    with pytest.raises(mk.ModelError, match=r"line 3.*looks like 'run'"):
+        mk.load(path)
+
+
+@pytest.mark.parametrize("interest", [0, 0.3])
+def test_q_factors_keep_the_action_until_the_state_changes(interest):
+    rate, lump, running, _ = drawn(0)
+    flow, leaving = running + (rate * lump).sum(axis=2), rate * (1 - np.eye(N))[:, None]
+    functions, stored = models(rate, lump, running, interest)
+    for model in (functions, stored, functions.replace(max_rate=100)):
+        best = mk.solve(model)
+        net, future = (flow, best.value) if interest else (flow - best.gain, best.bias)
+        assert best.q_table() == pytest.approx((net + leaving @ future) / (interest + leaving.sum(axis=2)), abs=1e-4)
+
+
+def test_q_factors_of_actions_that_never_leave():
+    model = mk.continuous(lambda s: [1, 2], lambda s, a: [], lambda s, a: a, start=0)
+    assert mk.solve(model).q() == pytest.approx([-math.inf, 0], abs=1e-6)
+
+
+def test_the_linear_programs_occupancy_is_a_time():
+    _, model = models(*drawn(0)[:3], 0.3)
+    best = mk.solve(model, method="lp")
+    assert best.occupancy.reshape(N, A).sum(axis=1) == pytest.approx(mk.occupancy(model, best))
+
+
+def test_a_plans_bias_is_an_amount(tmp_path):
+    _, model = models(*drawn(0)[:3], 0)
+    mk.save(plan := mk.approximate(model, seed=0), tmp_path / "plan.npz")
+    for own in (plan, mk.load(tmp_path / "plan.npz")):
+        assert own.to_frame()["bias"].to_list() == pytest.approx(mk.solve(model).bias, abs=1e-5)

@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
+from mdpkit.compiler.diagnose import is_number
 from mdpkit.compiler.outcomes import Dynamics, ignore, walk
 from mdpkit.compiler.primitives import state_at
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.compiler.states import check_grid_fits, states_of
 from mdpkit.compiler.tabulate import Size
-from mdpkit.errors import ModelError, TooLargeError
+from mdpkit.errors import ModelError, TooLargeError, blaming
 from mdpkit.model.clock import INSTANT, NO_DISCOUNT, Clock, checked_interest
 from mdpkit.model.functions import Model, fields_of, needs_more_arguments
 from mdpkit.model.terms import SUM_TOLERANCE, Sense, Start, Terminal
@@ -102,12 +103,33 @@ class Process:
         events, running = given.transitions, _by_pair("running", self.running or 0.0)
         if self.duration is not None:
             events, running = _as_rates(events, running, _by_pair("duration", self.duration), interest)
-        jumps = dataclasses.replace(given, transitions=_jumps(events, running), normalize=True)
+        jumps = dataclasses.replace(given, transitions=self._checked(_jumps(events, running)), normalize=True)
         rate = self.max_rate or rate or _highest_rate(jumps)
         averaged = not (interest or given.ends()) if averaged is None else averaged
         clock = Clock(float(rate), interest, averaged, self.duration is not None)
-        stepwise: dict[str, Any] = {"transitions": _uniformised(events, running, clock), "discount": clock.discount}
+        transitions = self._checked(_uniformised(events, running, clock))
+        stepwise: dict[str, Any] = {"transitions": transitions, "discount": clock.discount}
         return ContinuousModel(**given.settings() | stepwise, process=self, ticking=clock)
+
+    def _checked(self, transitions: Events) -> Events:
+        """If it fails, `step_outcomes` asks which of the user's functions is at fault."""
+        transitions.check_pair = self._check_pair  # type: ignore[attr-defined]
+        return transitions
+
+    def _check_pair(self, state: Any, action: Any, *extra: Any) -> None:
+        place = f"State {state!r}, action {action!r}"
+        for name, given in (("running", self.running), ("duration", self.duration)):
+            with blaming(f"{place}, in {name}()"):
+                figure = 0.0 if given is None else _by_pair(name, given)(state, action, *extra)
+            if not is_number(figure):
+                raise ModelError(f"{place}: {name}() gave {figure!r}. Return a number.")
+        with blaming(f"{place}, in events()"):
+            events = self.given.transitions(state, action, *extra)
+            listed = list(events) if isinstance(events, Iterable) else [events]
+        for event in listed:
+            if not (isinstance(event, tuple | list) and len(event) == 3 and all(map(is_number, event[::2]))):
+                form = f"({'rate' if self.duration is None else 'probability'}, next state, lump payoff)"
+                raise ModelError(f"{place}: events() gave {event!r}. Yield {form} for each event.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)

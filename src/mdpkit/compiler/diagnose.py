@@ -42,9 +42,14 @@ def step_outcomes(model: Model, step: int, state: Any, action: Any = None) -> li
     if step:
         with blaming(_part_way(model, step, state)):
             return list(model.then[step - 1](state, *model.step_extras[step]))
-    with blaming(f"State {state!r}, action {conform(action, None)!r}, in transitions()"):
-        hash(action)  # an action must be hashable
-        return list(model.transitions(state, action, *model.extra))
+    try:
+        with blaming(f"State {state!r}, action {conform(action, None)!r}, in transitions()"):
+            hash(action)  # an action must be hashable
+            return list(model.transitions(state, action, *model.extra))
+    except ModelError:
+        if check_pair := getattr(model.transitions, "check_pair", None):  # it wraps functions of the user's
+            check_pair(state, conform(action, None), *model.extra)
+        raise
 
 
 def _part_way(model: Model, step: int, state: Any) -> str:
@@ -201,11 +206,11 @@ def _problem(model: Model, step: int, outcomes: list[Any], states: Labels | None
             source = "it" if step else "transitions()"
             return f"{source} gave {outcome!r}. Yield (probability, next state, {name}) for each outcome."
         probability, following, payoff = outcome
-        if not (_is_number(probability) and -NEGATIVE_TOLERANCE <= probability < math.inf):
+        if not (is_number(probability) and -NEGATIVE_TOLERANCE <= probability < math.inf):
             return f"the probability of going to {following!r} is {probability!r}. Give a number from 0 to 1."
         if probability <= 0:
             continue
-        if not (_is_number(payoff) and (abs(float(payoff)) <= LARGEST_PAYOFF or payoff == forbidding)):
+        if not (is_number(payoff) and (abs(float(payoff)) <= LARGEST_PAYOFF or payoff == forbidding)):
             return f"the {name} is {payoff!r}. Give a finite number, or {forbidding} to forbid the action."
         if payoff == forbidding:
             return _FORBIDDEN
@@ -240,5 +245,5 @@ def _off_grid(model: Model, state: Any, states: Labels | None) -> str | None:
     return f"the next state {conform(state, None)!r} is off the grid, {grid.describe_axes()}. {remedy}."
 
 
-def _is_number(x: Any) -> bool:
+def is_number(x: Any) -> bool:
     return hasattr(x, "__float__") and not getattr(x, "ndim", 0) and not isinstance(x, complex)

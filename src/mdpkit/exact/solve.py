@@ -226,6 +226,8 @@ def _iterate(
         file.keep(lambda: solution_of(state, latest=True), now=True)
     solution = solution_of(state)
     solution.occupancy = certifier.notes.occupancy if certifier.notes else None
+    if solution.occupancy is not None and solution.mdp.clock:
+        solution.occupancy = solution.occupancy * solution.mdp.clock.tick
     if problem.rule is None and solution.mdp is solved and problem.storage.keeps_notes:
         solution.notes = certifier.notes
     if state.ending == "interrupted":

@@ -19,7 +19,7 @@ from mdpkit.policy.base import Policy
 from mdpkit.policy.table import TablePolicy
 from mdpkit.results.solution import Solution
 from mdpkit.results.times import SolutionByTime
-from mdpkit.runtime.jit import Ints
+from mdpkit.runtime.jit import Array, Ints
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,7 +44,7 @@ def sweep(
     /,
     *,
     criterion: CriterionName | None = None,
-    horizon: int | None = None,
+    horizon: int | Iterable[int] | None = None,
     repeat: bool | None = None,
     tol: float | None = None,
     threads: int | None = None,
@@ -63,14 +63,15 @@ def sweep(
     Args:
         model: A model or a list of them, whose `replace` takes the settings; or a function of them that returns one.
         settings: {name: values}, for a setting that is named like one of the next arguments.
-        criterion, horizon, repeat, tol, threads: As for `solve`.
+        criterion, horizon, repeat, tol, threads: As for `solve`. Several horizons make a setting.
         **values: The values of each setting, in the order wanted. With two settings, all their pairs are solved.
 
     Example:
         >>> mk.sweep(mk.gallery.forest(ages=3), fire=[0.05, 0.1, 0.95])["policy"].to_list()
         [1, 1, 2]
     """
-    axes = _checked({**(settings or {}), **values})
+    horizons = {"horizon": horizon} if isinstance(horizon, Iterable) else {}
+    axes = _checked({**(settings or {}), **values, **horizons})
     options: dict[str, Any] = {
         "criterion": criterion,
         "horizon": horizon,
@@ -99,7 +100,12 @@ def sweep(
         solved = [*solved, _Solved(solution.bare(), number, warm)][-len(last) :]
         value = float(solution.value.mean()) if solution.mdp.start is None else solution.start_value
         rows.append((*point, value, solution.error_bound, number, changes[0] if changes else 0, solution.iterations))
-    return frame_of(dict(zip((*axes, *FIGURES), map(label_array, zip(*rows, strict=True)), strict=True)))
+    return frame_of(dict(zip((*axes, *FIGURES), map(_column, zip(*rows, strict=True)), strict=True)))
+
+
+def _column(cells: tuple[Any, ...]) -> Array:
+    """Labels keep 2 apart from 2.0, but a setting with both kinds of number is a quantity."""
+    return np.array(cells, float) if set(map(type, cells)) == {int, float} else label_array(cells)
 
 
 def _checked(given: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -118,6 +124,8 @@ def _checked(given: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 def _solved(model: Any, setting: dict[str, Any], warm: Any, options: dict[str, Any]) -> Solution:
     place = "With " + " and ".join(f"{name} = {value!r}" for name, value in setting.items())
+    if isinstance(options["horizon"], Iterable):
+        options = options | {"horizon": setting.pop("horizon")}
     try:
         if callable(model):
             with blaming("In the function of the settings"):
@@ -168,12 +176,13 @@ def _changes(solution: Solution, before: Policy) -> int:
     # The earlier action may be as good as the new one.
     pairs, owner = entries_of(mdp.first_pair, states)
     with np.errstate(invalid="ignore"):
-        q = solution.q()[pairs]
+        q = solution.q_in(mdp)[pairs]
         was = _renamed(before.actions, mdp.action_labels)[codes]
         new = _renamed(solution.table.actions, mdp.action_labels)[solution.table.likeliest[states]]
         best = q[mdp.action_code[pairs] == new[owner]]
         kept = np.flatnonzero(mdp.action_code[pairs] == was[owner])
-        tie = solution.loss_bound + _TIE * np.abs(best).max(where=np.isfinite(best), initial=0)
+        error = solution.loss_bound * (mdp.clock.amount if mdp.clock else 1.0)
+        tie = error + _TIE * np.abs(best).max(where=np.isfinite(best), initial=0)
         gap = np.abs(q[kept] - best[owner[kept]])
     return len(states) - int(np.count_nonzero(~(gap > tie)))
 

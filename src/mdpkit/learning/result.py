@@ -133,7 +133,9 @@ class Learning(ListedResult, Sampled):
             learner.advance(updates)
         if learner is None or (last and self._source and isinstance(learner, TabularLearner)):
             solution = solve(model)
-            self._read_off(signed(solution.q(), self.sense), solution.table.rows_in(model).successor.astype(np.int64))
+            self._read_off(
+                signed(solution.q_in(model), self.sense), solution.table.rows_in(model).successor.astype(np.int64)
+            )
             self.find_sampling = lambda: solution.sampling
             self.chosen_by = solution.chosen_by
             return self._from_start(solution.value)

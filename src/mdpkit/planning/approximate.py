@@ -1,5 +1,6 @@
 """`approximate`: check its arguments, and hand the work on."""
 
+import dataclasses
 import math
 import numbers
 import random
@@ -85,6 +86,8 @@ def approximate(
         request = Request(judged_by, features, _named(baselines), budget, team.broadcast(checked_seed(seed)), threads)
         plan = plan_for_stored(source, request) if isinstance(source, MDP) else _searched(source, request, team, line)
     plan.model = model
+    if not isinstance(source, Sampler) and source.clock:
+        plan.verdict = dataclasses.replace(plan.verdict, amount=source.clock.amount)
     if plan.margin == math.inf:
         warnings.warn(
             "The runs were too short to tell what this policy is worth: they had not ended or settled, and may never. "

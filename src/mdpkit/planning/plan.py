@@ -61,6 +61,8 @@ class Verdict:
     tried: list[Tried]
     seconds: float
     seed: int
+    amount: float = 1.0
+    """In continuous time, what is paid for a step's payoff of 1."""
 
     def lines(self) -> list[str]:
         measure = f"{self.criterion} {payoff_name(self.sense)}"
@@ -187,8 +189,9 @@ class Plan(Result):
             choices = list(map(self.action, self.visited.listed(everyone)))
             table = TablePolicy.of_choices(self.visited, np.array([choice is None for choice in choices]), choices)
         rows, actions = table.columns(everyone)
-        values = {"bias" if self.criterion == "average" else "value": self.values_for(self.visited, "states")[rows]}
-        return frame_of(joined_columns(self.visited.columns(rows), actions, values))
+        values = self.values_for(self.visited, "states")[rows]
+        figures = {"bias": values * self.verdict.amount} if self.criterion == "average" else {"value": values}
+        return frame_of(joined_columns(self.visited.columns(rows), actions, figures))
 
     def bare(self) -> Policy:
         if self.acting is None:

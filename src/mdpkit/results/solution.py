@@ -118,14 +118,18 @@ class Evaluation(ListedResult, Sampled, Tabular):
     def q(self) -> Floats:
         """Each pair's payoff plus the discounted value that follows it, in the order of `mdp.pair_states`.
 
-        Under the average criterion, that is the payoff less the gain, plus the bias that follows.
+        Under the average criterion, that is the payoff less the gain, plus the bias that follows. In continuous time,
+        the action is kept until the state changes.
         """
-        return self.q_in(self.mdp)
+        if self.mdp.clock is None:
+            return self.q_in(self.mdp)
+        mdp, value = self.mdp.stored(), self.bias if self._averaged else self.value
+        return _until_a_change(mdp, self.q_in(mdp), value, 2 * self.error_bound * self._amount)
 
     def q_table(self) -> Floats:
         """`q()` with a row for each state and a column for each of `q_actions`; NaN where one is not feasible."""
         mdp = self.mdp.stored()
-        return shapes.by_state_and_action(mdp, self.q_in(mdp))
+        return shapes.by_state_and_action(mdp, self.q() if mdp.clock else self.q_in(mdp))
 
     @property
     def q_actions(self) -> Array:
@@ -134,7 +138,7 @@ class Evaluation(ListedResult, Sampled, Tabular):
         return mdp.action_labels.take(shapes.used_actions(mdp))
 
     def q_in(self, mdp: Enumerated) -> Floats:
-        """`q()`, given its own model in some form."""
+        """The Q-factors of one step, given its own model in some form."""
         future = self.value if self.enclosure.future is None else signed(self.enclosure.future, self.sense)
         q = self.judged_by.applied(mdp).q(future)
         return (q - self.gain) * self._amount if self._averaged else q
@@ -204,6 +208,16 @@ class Evaluation(ListedResult, Sampled, Tabular):
 
     def __repr__(self) -> str:
         return f"<Evaluation: {self.mdp.n_states:,} states, {self._summary()}>"
+
+
+def _until_a_change(mdp: MDP, q: Floats, value: Floats, error: float) -> Floats:
+    """From the Q-factors of one tick, which depend on the clock's rate. `error` bounds that of `q` less `value`."""
+    states, pairs = mdp.state_codes(), np.repeat(np.arange(mdp.n_pairs), mdp.rows.lengths())
+    leaving = np.bincount(pairs, mdp.rows.probability * (mdp.rows.successor != states[pairs]), mdp.n_pairs)
+    per_tick = 1 - mdp.discount + mdp.discount * leaving  # one over the discounted number of ticks in the state
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gap = q - value[states]
+        return np.where(np.isfinite(gap) & ((per_tick > 0) | (np.abs(gap) > error)), value[states] + gap / per_tick, q)
 
 
 class Solution(Evaluation):

@@ -23,14 +23,16 @@ def check_spelling(table: Table, faults: Faults) -> None:
         strays = [state for state in reversed(twins) if not reached[state]]
         for stray in strays[: len(twins) - 1]:
             _report(table, table.states, twins, stray, table.state == stray, "nothing leads to it", faults)
-    for twins in _twins(table.actions):
+    by_rates = "rate" in table.timing  # which have no sum to show a slip, so that a stray full stop is looked for too
+    sign = "the same state has both" if by_rates else "its probabilities sum to less than 1"
+    for twins in _twins(table.actions, ending="." if by_rates else ""):
         for stray in reversed(twins):
             own = table.action == stray
             mass = np.bincount(table.state[own], table.probability[own], len(table.states))
             has_twin = np.isin(table.state, table.state[np.isin(table.action, twins) & ~own])
-            split = own & has_twin & (mass < 1 - SUM_TOLERANCE)[table.state]
+            split = own & has_twin & (by_rates | (mass < 1 - SUM_TOLERANCE)[table.state])
             if split.any():
-                _report(table, table.actions, twins, stray, split, "its probabilities sum to less than 1", faults)
+                _report(table, table.actions, twins, stray, split, sign, faults)
                 break
 
 
@@ -46,11 +48,11 @@ def check_log_spelling(log: dict[str, list[Any]], locate: Callable[[int], str]) 
             )
 
 
-def _twins(labels: Labels) -> list[list[int]]:
-    """The positions of each group of labels that differ only in letter case."""
+def _twins(labels: Labels, ending: str = "") -> list[list[int]]:
+    """The positions of each group of labels that differ only in letter case, or by this ending."""
     if not isinstance(labels[0], str):
         return []
-    folded = [unicodedata.normalize("NFKC", label).casefold() for label in labels.array.tolist()]
+    folded = [unicodedata.normalize("NFKC", label).casefold().removesuffix(ending) for label in labels.array.tolist()]
     if len(set(folded)) == len(folded):
         return []
     groups = defaultdict(list)
