@@ -180,3 +180,17 @@ def test_refusals(tmp_path):
         mk.evaluate(shop(room=2), mk.explain(mk.solve(model)))
     with pytest.raises(ValueError, match="max_rules must"):
         mk.explain(mk.solve(model), max_rules=0)
+
+
+def test_waiting_for_ever_is_not_as_good_as_arriving():
+    def transitions(place, key):
+        return [(1, place + 1, float(place == 5))] if key == 1 + place % 2 else [(1, place, 0.0)]
+
+    locks = mk.Model(lambda place: [] if place == 6 else [0, 1, 2], transitions, start=0, discount=1)
+    best = mk.solve(locks)
+    rules = mk.explain(best)
+    assert rules.exact
+    assert mk.evaluate(locks, rules).start_value == pytest.approx(1)
+    few = mk.explain(best, max_rules=2)
+    assert not few.exact
+    assert few.loss == pytest.approx(1 - mk.evaluate(locks, few).start_value)

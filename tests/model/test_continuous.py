@@ -162,7 +162,10 @@ TWICE = {name: 2 * column for name, column in ROW.items()}
         (lambda: simple([(math.inf, 0, 0)]), "takes no time"),
         (lambda: simple([(1, 0)]), r"events\(\) gave \(1, 0\). Yield \(rate, next"),
         (lambda: simple([("1", 0, 0)], duration=1), r"events\(\) gave .*Yield \(probability, next"),
-        (lambda: simple(1 / x for x in itertools.repeat(0)), r"in events\(\): ZeroDivisionError"),
+        (
+            lambda: mk.continuous(lambda s: [0], lambda s, a: [(1 / s, 0, 0)], start=0),
+            r"in events\(\): ZeroDivisionError",
+        ),
         (lambda: simple([(1, 0, 0)], running=lambda s, a: None), r"running\(\) gave None"),
         (lambda: simple([(1, 0, 0)], duration=lambda s, a: {}[s]), r"in duration\(\): KeyError"),
         (lambda: mk.solve(simple([(1, 0, 0)], running=lambda s, a: 1 / s, max_rate=2)), r"in running\(\): Zero"),

@@ -115,11 +115,13 @@ class Evidence(Options):
     """Q-factors that differ by no more than this count as equal."""
     payoff: float
     """The typical size of a step's payoff, or of what is at stake in it."""
+    tie_regret: float = 0.0
+    """Of another action with an equal Q-factor."""
 
     def regret(self, pairs: Ints, rows: Ints) -> Floats:
         """How far the Q-factor lies from that of the policy's action. Rules are to describe it, not better it."""
         gap = np.abs(self.q[pairs] - self.q[self.chosen[rows]])
-        return np.where(gap > self.tie, gap, 0.0)
+        return np.where(gap > self.tie, gap, np.where(pairs == self.chosen[rows], 0.0, self.tie_regret))
 
 
 def ranking_of(actions: Labels, taken: Ints, offered: Ints) -> Ranking:

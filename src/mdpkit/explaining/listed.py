@@ -1,7 +1,11 @@
 """Rules for a stored model: fitted to exact Q-factors, and evaluated exactly."""
 
 import contextlib
+import dataclasses
+import functools
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +41,14 @@ _MOST_SOLVED = 20_000  # states, beyond which visits are simulated
 _STEPS, _LONGEST_RUN = 400_000, 4000
 
 
+class _Fitted(NamedTuple):
+    tree: Tree
+    pairs: Ints
+    visits: Floats
+    found: Loss
+    exact: bool
+
+
 def explained(
     reference: Evaluation, model: Model | MDP, most_exact: int, most: int, seed: int, longest: int = _LONGEST_RUN
 ) -> Explanation:
@@ -44,36 +56,54 @@ def explained(
     mdp, criterion = reference.mdp.stored(), reference.judged_by
     start = np.full(mdp.n_states, 1 / mdp.n_states) if mdp.start is None else mdp.start
     acting, chosen = _chosen(reference, mdp)
-    visits = _visits(mdp, criterion, start, chosen, seed, longest)
+    visits_under = functools.partial(_visits, mdp, criterion, start, seed=seed, longest=longest)
+    visits = visits_under(chosen)
     evidence = _evidence(reference, mdp, acting, chosen, visits)
-    fields = terms_of(evidence.named_columns)[: len(evidence.columns)]
 
-    tree = exact_tree(evidence, visits, most_exact)
-    if tree is not None and len(tree) > most:
-        unused = sum(visits[rows].sum() < _UNUSED for _, rows in tree.sorted_out(evidence.columns, acting))
-        tree = None if unused > _CLUTTER * len(tree) else tree
-    exact = tree is not None and reference.table.probability is None
-    if tree is None:
-        tried: list[tuple[float, Tree, Floats]] = []
-        weights = visits
-        for _ in range(ROUNDS):
-            tree = small_tree(evidence, weights, most)
-            if any(tree == earlier for _, earlier, _ in tried):
-                break
-            pairs = evidence.taken_by(tree)
-            own = _visits(mdp, criterion, start, pairs, seed, longest)
-            # The regret along the rules' own visits is their loss.
-            tried.append((float(own[acting] @ evidence.regret(pairs, acting)), tree, own))
-            weights = weights + own
-        _, tree, visits = min(tried, key=lambda own: own[0])
-
-    pairs = evidence.taken_by(tree)
-    if exact and np.array_equal(pairs, chosen):
-        found = _loss(reference, reference, start)
-    else:
+    def fitted(evidence: Evidence) -> _Fitted:
+        tree = _exact_tree(evidence, visits, most_exact, most)
+        exact = tree is not None and reference.table.probability is None
+        tree, own_visits = _small_tree(evidence, visits, most, visits_under) if tree is None else (tree, visits)
+        pairs = evidence.taken_by(tree)
+        if exact and np.array_equal(pairs, chosen):
+            return _Fitted(tree, pairs, own_visits, _loss(reference, reference, start), exact=True)
         found = _evaluated(reference, mdp, _table(mdp, pairs), start)
-    rules = Rules(tree, evidence.ranking, fields, model, listable=True)
-    return Explanation(rules, criterion, evidence, visits, found, exact=exact)
+        return _Fitted(tree, pairs, own_visits, found, exact and max(found.loss, found.worst or 0) <= found.margin)
+
+    best = fitted(evidence)
+    takes_ties = ((best.pairs != chosen) & (evidence.regret(best.pairs, acting) == 0)).any()
+    if criterion.name == "total" and takes_ties and not best.exact:
+        # Without a discount, waiting has the Q-factor of going on, though rules that always wait never arrive.
+        strict = fitted(dataclasses.replace(evidence, tie_regret=evidence.payoff))
+        best = strict if strict.exact or strict.found.loss < best.found.loss else best
+    fields = terms_of(evidence.named_columns)[: len(evidence.columns)]
+    rules = Rules(best.tree, evidence.ranking, fields, model, listable=True)
+    return Explanation(rules, criterion, evidence, best.visits, best.found, exact=best.exact)
+
+
+def _exact_tree(evidence: Evidence, visits: Floats, most_exact: int, most: int) -> Tree | None:
+    tree = exact_tree(evidence, visits, most_exact)
+    if tree is None or len(tree) <= most:
+        return tree
+    unused = sum(visits[rows].sum() < _UNUSED for _, rows in tree.sorted_out(evidence.columns, evidence.acting))
+    return None if unused > _CLUTTER * len(tree) else tree
+
+
+def _small_tree(
+    evidence: Evidence, weights: Floats, most: int, visits_under: Callable[[Ints], Floats]
+) -> tuple[Tree, Floats]:
+    """The best of a few rounds, and its own visits."""
+    tried: list[tuple[float, Tree, Floats]] = []
+    for _ in range(ROUNDS):
+        tree = small_tree(evidence, weights, most)
+        if any(tree == earlier for _, earlier, _ in tried):
+            break
+        pairs = evidence.taken_by(tree)
+        visits = visits_under(pairs)
+        # The regret along the rules' own visits is their loss.
+        tried.append((float(visits[evidence.acting] @ evidence.regret(pairs, evidence.acting)), tree, visits))
+        weights = weights + visits
+    return min(tried, key=lambda own: own[0])[1:]
 
 
 def _chosen(reference: Evaluation, mdp: MDP) -> tuple[Ints, Ints]:
