@@ -1,6 +1,7 @@
 """Periods in steps and real axes, against the same models multiplied out by hand in exact fractions."""
 
 import bisect
+import copy
 import math
 from collections import defaultdict
 from fractions import Fraction
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mdpkit as mk
+from mdpkit.bellman.storage.implicit.operator import ImplicitOperator
 from mdpkit.compiler import runner
 from mdpkit.compiler.outcomes import walk
 from mdpkit.compiler.steps import PATHS
@@ -385,3 +387,28 @@ def test_what_takes_one_model_says_so_of_a_list():
     assert "Check the model of each time" in str(mk.check(models))
     with pytest.raises(TypeError, match="one model, not a list"):
         mk.approximate(models)
+
+
+def test_an_age_with_other_actions_does_not_set_how_the_rest_are_compiled():
+    def version_at(age):
+        model = mk.Model(lambda s: [0] if age == 2 else [0.5], lambda s, a: [(1, s, a)], grid=2, discount=0.5)
+        return runner._version_of(model, model.functions)
+
+    assert version_at(0) is version_at(1) is not version_at(2)
+
+
+def test_a_copy_of_a_solved_model_has_the_same_steps():
+    def scatter(state, action):
+        yield 1.0, (state, action), -abs(action - 7)
+
+    def gather(pair):
+        return [(0.5, pair[1] % 2, pair[0]), (0.5, 0, 0)]
+
+    def flip(state):
+        return [(0.25, 1 - state, 1), (0.75, state, 0)]
+
+    solution = mk.solve(mk.Model(lambda s: range(200), scatter, then=[gather, flip], grid=2, discount=0.5))
+    copied = copy.deepcopy(solution.mdp)
+    assert (copied.period.joined, len(copied.period.stages)) == (1, 1)
+    again = ImplicitOperator(copied, 1).backup(solution.value)
+    assert again.value == pytest.approx(solution.value, abs=1e-5)

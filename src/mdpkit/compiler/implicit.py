@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, cast
 
 from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.runner import Runner, run
@@ -75,6 +75,13 @@ class Implicit(Enumerated):
         size, memory = self.whole_size, available_memory()
         mdp = store_dynamics(runner, runner.dynamics, self.state_labels, self.index, size, memory)
         return mdp.replace(discount=self.discount)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled functions hold addresses, so a copy takes them from its own runner."""
+        return vars(self) | {"period": self.period._replace(decision=cast(Any, None))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, period=state["period"].made_by(state["runner"]))
 
     def __repr__(self) -> str:
         return f"<{self.n_states:,} states and {self.n_pairs:,} pairs of {self.runner.model}, not stored>"

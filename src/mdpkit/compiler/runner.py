@@ -16,7 +16,7 @@ import numpy as np
 from mdpkit.compiler import cache
 from mdpkit.compiler.capture import Capture, code_of
 from mdpkit.compiler.codec import label_shape
-from mdpkit.compiler.diagnose import check_state, some_labels
+from mdpkit.compiler.diagnose import check_state, first_pair, some_labels
 from mdpkit.compiler.obstacles import NO_ROOM, NUMBA_REMEDY, Difference, Obstacle, Uncompilable
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import ListIndex, locate
@@ -327,9 +327,10 @@ def run_compiled(model: Model, job: Callable[[Runner], T], name: str, threads: i
 
 
 def _version_of(model: Model, functions: list[Any]) -> _Version:
+    """The actions' type counts, or one time of a list that needs `fixed` ints would have each compiled by itself."""
     shapes = Capture([*functions, *model.extra], room=0, fixed=False).shapes
-    state = label_shape([model.some_state()], 0)
-    return _version(digest_of([shape.digest for shape in (*shapes, state)]))
+    labels = [label_shape([label], 0) for label in first_pair(model) or [model.some_state()]]
+    return _version(digest_of([shape.digest for shape in (*shapes, *labels)]))
 
 
 def _run_compiled(

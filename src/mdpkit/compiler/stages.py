@@ -59,6 +59,14 @@ class Period(NamedTuple):
     survey: Survey
     marks: Marks
     stages: tuple[Stage, ...] = ()
+    joined: int = 0
+    """The chance steps that count as part of the decision, where there are stages."""
+
+    def made_by(self, runner: Runner) -> "Period":
+        """The same, with the functions of another runner of the model."""
+        if not self.stages:
+            return self._replace(decision=runner.dynamics)
+        return self._replace(decision=chained(runner.own, runner.steps[0], runner.steps[1 : self.joined + 1]))
 
     def checksum(self) -> int:
         """Of every outcome."""
@@ -137,18 +145,21 @@ class Staging:
         self._own = self._source = place_of(runner, states, index)
         self._first = 0
         """The step with which the next stage begins."""
+        self._joined = 0
         self._period: Period
         self._stages: list[Stage] = []
 
     def period(self) -> Period:
         self.cut()
-        return self._period._replace(stages=tuple(self._stages))
+        return self._period._replace(stages=tuple(self._stages), joined=self._joined)
 
     def cut(self) -> None:
         """Find where each stage begins and ends, and `_add` it."""
         runner, last = self._runner, len(self._runner.model.then)
         for step in range(last + 1):
             dynamics = self._dynamics(step)
+            if not self._first:
+                self._joined = step
             if step == last:
                 self._add(runner.onto_grid(dynamics), self._own, self._blame)
                 break

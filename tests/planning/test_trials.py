@@ -1,0 +1,26 @@
+"""The scores of trials."""
+
+import math
+
+import numpy as np
+import pytest
+
+import mdpkit as mk
+from mdpkit.compiler import runner
+from mdpkit.criteria.problem import criterion_of
+from mdpkit.planning.budget import Budget
+from mdpkit.planning.greedy import myopic
+from mdpkit.planning.request import Request
+from mdpkit.planning.trials import Candidate, Simulator
+from mdpkit.policy.reading import read_policy
+
+
+def test_short_trials_do_not_leave_out_the_late_payoffs(monkeypatch):
+    monkeypatch.setattr(runner, "PLAIN_WORK", math.inf)
+    growing = mk.Model(lambda s: [0], lambda s, a: [(0.5, s, s), (0.5, s + 1, s)], start=0, discount=0.9)
+    request = Request(criterion_of(0.9, None), None, {}, Budget(10.0, 1), 0, 1)
+    simulator = Simulator(growing, request, drawn=False)
+    candidate = Candidate("only", read_policy(lambda s: 0, growing), myopic(growing, None))
+    scores = [simulator.trial(candidate, seed, steps=16).score for seed in range(100, 160)]
+    assert np.mean(scores) == pytest.approx(0.5 * 0.9 / 0.1**2, rel=0.1)  # cycles that are cut off give a fifth less
+    assert simulator.trial(candidate, 0, steps=4).margin == math.inf
