@@ -74,3 +74,11 @@ def test_a_list_of_horizons_is_a_setting():
     expected = [mk.solve(model.replace(fire=f), horizon=h).start_value for f in (0.1, 0.2) for h in (2, 3, 4)]
     assert frame["value"].to_list() == pytest.approx(expected)
     assert frame["horizon"].to_list() == [2, 3, 4] * 2
+
+
+def test_a_change_from_waiting_for_ever_is_marked():
+    def offer(prize):
+        rows = {"state": [0, 0], "action": ["wait", "go"], "next_state": [0, 1], "probability": [1, 1]}
+        return mk.from_table(rows | {"reward": [0, prize]}, discount=1, terminal=[1], start=0)
+
+    assert mk.sweep(offer, prize=[-1, 1])["changed"].to_list() == [0, 1]

@@ -171,9 +171,9 @@ def _changes(solution: Solution, before: Policy) -> int:
     assert isinstance(before, TablePolicy)
     states, codes = _differing(now, before)
     mdp = solution.mdp
-    if not (len(states) and isinstance(mdp, MDP)):
+    if not (len(states) and isinstance(mdp, MDP)) or solution.criterion == "total":
         return len(states)
-    # The earlier action may be as good as the new one.
+    # The earlier action may be as good as the new one. A total's Q-factors cannot tell, since waiting for ever ties.
     pairs, owner = entries_of(mdp.first_pair, states)
     with np.errstate(invalid="ignore"):
         q = solution.q_in(mdp)[pairs]

@@ -230,7 +230,7 @@ def encode_table(
     if probability.min() < 0:
         probability = without_rounding_below_zero(probability)
     unread = rows_where(columns[chance].is_null()) if columns[chance].has_nulls() else None
-    payoffs = figures.get(payoff_name(sense), np.zeros(len(state)))
+    payoffs = figures[payoff_name(sense)] if payoff_name(sense) in figures else np.zeros(len(state))
     table = Table(states, actions, state, action, next_state, probability, payoffs, sense, locate, extras, unread)
     table.timing = {role: figures[role] for role in TIMED if role in figures}
     return table
