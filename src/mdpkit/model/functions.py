@@ -305,11 +305,13 @@ def needs_more_arguments(function: Callable[..., Any], count: int) -> bool:
 
 def _takes_params(step: Callable[..., Any], params: Any) -> bool:
     """As its second argument. One like `part=part`, which keeps the value that a loop had, is not meant for them."""
-    if params is None or needs_more_arguments(step, 2):
+    try:
+        signature = inspect.signature(step)
+        *_, second = signature.bind(0, 0).arguments
+    except (TypeError, ValueError):  # it takes one argument, or is a built-in without a signature
         return False
-    _, second, *_ = *inspect.signature(step).parameters.values(), None
-    default = second.default if second else None
-    return default is None or default is inspect.Parameter.empty or isinstance(default, type(params))
+    default = signature.parameters[second].default
+    return default is None or default is signature.empty or isinstance(default, type(params))
 
 
 def fields_of(params: Any) -> list[str] | None:
