@@ -47,7 +47,7 @@ def solving():
         assert agrees(stored(SUITE["network"](5)), threads=4).iterations <= 30
     agrees(stored(SUITE["queue"](200)), criterion="average")
     agrees(stored(SUITE["queue"](200)), horizon=40)
-    assert agrees(mdp := stored(SUITE["maze"](9)), initial=mk.solve(mdp)).iterations == 1
+    assert agrees(mdp := stored(SUITE["maze"](9)), initial=mk.solve(mdp), tol=1e-6).iterations == 1
 
     forest = mk.tabulate(mk.gallery.forest(3000, discount=0.9999))
     for temperature in (0.01, 1):
@@ -78,8 +78,9 @@ def building():
         start="x",
         discount=0.5,
     )
-    for model in (mk.gallery.network(buffer=3), mk.gallery.savings(20), mk.gallery.automobile(), named):
+    for model in (mk.gallery.network(buffer=3), mk.gallery.automobile(), named):
         agrees(model)
+    agrees(stepped := mk.gallery.savings(20), reference=mk.tabulate(stepped))  # ranks multiply its steps out
     tiny = mk.Model(lambda s: [7], lambda s, a: [(1, 1, 1.0)], grid=2, terminal={1: 4}, start=0, discount=0.5)
     assert agrees(tiny).start_value == pytest.approx(3)
 

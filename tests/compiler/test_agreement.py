@@ -353,7 +353,6 @@ def test_everyday_code_compiles_and_never_falls_back(bodies):
         "try:;     r = a * 2**62; except Exception:;     r = -1; r",
         "(LISTED * 2)[a]",
         "SINGLES[a] <= 0.1",
-        "FLOATS[INTS[:2] > 0][0]",
         "v = np.full(2, max(a, 0.5)); v[0] = 0.5; v[0]",
         "g = upto(3); sum([i for i in g]) + sum([i for i in g])",
         "math.lgamma(x)",
@@ -398,6 +397,13 @@ def test_what_may_differ_is_refused(body):
 def test_constants_that_would_change_or_lose_their_type_do_not_compile(body):
     with pytest.raises((numba.NumbaError, AttributeError)):  # Numba's typing raises the latter for the first two
         compile_directly(define([body]))
+
+
+def test_a_mask_of_the_wrong_length_raises():
+    compiled = compile_directly(lambda values, others: values[others > 0][0], (np.ones(2), np.ones(2)))
+    assert compiled(np.arange(3.0), np.arange(3.0)) == 1
+    with pytest.raises(ArithmeticError, match="a mask's length differs"):
+        compiled(np.ones(3), np.ones(2))
 
 
 def test_a_function_that_keeps_a_count_is_refused():

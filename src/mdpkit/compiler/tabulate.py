@@ -27,7 +27,7 @@ from mdpkit.model.terms import Start, Terminal, signed, terminal_states
 from mdpkit.runtime.helpers import side_by_side
 from mdpkit.runtime.jit import Array, Floats, Ints, frozen
 from mdpkit.runtime.memory import available_memory
-from mdpkit.runtime.threads import Blocks
+from mdpkit.runtime.threads import Blocks, MirroredBlocks
 
 # Only speed and memory rest on these.
 _SAMPLED_STATES = 24  # for an estimate of the size
@@ -131,7 +131,7 @@ class Size(NamedTuple):
         return Size(*(count * factor for count in self))
 
     def blocks(self, n_states: int, threads: int | None) -> Blocks:
-        return Blocks(n_states, int(WORK_PER_OUTCOME * (self.outcomes + n_states)), threads)
+        return MirroredBlocks(n_states, int(WORK_PER_OUTCOME * (self.outcomes + n_states)), threads)
 
 
 class Tabulation:

@@ -25,6 +25,7 @@ LARGEST_BLOCK = 50_000_000
 
 _PASS_OVERHEAD = 50  # what a pass costs apart from its work, in transitions; only the wait for Ctrl-C rests on it
 _GIL_TURN = 0.5  # what each thread that enters from Python delays the others by, in smallest blocks (speed)
+_LEAST_MIRRORED = 1_000_000  # transitions for each thread, from which a second call costs little (speed)
 _limit = contextvars.ContextVar("threads", default=0)
 
 
@@ -98,6 +99,25 @@ class Blocks:
     def _most_passes(self, wanted: int) -> int:
         """1, if the blocks go in several waves."""
         return max(1, min(wanted, LARGEST_BLOCK // (self.work + _PASS_OVERHEAD)))
+
+
+class MirroredBlocks(Blocks):
+    """For items whose work may rise or fall along the range, as a household's choices do with its wealth.
+
+    Each thread takes half of its share from one end, and the mirror image of that from the other.
+    """
+
+    def run(self, kernel: Callable[..., T], *args: Any) -> list[T]:
+        if not 1 < self.threads == len(self.ranges) or self.work < _LEAST_MIRRORED * self.threads:
+            return super().run(kernel, *args)
+        count = 2 * self.threads
+        pieces = list(itertools.pairwise(self.ranges[-1][1] * k // count for k in range(count + 1)))
+
+        def both_ends(turn: int, _: int) -> tuple[T, T]:
+            return kernel(*pieces[turn], *args), kernel(*pieces[-1 - turn], *args)
+
+        found = in_parallel(both_ends, np.arange(self.threads + 1, dtype=np.int64), (), self.work)
+        return [early for early, _ in found] + [late for _, late in reversed(found)]
 
 
 def in_parallel(kernel: Callable[..., T], cuts: Ints, args: tuple[Any, ...], work: int = LARGEST_BLOCK) -> list[T]:

@@ -361,7 +361,7 @@ def in_place(site: Site) -> None:
 def float_target(site: Site) -> None:
     """For an operation whose result has the dtype of its first operand in Numba, and a float's in NumPy."""
     needs_floats = site.step.key is operator.itruediv or FLOAT in site.step.traits
-    if needs_floats and not site.operands[0].surely_float:
+    if needs_floats and site.operands[0].outer == traits.ARRAY and not site.operands[0].surely_float:
         site.refuse("an array that may not hold floats gets a float result; make it one of floats")
 
 
