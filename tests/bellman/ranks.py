@@ -80,7 +80,8 @@ def building():
     )
     for model in (mk.gallery.network(buffer=3), mk.gallery.automobile(), named):
         agrees(model)
-    agrees(stepped := mk.gallery.savings(20), reference=mk.tabulate(stepped))  # ranks multiply its steps out
+    stepped = mk.gallery.savings(20)
+    agrees(stepped, reference=mk.tabulate(stepped) if COMM.size > 1 else None)  # several ranks multiply its steps out
     tiny = mk.Model(lambda s: [7], lambda s, a: [(1, 1, 1.0)], grid=2, terminal={1: 4}, start=0, discount=0.5)
     assert agrees(tiny).start_value == pytest.approx(3)
 

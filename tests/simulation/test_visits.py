@@ -156,3 +156,15 @@ def test_a_chain_that_defeats_both_methods_is_refused(monkeypatch, size):
     moves[0, size] = moves[size, 0] = 1e-15
     with pytest.raises(mk.ModelError, match=r"too rarely.*Make the model smaller"):
         mk.stationary_distribution(*chain(moves))
+
+
+@pytest.mark.parametrize(("up", "confined"), [(0.3, True), (0.9, False)])
+def test_visits_near_the_start_leave_out_only_what_cannot_matter(up, confined, monkeypatch):
+    monkeypatch.setattr("mdpkit.simulation.balance._WORTH_A_LOOK", 1000)
+    n, discount = 1500, 0.999
+    P = np.diag(np.full(n - 1, up), 1) + np.diag(np.full(n - 1, 1 - up), -1)
+    P[0, 0], P[-1, -1] = 1 - up, up
+    walk = mk.from_pairs(np.arange(n), np.zeros(n, int), P, rewards=np.zeros(n), discount=discount)
+    found = mk.occupancy(walk, "uniform", start=0)
+    assert np.abs(found - np.linalg.solve(np.eye(n) - discount * P.T, np.eye(n)[0])).sum() < 1e-8 * found.sum()
+    assert found[1000:].any() != confined

@@ -25,6 +25,7 @@ _ROUNDING = 4 * UNIT  # what rounding may hide of a residual, relative to the so
 
 # Only speed rests on these, since every iterated answer is checked.
 _FEWEST_ITERATED = 1000  # states
+_WORTH_A_LOOK = 50_000  # states, from which to see whether the chain keeps near its start
 _KRYLOV_STEPS, _RESTARTS = 400, 3
 _GUESSING_STEPS = 8  # of the chain, for a first guess at its busiest states
 _HASTY_STEPS = 20  # without progress, after which that guess is given up
@@ -41,11 +42,32 @@ def visits(P: Matrix, leak: Floats, start: Floats) -> Floats:
     blocks = [[None, sparse.csr_array(start[None, :])], [sparse.csr_array(leak[:, None]), P]]
     restarting = sparse.csr_array(sparse.block_array(blocks, format="csr"))
     restarting.eliminate_zeros()
-    reached = np.sort(csgraph.breadth_first_order(restarting, 0, return_predecessors=False))
-    x = np.zeros(len(start) + 1)
-    one_class = np.zeros(len(reached), np.int64)
-    x[reached] = equilibrium(restarting[reached][:, reached], one_class, np.append(0, leak)[reached], home=0)
+    reached = csgraph.breadth_first_order(restarting, 0, return_predecessors=False)
+    x, leak = np.zeros(len(start) + 1), np.append(0, leak)
+    nearest = np.sort(reached[:_FEWEST_ITERATED])
+    if len(reached) > _WORTH_A_LOOK and (own := _if_confined(restarting, leak, nearest)) is not None:
+        x[nearest] = own
+    else:
+        reached = np.sort(reached)
+        x[reached] = equilibrium(restarting[reached][:, reached], np.zeros(len(reached), np.int64), leak[reached], 0)
     return x[1:]
+
+
+def _if_confined(restarting: Matrix, leak: Floats, nearest: Ints) -> Floats | None:
+    """The visits to the states nearest the start, if the chain seldom leaves them, as a stable queue does.
+
+    It is made to end where it would leave them. What it could have visited from there is at most 1 / the least leak.
+    """
+    rows, beyond = restarting[nearest], np.ones(len(leak))
+    beyond[nearest] = 0
+    escape = rows @ beyond
+    if escape[0]:
+        return None
+    ending = sparse.csr_array((escape, (np.arange(len(nearest)), np.zeros(len(nearest), int))), (len(nearest),) * 2)
+    x = equilibrium(
+        sparse.csr_array(rows[:, nearest] + ending), np.zeros(len(nearest), np.int64), leak[nearest] + escape
+    )
+    return x if x @ escape <= _ACCURACY * leak[1:].min() * x[1:].sum() else None
 
 
 def equilibrium(P: Matrix, label: Ints, weight: Floats, home: int | None = None) -> Floats:
