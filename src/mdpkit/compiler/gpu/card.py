@@ -53,13 +53,6 @@ class Card:
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise DeviceError.no_room() from error
 
-    @_worded()
-    def zeros(self, length: int, dtype: DTypeLike = np.float64) -> Any:
-        array = self.empty(length, dtype)
-        with self._device, cupy.cuda.Stream.null:
-            array.data.memset_async(0, array.nbytes)
-        return array
-
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 

@@ -35,9 +35,6 @@ class SimulatedCard:
         array.reshape(-1).view(np.uint8)[:] = 255  # NaN, for whatever reads before it writes
         return array.view(OnCard)
 
-    def zeros(self, length: int, dtype: DTypeLike = np.float64) -> Any:
-        return np.zeros(length, dtype).view(OnCard)
-
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
 

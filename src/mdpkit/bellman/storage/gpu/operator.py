@@ -26,7 +26,7 @@ from mdpkit.runtime.jit import Array, Floats, Ints, as_unsigned
 _BYTES_PER_STATE = 96  # the least that the default method's vectors take; only an early refusal rests on it
 
 # Only speed rests on these.
-_SWEEPING_SHARE = 2  # of an evaluation's work, that may go into the backups after it
+_SHARE_PER_ROUND = 0.1  # of an evaluation's work, for backups after it; a solve that drags on needs ever more of them
 _FINER = 0.1  # than the threshold for sweeps in place, since nothing else carries a better policy along
 _BACKUPS_PER_LOOK = 8  # at whether they still move the values
 
@@ -59,7 +59,7 @@ class _OnDevice(Operator):
 
     def vector(self, values: Floats | None) -> Vector:
         if values is None:
-            return self._pinned(self._device.card.zeros(self.space.n))
+            return self._pinned(self.space.combine())
         return self._pinned(self._device.put(np.asarray(values, float)))
 
     def to_numpy(self, vector: Vector) -> Array:
@@ -109,7 +109,8 @@ class DeviceOperator(_OnDevice):
         self._chain = DeviceChain(
             self._transitions.step_of, self.space, self.discount, cost, self._transitions.row_length
         )
-        self.gauss_seidel_pays, self._steps_before = self.discount < 1, 0
+        self.gauss_seidel_pays = self.discount < 1
+        self._steps_before, self._share = 0, 0.0
 
     def to_policy(self, policy: Vector) -> LazyPolicy:
         return greedy_policy(self._model, self.to_numpy(policy))
@@ -123,7 +124,8 @@ class DeviceOperator(_OnDevice):
         v, before = self.shifted(v, shift), self.space.empty()
         evaluation = (self._chain.steps - self._steps_before) * self._chain.cost
         self._steps_before, least_move = self._chain.steps, _FINER * (threshold or 0.0)
-        for made in range(1, 2 + int(_SWEEPING_SHARE * evaluation)):
+        self._share += _SHARE_PER_ROUND
+        for made in range(1, 2 + int(self._share * evaluation)):
             self._transitions.maximise(v, self._worth_for(v), before)
             v, before = before, v
             if made % _BACKUPS_PER_LOOK == 0 and self.space.range_of_difference(v, before).radius <= least_move:
