@@ -189,11 +189,14 @@ class Staging:
 
     def _listed(self, dynamics: Dynamics, kind: str) -> Place | None:
         """The states that it leads to, unless they are too many."""
-        source, n = self._source, self._own.length
+        n = self._own.length
         limit = int(min(max(self._size.outcomes / _LEAST_MERGING, _ALWAYS_LISTED * n), _MOST_LISTED * n))
         if self._first or has_many_paths(self._runner.model):  # then walking them would cost more in any case
             limit = max(limit, _LARGEST_LISTING)
-        listing = Listing(self._runner, kind, min(limit, MAX_GRID))
+        return self._listed_up_to(limit, dynamics, kind)
+
+    def _listed_up_to(self, limit: int, dynamics: Dynamics, kind: str) -> Place | None:
+        source, listing = self._source, Listing(self._runner, kind, min(limit, MAX_GRID))
         if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
             return None
         return Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)

@@ -228,7 +228,8 @@ def _iterate(
     solution.occupancy = certifier.notes.occupancy if certifier.notes else None
     if solution.occupancy is not None and solution.mdp.clock:
         solution.occupancy = solution.occupancy * solution.mdp.clock.tick
-    if problem.rule is None and solution.mdp is solved and problem.storage.keeps_notes:
+    # A GPU's notes would hold on to its memory.
+    if problem.rule is None and solution.mdp is solved and problem.storage.device == "cpu":
         solution.notes = certifier.notes
     if state.ending == "interrupted":
         solution.device = problem.storage.device

@@ -37,8 +37,6 @@ class Storage:
     max_states: int | None = None
 
     device: ClassVar[str] = "cpu"
-    keeps_notes: ClassVar[bool] = True
-    """Whether a later solve may go on from an operator's `Notes`."""
 
     def on(self, device: DeviceName) -> "Storage":
         """The same wishes for a device. "auto" stays on the CPU until `gpu_should_win` has been asked."""

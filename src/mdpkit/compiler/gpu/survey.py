@@ -13,7 +13,7 @@ from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.runner import Runner, run_compiled
 from mdpkit.compiler.stages import Forbidding, Place, Staging, place_of
-from mdpkit.compiler.states import Listing, states_of
+from mdpkit.compiler.states import states_of
 from mdpkit.compiler.survey import Marks, Survey, survey_states
 from mdpkit.compiler.tabulate import Size, start_of, worth_in
 from mdpkit.errors import DeviceError, ModelError
@@ -116,15 +116,13 @@ class _StagingOnDevice(Staging):
         """A third step in one pass would need lists, so after two the states are listed however many they are."""
         if len(self._taken) == 1:
             return super()._listed(dynamics, kind)
-        runner, source = self._runner, self._source
-        limit = int(min(available_memory() / (_BYTES_PER_WORD * runner.empty(kind, 0).shape[1]), MAX_GRID))
-        listing = Listing(runner, kind, limit)
-        if not listing.add_successors(dynamics, source.index, source.kind, range(source.length), self._blame):
+        limit = int(min(available_memory() / (_BYTES_PER_WORD * self._runner.empty(kind, 0).shape[1]), MAX_GRID))
+        if (listed := self._listed_up_to(limit, dynamics, kind)) is None:
             raise Obstacle(
                 f"Its then[{self._taken[-1] - 1}] leads to more than {limit:,} states, too many to list. "
                 "Round them, or make the model smaller."
             )
-        return Place(kind, listing.index, listing.count, listing.label, listing.column, source.reached)
+        return listed
 
     def _add(self, dynamics: Dynamics, target: Place, blame: Callable[[int], None]) -> None:
         runner, source = self._runner, self._source

@@ -25,7 +25,7 @@ def bytes_for_rows(mdp: MDP) -> float:
 
 class DeviceRows:
     def __init__(self, mdp: MDP, space: DeviceSpace) -> None:
-        self._mdp, self._device = mdp.stored(), space.device
+        self._mdp, self._device = mdp, space.device
         self.first_pair, self.row_length = mdp.first_pair, mdp.n_transitions / max(mdp.n_pairs, 1)
         self._first_pair, self._reward, self._rows = self._device.put(
             (as_unsigned(mdp.first_pair), mdp.reward, mdp.rows)

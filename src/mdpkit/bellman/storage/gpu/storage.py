@@ -21,7 +21,6 @@ class DeviceStorage(Storage):
     """A `Model`'s transitions are recomputed unless `store` is true: on a GPU that is quicker than reading them."""
 
     device = "cuda"
-    keeps_notes = False
 
     def limits(self, model: Model | MDP | Part) -> list[Limits]:
         if self._shares_out(model):
