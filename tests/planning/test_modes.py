@@ -82,9 +82,10 @@ def test_a_mechanic_is_routed_far_better_than_by_chance_and_his_plan_is_saved(mo
     assert mk.evaluate(model, mk.load(tmp_path / "plan.npz")).start_value == pytest.approx(worth)
 
 
-def test_without_modes_the_improver_has_one_turn(monkeypatch):
+def test_without_modes_the_improver_uses_up_no_round(monkeypatch):
     monkeypatch.setattr(job, "count_states", lambda *_: None)
     monkeypatch.setattr(search, "IMPROVERS", [ModalIteration, search.SmoothIteration])
     monkeypatch.setattr("mdpkit.features.modes._MOST_VALUES", 1)
     plan = mk.approximate(mk.gallery.lost_sales(lead=3), rounds=4, time_limit=3, seed=0)
-    assert plan.candidates["round"].to_list() == [0, 2, 3, 4]
+    assert plan.candidates["round"].to_list() == [0, 1, 2, 3, 4]
+    assert not plan.candidates["features"].str.contains("mode").any()

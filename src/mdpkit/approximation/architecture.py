@@ -41,11 +41,15 @@ class PairRows(NamedTuple):
         return advantages
 
     def best(self, advantages: Floats) -> Ints:
-        """The first row with the greatest advantage, for each state that has any."""
-        first = np.flatnonzero(np.diff(self.state, prepend=-1))
-        tops = np.repeat(np.maximum.reduceat(advantages, first), np.diff(first, append=len(advantages)))
-        best = np.flatnonzero(advantages == tops)
-        return best[best.searchsorted(first)]
+        return first_best(self.state, advantages)
+
+
+def first_best(state: Ints, advantages: Floats) -> Ints:
+    """The first pair with the greatest advantage, for each state that has any. The pairs are in order of `state`."""
+    first = np.flatnonzero(np.diff(state, prepend=-1))
+    tops = np.repeat(np.maximum.reduceat(advantages, first), np.diff(first, append=len(advantages)))
+    best = np.flatnonzero(advantages == tops)
+    return best[best.searchsorted(first)]
 
 
 class Branch(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from mdpkit.compiler.primitives import closeness
 from mdpkit.runtime.jit import ONE, Floats, Ints, frozen, inlinable_kernel, inlined, kernel, reordering_kernel, unsigned
 
-POLYNOMIAL, HATS, TILES, RADIAL, HINGES, EDGES, MODES = range(7)
+POLYNOMIAL, HATS, TILES, RADIAL, HINGES, EDGES, MODES, PLACES = range(8)
 
 
 class Block(NamedTuple):
@@ -69,14 +69,14 @@ def _add_hats(x: Floats, weight: float, out: Floats, ints: Ints, knots: Floats) 
     out[j + 1] += weight * share
 
 
-@inlined
-def _add_tile(x: Floats, weight: float, out: Floats, counts: Ints, edges: Floats) -> None:
+@inlinable_kernel
+def tile_of(x: Floats, counts: Ints, edges: Floats) -> int:
     """Each axis has `counts[axis]` edges."""
     cell = first = 0
     for axis in range(len(x)):
         cell = cell * (counts[axis] - 1) + _interval(edges[first : first + counts[axis]], x[axis])
         first += counts[axis]
-    out[cell] += weight
+    return cell
 
 
 @inlined
@@ -147,6 +147,17 @@ def _add_modes(x: Floats, weight: float, out: Floats, ints: Ints, floats: Floats
                 out[column] += weight * (width / (width + abs(distance))) ** 2
 
 
+@inlined
+def _at_place(x: Floats, ints: Ints, floats: Floats) -> float:
+    """The curve of x's tile. `ints` has the number of edges, and then each axis's; the curves follow the edges."""
+    first = unsigned(ints[0] + tile_of(x, ints[1:], floats) * (1 + 2 * len(x)))
+    value: float = floats[first]
+    n = unsigned(len(x))
+    for axis in range(n):
+        value += (floats[first + ONE + axis] + floats[first + ONE + n + axis] * x[axis]) * x[axis]
+    return value
+
+
 @inlinable_kernel
 def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Floats) -> None:
     """out += weight·φ(x). `work` is as long as `out`."""
@@ -157,13 +168,15 @@ def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Float
         elif block[0] == HATS:
             _add_hats(x, weight, own, ints, floats)
         elif block[0] == TILES:
-            _add_tile(x, weight, own, ints, floats)
+            own[tile_of(x, ints, floats)] += weight
         elif block[0] == HINGES:
             _add_hinges(x, weight, own, floats, work)
         elif block[0] == EDGES:
             _add_edges(x, weight, own, ints, floats)
         elif block[0] == MODES:
             _add_modes(x, weight, own, ints, floats)
+        elif block[0] == PLACES:
+            own[0] += weight * _at_place(x, ints, floats)
         else:
             _add_radial(x, weight, own, floats)
 

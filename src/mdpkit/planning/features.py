@@ -20,6 +20,7 @@ from mdpkit.features.builders import Builtin, Features, concatenate, polynomial
 from mdpkit.features.builtin import HINGES, Block
 from mdpkit.features.edges import NO_EDGES, OwnEdges, near_edges
 from mdpkit.features.modes import NO_MODES, by_mode, count_features, count_modes
+from mdpkit.features.places import NO_PLACES, by_place
 from mdpkit.model.display import counted
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -51,13 +52,15 @@ class Recipe(NamedTuple):
     own_edges: Floats = NO_EDGES
     """Of the user's features."""
     modes: Floats = NO_MODES
+    places: Floats = NO_PLACES
 
     def features(self, given: Any) -> Features:
         parts = [given, Features((OwnEdges(self.own_edges),))] if self.given else []
         if self.embedded:
             return concatenate(*parts, self._of_embedded)
         monomials = dataclasses.replace(polynomial(self.degree).parts[0], takes_names=True)
-        own = monomials, near_edges(self.edges), by_mode(self.modes), Builtin(self._blocks, takes_names=True)
+        hinges = Builtin(self._blocks, takes_names=True)
+        own = monomials, near_edges(self.edges), by_mode(self.modes), by_place(self.places), hinges
         return concatenate(*parts, Features(own))
 
     def _blocks(self, low: Floats, high: Floats, parts: list[str]) -> list[Block]:
@@ -82,6 +85,7 @@ class Recipe(NamedTuple):
         edges = len(self.edges) + len(self.own_edges)
         own += [counted(edges, "edge")] if edges else []
         own += [counted(count_modes(self.modes), "mode")] if len(self.modes) else []
+        own += [counted(len(self.places), "place")] if len(self.places) else []
         own += [f"{self.hinges.shape[1]} hinges"] if self.hinges.shape[1] else []
         return ", ".join(["given", *own] if self.given else own) or "a constant"
 

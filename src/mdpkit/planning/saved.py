@@ -70,7 +70,7 @@ class SavedPlan(Plan):
             super().__init__(verdict, visited, listing.bare(), listing, level)
             return
         super().__init__(verdict, visited, None, None, level)
-        widths = {"edges": 3, "own_edges": 3, "modes": -1}
+        widths = {"edges": 3, "own_edges": 3, "modes": -1, "places": -1}
         tables = {name: archive.array(name, "f", -1, width) for name, width in widths.items() if name in archive}
         hinges = archive.array("hinges", "f", -1, -1)
         self._recipe = Recipe(archive["given"], archive["degree"], hinges, archive["embedded"], **tables)

@@ -14,6 +14,7 @@ from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope, WalledEnvelope
 from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.improvers.linear_program import EdgedProgram, GivenProgram, HingedProgram
+from mdpkit.planning.improvers.place_iteration import PlaceIteration
 from mdpkit.planning.improvers.policy_iteration import ConvexIteration, PolicyIteration
 from mdpkit.planning.improvers.soft_iteration import ModalIteration, SmoothIteration
 from mdpkit.planning.trials import Candidate
@@ -23,6 +24,7 @@ IMPROVERS: list[type[Improver]] = [
     PolicyIteration,  # first, since its many features need the wide visits of random actions
     SmoothIteration,
     ModalIteration,
+    PlaceIteration,
     GivenProgram,
     EdgedProgram,
     HingedProgram,
@@ -67,7 +69,7 @@ class Account:
     debt: float = 0.0
     """The time, or the rounds, that it has used, each attempt weighted by the `penalty` of that moment."""
     penalty: float = 1.0
-    """It grows with each failure in a row: slowly after a near miss, and fast after a hopeless one."""
+    """It grows with each failure in a row: slowly after a near miss, and fast and at once with a hopeless one."""
     duration: float = 0.0
     """Of its last attempt."""
 
@@ -112,13 +114,16 @@ class Search:
             budget.round += 1
             began, untutored = budget.spent, situation.stuck and not account.duration
             policy = improver.propose(situation)
+            if improver.finished:
+                self.accounts.remove(account)
+                if policy is None:  # it only found that it does not suit the model, which uses up no round
+                    budget.round -= 1
+                    continue
             meeting = self.challenge(Candidate(improver.name, policy, policy)) if policy else _NO_CANDIDATE
             if meeting.wins or not untutored:  # a first failure, on random visits, says little about its settings
                 improver.report(meeting.lead / (abs(situation.record.score) or 1), situation.rng)
             account.duration = budget.spent - began
             self._charge(account, meeting)
-            if improver.finished:
-                self.accounts.remove(account)
             yield
 
     def _next(self, fitting: list[Account]) -> Account:
@@ -214,11 +219,11 @@ class Search:
 
     def _charge(self, account: Account, meeting: Meeting) -> None:
         cost = 1.0 if self.situation.budget.repeatable else account.duration
+        if meeting.hopeless:
+            account.penalty *= 3
         if meeting.gains:
-            account.debt = min(own.debt for own in self.accounts) + cost / 4
+            account.debt = min((own.debt for own in self.accounts), default=0.0) + cost / 4
         else:
             account.debt += cost * account.penalty
-        if meeting.wins:
-            account.penalty = 1.0
-        else:
-            account.penalty = 3 * account.penalty if meeting.hopeless else account.penalty + 1
+        if not meeting.hopeless:
+            account.penalty = 1.0 if meeting.wins else account.penalty + 1

@@ -179,6 +179,15 @@ class Simulator:
         course = self._course(candidate, seed, 1, corrected=False)._replace(most_steps=steps, survival=1.0)
         return self._walk(candidate, course, starts)[:2]
 
+    def onward(
+        self, candidate: Candidate, seed: int, starts: list[Any], spacing: int, count: int
+    ) -> tuple[Labels, Ints]:
+        """So many more states of an undiscounted run from each of these, so many steps apart."""
+        course = self._course(candidate, seed, count * spacing + 1, corrected=False)
+        seen = self._walk(candidate, course._replace(spacing=spacing, survival=1.0), starts, noted=1 + count)[2]
+        assert seen is not None
+        return seen[0], seen[1].reshape(len(starts), -1)[:, 1:].ravel()
+
     def start_value(self, values: Greedy) -> float:
         starts, probabilities = start_states(self.model)
         return float(probabilities @ values.values(starts))

@@ -118,12 +118,16 @@ class Situation:
         return coordinates(sample.states, self.model, embedded=self.fitted.recipe.embedded)[0]
 
     def recipe(self, sample: Sample, *, degree: int, hinges: int, inherited: float = 0.0) -> Recipe:
-        """At most the `inherited` share of the hinges come from the best fit so far, and the rest are new."""
+        """At most the `inherited` share of the hinges come from the best fit so far, and the rest are new.
+
+        Any feature for places is inherited too.
+        """
         points, embedded = coordinates(sample.states, self.model, embedded=self.fitted.recipe.embedded)
         old = useful_hinges(self.fitted.recipe.hinges, self.fitted.weights, points, sample.weights)
         old = old[:, : int(inherited * hinges)]
         new = draw_hinges(points, sample.weights, hinges - old.shape[1], self.rng)
-        return Recipe(self.request.features is not None, degree, np.hstack([old, new]), embedded)
+        given, places = self.request.features is not None, self.fitted.recipe.places
+        return Recipe(given, degree, np.hstack([old, new]), embedded, places=places)
 
     def architecture(self, model: Model, recipe: Recipe, sample: Sample) -> Compiled:
         return Compiled(model, recipe.features(self.request.features), sample.states, self.request.threads)

@@ -71,11 +71,16 @@ class SoftIteration(Improver):
             if late():
                 return policy
             found.append(policy)
-        return _best_at_a_glance(found, situation) if found else None
+        return best_at_a_glance(found, situation) if found else None
 
     def report(self, lead: float, rng: np.random.Generator) -> None:
         super().report(lead, rng)
         self._exploration = 1 / (1 + self.settings["odds"])
+
+    def of_random_actions(self, situation: Situation) -> tuple[Sample, Valuation | None]:
+        random = Candidate("", situation.fitted, situation.fitted, exploration=1.0)
+        sample = self._visits(situation, random)
+        return sample, self._valuation(situation, random, sample)
 
     def _visits(self, situation: Situation, soft: Candidate) -> Sample:
         scale, horizon = situation.budget.scale, self.settings["horizon"]
@@ -93,8 +98,7 @@ class SoftIteration(Improver):
         acting, state = np.unique(rows.state, return_inverse=True)
         if not len(acting):
             return None
-        chances = soft.exploration / np.bincount(state)[state]
-        chances[chosen] += 1 - soft.exploration
+        chances = soft_chances(state, chosen, soft.exploration)
         choices = sparse.csr_array((chances, (state, np.arange(len(state)))))
 
         features, weights = architecture.features(sample.states)[0][acting], sample.weights[acting]
@@ -143,13 +147,19 @@ class ModalIteration(SoftIteration):
         return None if self.finished else super().propose(situation)
 
     def _found_modes(self, situation: Situation) -> Floats:
-        random = Candidate("", situation.fitted, situation.fitted, exploration=1.0)
-        sample = self._visits(situation, random)
+        sample, valuation = self.of_random_actions(situation)
         points, irregular = coordinates(sample.states, situation.model)
-        if irregular or not (valuation := self._valuation(situation, random, sample)):
+        if irregular or not valuation:
             return one_mode(points)
         _, acting, features, residual = valuation
         return find_modes(points[acting], sample.weights[acting], features, residual)
+
+
+def soft_chances(state: Ints, chosen: Ints, exploration: float) -> Floats:
+    """Of each pair, if a state takes its `chosen` one or else, with the chance of `exploration`, any."""
+    chances: Floats = exploration / np.bincount(state)[state]
+    chances[chosen] += 1 - exploration
+    return chances
 
 
 def _chosen_rows(policy: Greedy, sample: Sample) -> Ints:
@@ -157,7 +167,7 @@ def _chosen_rows(policy: Greedy, sample: Sample) -> Ints:
     return rows.best(rows.advantages(policy.weights, policy.offset))
 
 
-def _best_at_a_glance(policies: list[Greedy], situation: Situation) -> Greedy:
+def best_at_a_glance(policies: list[Greedy], situation: Situation) -> Greedy:
     simulator, seed = situation.simulator, situation.seed()
     steps = max(
         int(_GLANCE_SHARE * situation.budget.scale * simulator.nominal_speed(policies[0]) / RUNS), _SHORTEST_GLANCE
