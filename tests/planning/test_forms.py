@@ -195,3 +195,41 @@ def test_a_plan_acts_where_a_tuple_has_outgrown_its_room():
 @pytest.mark.parametrize("odd", ["down", None, (("saw",), None, ()), ((), 0)])
 def test_a_state_of_another_form_is_embedded(odd):
     assert coordinates(Labels("state", label_array([QUEUES.some_state(), odd])), QUEUES)[1]
+
+
+Task = enum.Enum("Task", "WAIT MEND")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mill:
+    shift: Shift
+    order: Order
+
+
+def grind(mill, task):
+    size = 0 if task is Task.MEND else mill.order.size
+    for shift in (Shift.EARLY, Shift.NIGHT):
+        yield 0.5, Mill(shift, Order(min(size + 1, 9), shift is mill.shift)), size + 6.0 * (task is Task.MEND)
+
+
+MILL = mk.Model(lambda _: list(Task), grind, start=Mill(Shift.LATE, Order(0, False)), discount=0.9, sense="min")
+
+
+@pytest.mark.parametrize("way", ["exact", "stored", "searched"])
+def test_a_plan_with_enums_and_dataclasses_is_saved_and_gets_them_back_from_its_model(way, monkeypatch, tmp_path):
+    model = mk.tabulate(MILL) if way == "stored" else MILL
+    if way == "searched":
+        monkeypatch.setattr(job, "count_states", lambda *_: None)
+        monkeypatch.setattr(search, "IMPROVERS", [search.Envelope])
+    mk.save(mk.approximate(model, rounds=1, time_limit=2, seed=0), tmp_path / "plan.npz")
+    saved, state = mk.load(tmp_path / "plan.npz"), Mill(Shift.NIGHT, Order(8, True))
+    with pytest.raises(mk.ModelError, match="needs its model"):
+        saved.action(state)
+    assert saved.restore(model).action(state) is Task.MEND
+    assert mk.evaluate(model, saved).start_value == pytest.approx(mk.solve(MILL).start_value)
+
+    with pytest.raises(mk.ModelError, match="the class Task"):
+        saved.restore(MILL.replace(actions=lambda _: [0]))
+    other_tasks = list(enum.Enum("Task", "WAIT SELL"))
+    with pytest.raises(mk.ModelError, match="enums or dataclasses differ"):
+        saved.restore(MILL.replace(actions=lambda _: other_tasks))

@@ -1,6 +1,7 @@
 """A plan in the native file, which cannot hold a `Model` or the user's features and baselines, since those are code."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.mdp import MDP
+from mdpkit.model.outline import Outline
 from mdpkit.model.sampler import Sampler
 from mdpkit.native.archive import Archive
 from mdpkit.native.packing import Fields, pack_labels, pack_outline, unpack_labels, unpack_outline
@@ -21,6 +23,7 @@ from mdpkit.planning import sampler
 from mdpkit.planning.features import Recipe
 from mdpkit.planning.greedy import Compiled, Greedy, Table
 from mdpkit.planning.plan import RANDOM, Plan, Tried, Verdict
+from mdpkit.planning.stand_ins import StandIns
 from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import read_policy
 from mdpkit.results.result import ListedResult, Listing
@@ -30,19 +33,29 @@ _CHECKED_STATES = 20  # in which a model and its features must agree with the fi
 
 
 def pack(plan: Plan) -> Fields:
-    values = plan.values
-    fields = {"verdict": dataclasses.asdict(plan.verdict), "level": plan.level} | pack_labels(plan.visited, "visited")
+    values, stand_ins = plan.values, StandIns()
+    fields = {"verdict": dataclasses.asdict(plan.verdict), "level": plan.level}
+    fields |= pack_labels(stand_ins.replacing(plan.visited), "visited")
     if isinstance(values, ListedResult):
-        listed = pack_outline(values.mdp, values.table.actions) | pack_policy(values.table)
-        return fields | listed | {"value": values.warm_start().values_for(plan.visited, "states")}
-    assert values is not None
-    fields |= values.recipe._asdict() | {"weights": values.weights, "offset": values.offset}
-    fields |= {"inner_discount": values.model.discount, "fingerprint": _fingerprint(values, plan.visited)}
-    fields |= pack_labels(values.architecture.extremes, "extremes")
-    if table := values.table:
-        fields |= pack_labels(table.states, "table_states") | pack_labels(table.actions, "table_actions")
-        fields |= {"table_values": table.values, "table_codes": table.codes}
-    return fields
+        listing = _relabelled(values, stand_ins.replacing)
+        fields |= pack_outline(listing.mdp, listing.table.actions) | pack_policy(listing.table)
+        fields["value"] = values.warm_start().values_for(plan.visited, "states")
+    else:
+        assert values is not None
+        fields |= values.recipe._asdict() | {"weights": values.weights, "offset": values.offset}
+        fields |= {"inner_discount": values.model.discount, "fingerprint": _fingerprint(values, plan.visited)}
+        fields |= pack_labels(stand_ins.replacing(values.architecture.extremes), "extremes")
+        if table := values.table:
+            fields |= pack_labels(stand_ins.replacing(table.states), "table_states")
+            fields |= pack_labels(stand_ins.replacing(table.actions), "table_actions")
+            fields |= {"table_values": table.values, "table_codes": table.codes}
+    return fields | {"classes": list(stand_ins.classes)}
+
+
+def _relabelled(result: ListedResult, relabel: Callable[[Labels], Labels]) -> Listing:
+    states, actions = relabel(result.mdp.state_labels), relabel(result.table.actions)
+    outline = dataclasses.replace(Outline.of(result.mdp, actions), state_labels=states)
+    return Listing(outline, result.value, dataclasses.replace(result.table, states=states, actions=actions))
 
 
 def _fingerprint(policy: Greedy, states: Labels) -> Floats:
@@ -54,7 +67,8 @@ def _fingerprint(policy: Greedy, states: Labels) -> Floats:
 
 
 class SavedPlan(Plan):
-    """A `Plan` from a file. Unless it is an exact solution, it acts only once `restore` has given it its model."""
+    """A `Plan` from a file. It acts once `restore` has given it its model; or at once, if it is an exact solution
+    whose labels hold no enums or dataclasses."""
 
     _public: ClassVar[tuple[str, ...]] = ("restore",)
 
@@ -64,10 +78,11 @@ class SavedPlan(Plan):
         verdict = Verdict(**own | {"baselines": baselines, "tried": list(map(Tried._make, own["tried"]))})
         visited, level = unpack_labels(archive, "visited", "state"), float(archive["level"])
         self._fields = archive.fields()
+        self._classes: list[str] = self._fields.get("classes", [])
         if "policy" in archive:
             mdp = unpack_outline(archive)
             listing = Listing(mdp, archive.array("value", "f", mdp.n_states), unpack_policy(archive, mdp))
-            super().__init__(verdict, visited, listing.bare(), listing, level)
+            super().__init__(verdict, visited, None if self._classes else listing.bare(), listing, level)
             return
         super().__init__(verdict, visited, None, None, level)
         widths = {"edges": 3, "own_edges": 3, "modes": -1, "places": -1}
@@ -82,6 +97,11 @@ class SavedPlan(Plan):
         if self.acting is not None:
             return self
         source = sampler.planning_model(model) if isinstance(model, Sampler) else check_model(model, undiscounted=True)
+        originals = self._originals(source)
+        visited = originals(self.visited)
+        if isinstance(self.values, ListedResult):
+            listing = _relabelled(self.values, originals)
+            return Plan(self.verdict, visited, listing.bare(), listing, self.level)
         if not isinstance(source, Model):
             raise ModelError("This plan was made for a Model. Give that, and not a stored model.")
         if self.verdict.winner in self.verdict.baselines:
@@ -89,21 +109,29 @@ class SavedPlan(Plan):
         if self._recipe.given and features is None:
             raise ModelError("This plan was made with features of yours. Call .restore(model, features).")
         source = timed(source, self.criterion, None)[0].stepwise() if source.clock else source
-        values = self._greedy(cast(Model, source), features)
+        values = self._greedy(cast(Model, source), features, originals)
         policy = read_policy("uniform", source) if self.verdict.winner == RANDOM else values
-        return Plan(self.verdict, self.visited, policy, values, self.level)
+        return Plan(self.verdict, visited, policy, values, self.level)
 
-    def _greedy(self, model: Model, features: Any) -> Greedy:
-        saved = self._fields
+    def _originals(self, model: Model | MDP) -> Callable[[Labels], Labels]:
+        if not self._classes:
+            return lambda labels: labels
+        stand_ins = StandIns.met_in(model)
+        for name in sorted(set(self._classes) - set(stand_ins.classes)):
+            raise ModelError(f"This plan's labels have the class {name}, which this model does not show. Give its own.")
+        return stand_ins.originals
+
+    def _greedy(self, model: Model, features: Any, originals: Callable[[Labels], Labels]) -> Greedy:
+        saved, table = self._fields, self._table
+        table = table and table._replace(states=originals(table.states), actions=originals(table.actions))
         alike = model.sense == self.sense and (
             self.criterion != "discounted" or model.discount == self.verdict.discount
         )
-        architecture = Compiled(
-            walkable(model).replace(discount=saved["inner_discount"]), self._recipe.features(features), self._extremes
-        )
+        planning = walkable(model).replace(discount=saved["inner_discount"])
+        architecture = Compiled(planning, self._recipe.features(features), originals(self._extremes))
         if alike and len(architecture.basis) == len(saved["weights"]):
-            policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], self._table)
-            found, wanted = _fingerprint(policy, self.visited), saved["fingerprint"]
+            policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], table)
+            found, wanted = _fingerprint(policy, originals(self.visited)), saved["fingerprint"]
             if found.shape == wanted.shape and np.allclose(found, wanted, rtol=1e-6, atol=1e-9 * np.abs(wanted).max()):
                 return policy
         raise ModelError("This plan was made for another model, or with other features. Restore it with its own.")
