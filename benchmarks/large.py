@@ -11,6 +11,7 @@ from benchmarks import workshop
 from benchmarks.drafts import DRAFTS, Draft
 from benchmarks.fresh import FRESH
 from benchmarks.later_drafts import LATER_DRAFTS
+from benchmarks.maps import MAPS
 from benchmarks.routes import ROUTES
 from benchmarks.stocks import STOCKS
 from benchmarks.timing import run_parts
@@ -83,6 +84,10 @@ def stocks() -> None:
     _against_their_optima(STOCKS)
 
 
+def maps() -> None:
+    _against_their_optima(MAPS)
+
+
 def routes() -> None:
     """The search is not told of the rule."""
     for build in ROUTES:
@@ -97,8 +102,8 @@ def _against_their_optima(builders: list[Callable[[], Draft]]) -> None:
         model, criterion, optimum = build()
         (plan,) = plans(build.__name__, model, criterion, 30, (4,))
         best = optimum()
-        print(f"  {plan.score / best - 1:.2%} from the optimum, {best:.6g}")
+        print(f"  {plan.score / best - 1:+.2%} from the optimum, {best:.6g}")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, inventory, network, tetris, others, drafts, later, fresh, stocks, routes)
+    run_parts(__doc__, inventory, network, tetris, others, drafts, later, fresh, stocks, maps, routes)

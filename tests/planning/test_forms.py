@@ -233,3 +233,15 @@ def test_a_plan_with_enums_and_dataclasses_is_saved_and_gets_them_back_from_its_
     other_tasks = list(enum.Enum("Task", "WAIT SELL"))
     with pytest.raises(mk.ModelError, match="enums or dataclasses differ"):
         saved.restore(MILL.replace(actions=lambda _: other_tasks))
+
+
+def test_a_searched_plan_is_saved_though_its_model_reads_whole_numbers_by_name(monkeypatch, tmp_path):
+    def transitions(order, rush):
+        yield 0.5, Order(min(order.size + 1, 9), rush), 1.0 * order.size
+        yield 0.5, Order(max(order.size - 1 - order.urgent, 0), rush), 2.0 * rush
+
+    monkeypatch.setattr(job, "count_states", lambda *_: None)
+    model = mk.Model(lambda _: (0, 1), transitions, start=Order(0, 0), discount=0.9, sense="min")
+    plan = mk.approximate(model, rounds=1, time_limit=2, seed=0)
+    mk.save(plan, tmp_path / "plan.npz")
+    assert mk.load(tmp_path / "plan.npz").restore(model).to_frame().equals(plan.to_frame())

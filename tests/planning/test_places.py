@@ -8,17 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mdpkit as mk
+from mdpkit.criteria.average import Average
 from mdpkit.features.basis import Basis
 from mdpkit.features.builders import Features
-from mdpkit.features.places import Map, by_place
+from mdpkit.features.places import Map, Terms, by_place
 from mdpkit.model.labels import Labels, label_array
 from mdpkit.planning import job, search
+from mdpkit.planning.budget import Budget
 from mdpkit.planning.greedy import myopic
-from mdpkit.planning.improvers import place_iteration
+from mdpkit.planning.improvers import place_iteration, placing
 from mdpkit.planning.improvers.arrivals import arrivals_from
 from mdpkit.planning.improvers.curves import Curves, q_values, terms_for
-from mdpkit.planning.improvers.place_iteration import PlaceIteration, find_place
+from mdpkit.planning.improvers.place_iteration import PlaceIteration, PlaceRefinement
+from mdpkit.planning.improvers.placing import find_place
 from mdpkit.planning.improvers.soft_iteration import SmoothIteration
+from mdpkit.planning.request import Request
+from mdpkit.planning.trials import RUNS, Candidate, Simulator
 
 TOWNS, ZONES = 60, 4
 _rng = np.random.default_rng(0)
@@ -59,11 +64,13 @@ def feature_at(points, places):
 @given(st.integers(-3, 9), st.integers(-9, 9), st.integers(0, 1))
 def test_a_state_gets_the_curve_of_the_nearest_place(east, stock, side):
     map_ = Map.of(np.array([[-1.0, 0, 0], [2, 5, 1], [7, 3, 0]]), (0, 2))
-    curves = np.random.default_rng(0).normal(size=(6, 7))
+    curves = np.random.default_rng(0).normal(size=(6, 3))
+    terms = Terms(np.array([1, 1]), np.array([-np.inf, 4]), np.array([1.0, 5]))
     number = 2 * np.abs(np.array([-1, 2, 7]) - east).argmin() + side
     point = np.array([[east, stock, side]], float)
     assert map_.numbers(point) == [number]
-    assert feature_at(point, map_.places(curves)) == pytest.approx(curves[number] @ np.r_[1, point[0], point[0] ** 2])
+    wanted = curves[number] @ [1, stock - 1, max(stock, 4) - 5]
+    assert feature_at(point, map_.places(terms, curves)) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -79,7 +86,7 @@ def test_the_parts_of_a_place_are_found_and_no_others(seed):
     "compiled", [True, pytest.param(False, marks=pytest.mark.filterwarnings("ignore::mdpkit.SlowModelWarning"))]
 )
 def test_values_that_the_curves_can_hold_come_out_exactly(compiled):
-    """A stock halves or is refilled, at a quadratic cost. One action is forbidden, and a run may end with a prize."""
+    """A stock halves or is refilled, at a linear cost. One action is forbidden, and a run may end with a prize."""
 
     def transitions(state, action):
         place, stock = state
@@ -87,7 +94,7 @@ def test_values_that_the_curves_can_hold_come_out_exactly(compiled):
             yield 0.5, (0, stock), 0.0
             yield 0.5, (1, stock), -np.inf
         else:
-            yield 0.5, ((place + 1 + action) % 5, stock / 2), place - stock**2
+            yield 0.5, ((place + 1 + action) % 5, stock / 2), place * (1 - stock)
             yield 0.1, (-1, 0.0), 1.0
             yield 0.4, ((3 * place) % 5, 1 + stock / 4), action * stock
 
@@ -109,14 +116,14 @@ def test_values_that_the_curves_can_hold_come_out_exactly(compiled):
     states = list(itertools.product(range(5), np.linspace(0, 3, 4000 if compiled else 400).tolist()))
     points = np.array(states)
     map_ = Map.of(points, (0,))
-    terms = terms_for(map_, points)
-    arrivals, curves = arrivals_from(states, map_, terms, myopic(model, None).architecture), Curves(map_, terms, points)
+    terms = terms_for(map_, points, width=3)
+    arrivals, curves = arrivals_from(states, map_, terms, myopic(model, None)), Curves(map_, terms, points)
     assert arrivals.state.tolist() == np.arange(len(states)).repeat(2).tolist()
 
     theta = curves.solve_for(np.full(2 * len(states), 0.5), arrivals, 0.2, np.zeros((5, 3)))
     some = np.linspace(0, len(states) - 1, 7).astype(int)
     wanted = pytest.approx([value(states[i], 6) for i in some], abs=3e-3 if compiled else 2e-2)
-    assert feature_at(points[some], map_.places(curves.table(theta))) == wanted
+    assert feature_at(points[some], map_.places(terms, theta)) == wanted
     assert q_values(theta, arrivals, 0.2).reshape(-1, 2).mean(axis=1)[some] == wanted
 
 
@@ -138,9 +145,38 @@ def test_other_fits_build_on_the_places(only):
     assert plan.candidates["features"][-1] == "degree 2, 59 places, 16 hinges"
 
 
+PRICES = np.random.default_rng(1).choice([1.0, 2, 6], 40)
+
+
+def buy(state, order):
+    """A shop buys at a price that depends on the day, which is stamped with a large number."""
+    day, stock = state[0], state[1] - 10**9 + order
+    for wanted in range(4):
+        cost = PRICES[day] * order + 0.15 * stock + 9 * max(wanted - stock, 0)
+        yield 0.25, ((day + 1) % 40, 10**9 + min(max(stock - wanted, 0), 30)), cost
+
+
+def test_a_calendar_is_not_surveyed_but_refines_a_smooth_fit(only):
+    only(search.ConvexIteration, PlaceIteration, PlaceRefinement)
+    model = mk.Model(lambda _: range(0, 10, 3), buy, start=(0, 10**9), discount=0.99, sense="min")
+    plan = mk.approximate(model, rounds=2, time_limit=5, seed=0)
+    assert plan.candidates["candidate"].to_list()[1:] == ["convex policy iteration", "value iteration"]
+    best = mk.solve(model).start_value
+    assert mk.evaluate(model, plan).start_value - best < 0.5 * (plan.candidates["score"][1] - best)
+
+
+def test_a_sample_does_not_keep_time_with_a_cycle():
+    model = mk.Model(lambda _: [0], lambda day, _: [(1.0, (day + 1) % 120, 0.0)], start=0, discount=1)
+    simulator = Simulator(model, Request(Average(), None, {}, Budget(1, 1), 0, 1), drawn=False)
+    blank = myopic(model, None)
+    for spacing in (24, 119, 120):
+        candidate = Candidate("", blank, blank, speed=spacing * 6400.0)
+        assert len(simulator.sample(candidate, 6400, 1.0, np.zeros(RUNS), 0).states) > 30
+
+
 def test_a_survey_that_fills_its_memory_ends(only, monkeypatch):
     only(PlaceIteration, SmoothIteration)
-    monkeypatch.setattr(place_iteration, "_MOST_NUMBERS", 2e5)
+    monkeypatch.setattr(place_iteration, "MOST_NUMBERS", 2e5)
     features = mk.approximate(journey(), "total", rounds=4, time_limit=5, seed=0).candidates["features"].to_list()
     assert features.count("59 places") == 1
 
@@ -151,7 +187,7 @@ def test_a_stock_without_bounds_is_no_place(only, monkeypatch):
             yield 0.25, (state[0] + order - wanted, state[0] % 2), abs(state[0])
 
     only(PlaceIteration, SmoothIteration)
-    monkeypatch.setattr(place_iteration, "find_place", lambda *_: (0,))
+    monkeypatch.setattr(placing, "find_place", lambda *_: (0,))
     model = mk.Model(lambda _: range(4), transitions, start=(0, 0), discount=0.99, sense="min")
     features = mk.approximate(model, rounds=2, time_limit=3, seed=0).candidates["features"]
     assert features.to_list() == ["", "degree 2, 16 hinges", "degree 2, 16 hinges"]

@@ -149,12 +149,14 @@ def _add_modes(x: Floats, weight: float, out: Floats, ints: Ints, floats: Floats
 
 @inlined
 def _at_place(x: Floats, ints: Ints, floats: Floats) -> float:
-    """The curve of x's tile. `ints` has the number of edges, and then each axis's; the curves follow the edges."""
-    first = unsigned(ints[0] + tile_of(x, ints[1:], floats) * (1 + 2 * len(x)))
+    """The curve of x's tile. `floats` has the terms' knots and centres, the tiles' edges, and the curves. `ints` has
+    the number of terms, where the curves begin, the terms' axes, and each axis's number of edges."""
+    n = ints[0]
+    first = unsigned(ints[1] + tile_of(x, ints[2 + n :], floats[2 * n :]) * (1 + n))
     value: float = floats[first]
-    n = unsigned(len(x))
-    for axis in range(n):
-        value += (floats[first + ONE + axis] + floats[first + ONE + n + axis] * x[axis]) * x[axis]
+    for j in range(unsigned(n)):
+        term = max(x[unsigned(ints[j + ONE + ONE])], floats[j]) - floats[unsigned(n) + j]
+        value += floats[first + ONE + j] * term
     return value
 
 

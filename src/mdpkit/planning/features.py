@@ -20,7 +20,7 @@ from mdpkit.features.builders import Builtin, Features, concatenate, polynomial
 from mdpkit.features.builtin import HINGES, Block
 from mdpkit.features.edges import NO_EDGES, OwnEdges, near_edges
 from mdpkit.features.modes import NO_MODES, by_mode, count_features, count_modes
-from mdpkit.features.places import NO_PLACES, by_place
+from mdpkit.features.places import NO_PLACES, by_place, count_places
 from mdpkit.model.display import counted
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -85,7 +85,7 @@ class Recipe(NamedTuple):
         edges = len(self.edges) + len(self.own_edges)
         own += [counted(edges, "edge")] if edges else []
         own += [counted(count_modes(self.modes), "mode")] if len(self.modes) else []
-        own += [counted(len(self.places), "place")] if len(self.places) else []
+        own += [counted(count_places(self.places), "place")] if len(self.places) else []
         own += [f"{self.hinges.shape[1]} hinges"] if self.hinges.shape[1] else []
         return ", ".join(["given", *own] if self.given else own) or "a constant"
 

@@ -151,7 +151,7 @@ class Greedy(Policy):
             runner.spend(mdp.n_transitions)
             acting = np.flatnonzero(~mdp.terminal)
             states, actions = runner.column("state", mdp.state_labels, acting), runner.empty("action", len(acting))
-            blame = self._blame(Labels("state", mdp.state_labels.flat(acting)))
+            blame = self._blame(subset(mdp.state_labels, acting))
             values = self.prepared(runner)
             Blocks(len(acting), len(acting) * self.work_per_decision(), runner.threads).run(
                 lambda *block: runner.call(_choose, blame, runner.dynamics, *block, states, values, actions)

@@ -29,9 +29,9 @@ from mdpkit.runtime.progress import Progress
 from mdpkit.runtime.team import Team
 
 # Only the keeping of time, and the quality of the answer, rest on these.
-_LISTING_SHARE, _SOLVING_SHARE, _BOUNDING_SHARE = 0.06, 0.35, 0.02  # of the time
+_LISTING_SHARE, _SOLVING_SHARE, _BOUNDING_SHARE = 0.12, 0.35, 0.02  # of the time
 _STEPPED_LISTING_SHARE = 0.35  # the same by the nominal rate, which a model with many paths far exceeds
-_LONGEST_LISTING_SHARE, _SHORTEST_LISTING = 0.12, 1.0  # of the time, and in seconds, where the functions are slow
+_LONGEST_LISTING_SHARE, _SHORTEST_LISTING = 0.08, 1.0  # by the clock: of the time, and in seconds
 _LISTED_PER_SECOND, _PLAIN_LISTED_PER_SECOND = 2e7, 3e5  # outcomes, nominally
 _SIZING_STATES = 1000  # that show how many outcomes a state has
 

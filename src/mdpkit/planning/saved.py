@@ -13,6 +13,7 @@ from mdpkit.features.builders import FeaturesLike
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
+from mdpkit.model.lattice import subset
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
 from mdpkit.model.sampler import Sampler
@@ -60,7 +61,7 @@ def _relabelled(result: ListedResult, relabel: Callable[[Labels], Labels]) -> Li
 
 def _fingerprint(policy: Greedy, states: Labels) -> Floats:
     """The features' values in a few states, and the rewards of their actions."""
-    few = Labels("state", states.flat(np.arange(min(len(states), _CHECKED_STATES))))
+    few = subset(states, np.arange(min(len(states), _CHECKED_STATES)))
     branches = [branch for state in few.listed(np.arange(len(few))) for branch in policy.architecture.branches(state)]
     figures = [(branch.reward, max(branch.probabilities)) for branch in branches]
     return np.concatenate([policy.with_table(None).values(few), np.ravel(figures)])

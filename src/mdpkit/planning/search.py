@@ -14,7 +14,7 @@ from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope, WalledEnvelope
 from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.improvers.linear_program import EdgedProgram, GivenProgram, HingedProgram
-from mdpkit.planning.improvers.place_iteration import PlaceIteration
+from mdpkit.planning.improvers.place_iteration import PlaceIteration, PlaceRefinement
 from mdpkit.planning.improvers.policy_iteration import ConvexIteration, PolicyIteration
 from mdpkit.planning.improvers.soft_iteration import ModalIteration, SmoothIteration
 from mdpkit.planning.trials import Candidate
@@ -29,6 +29,7 @@ IMPROVERS: list[type[Improver]] = [
     EdgedProgram,
     HingedProgram,
     ConvexIteration,  # it needs the visits of a sound policy, and gives the envelopes good values to build on
+    PlaceRefinement,
     Envelope,
     WalledEnvelope,
     DirectSearch,

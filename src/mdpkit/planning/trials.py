@@ -182,8 +182,8 @@ class Simulator:
     def onward(
         self, candidate: Candidate, seed: int, starts: list[Any], spacing: int, count: int
     ) -> tuple[Labels, Ints]:
-        """So many more states of an undiscounted run from each of these, so many steps apart."""
-        course = self._course(candidate, seed, count * spacing + 1, corrected=False)
+        """So many more states of an undiscounted run from each of these, about so many steps apart."""
+        course = self._course(candidate, seed, (1 + count) * spacing, corrected=False)
         seen = self._walk(candidate, course._replace(spacing=spacing, survival=1.0), starts, noted=1 + count)[2]
         assert seen is not None
         return seen[0], seen[1].reshape(len(starts), -1)[:, 1:].ravel()

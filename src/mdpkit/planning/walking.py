@@ -59,7 +59,7 @@ class Course(NamedTuple):
     start_value: float
     """Of V."""
     spacing: int
-    """Between the states noted, if any are."""
+    """One state of every so many is noted, if any are."""
 
 
 class Scratch(NamedTuple):
@@ -100,8 +100,9 @@ def walk(
         state, own = read(states, run, dynamics.like), sums[run]
         value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
         for step in range(course.most_steps):
-            if step % course.spacing == 0 and step // course.spacing < noted:
-                write(seen, run * noted + step // course.spacing, state)
+            note = step // course.spacing
+            if note < noted and (step - note - run) % course.spacing == 0:  # staggered, lest it keep time with a cycle
+                write(seen, run * noted + note, state)
             after, after_value = state, 0.0
             reward = ahead = survival = 0.0
             if has_any(dynamics.actions(state, *dynamics.action_args)):

@@ -8,34 +8,45 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from mdpkit.features.places import Map
-from mdpkit.planning.improvers.arrivals import Arrivals, Terms
+from mdpkit.features.places import Map, Terms
+from mdpkit.planning.improvers.arrivals import Arrivals
 from mdpkit.runtime.jit import Floats, Ints, reordering_kernel
 
 # Only the quality of the candidates rests on these.
-_CONSTANT_PRIOR, _SHAPE_PRIOR = 1e-3, 1.0  # points at each place that are as if they lay on the common curve
+_CONSTANT_PRIOR = 1e-3
 _TOLERANCE, _ITERATIONS = 1e-4, 150
+_MOST_BENDS = 6
 _RIDGE = 1e-9
 
 
-def terms_for(map_: Map, points: Floats) -> Terms:
-    """In the parts that vary, and have no say in the place."""
-    levels = np.array([len(np.unique(values)) for values in points.T]) * (np.array(map_.shape) == 1)
-    return Terms(np.flatnonzero(levels > 1), np.flatnonzero(levels > 2), points.mean(axis=0))
+def terms_for(map_: Map, points: Floats, width: int) -> Terms:
+    """A line in each part that varies and has no say in the place. It bends at quantiles, if the `width` allows."""
+    levels = {axis: np.unique(points[:, axis]) for axis in np.flatnonzero(np.array(map_.shape) == 1).tolist()}
+    terms = [(axis, -np.inf) for axis, own in levels.items() if len(own) > 1]
+    bent = [axis for axis, own in levels.items() if len(own) > 2]
+    bends = int(np.clip((width - 1 - len(terms)) // max(len(bent), 1), 0, _MOST_BENDS))
+    shares = np.linspace(0, 1, bends + 2)[1:-1]
+    for axis in bent:
+        knots = np.quantile(points[:, axis], shares, method="nearest").clip(levels[axis][1], levels[axis][-2])
+        terms += [(axis, knot) for knot in np.unique(knots)]
+    axes, knots = np.array([axis for axis, _ in terms], np.int64), np.array([knot for _, knot in terms], float)
+    return Terms(axes, knots, np.maximum(points[:, axes], knots).mean(axis=0))
 
 
 class Curves:
     """Fits to values at some points. A place with few points takes its shape from the curve that fits them all."""
 
-    def __init__(self, map_: Map, terms: Terms, points: Floats) -> None:
-        self._terms, self._places, centred = terms, map_.numbers(points), points - terms.centre
-        self._at = np.c_[np.ones(len(points)), centred[:, terms.straight], centred[:, terms.squared] ** 2]
+    def __init__(self, map_: Map, terms: Terms, points: Floats, prior: float = 1.0) -> None:
+        """It is as if each place had a `prior` number of further points, which lay on the common curve."""
+        self._places, self._at = map_.numbers(points), terms.at(points)
         """The terms at each point."""
         own = np.arange(len(points))
         self._grams = _outer_sums(self._at, own, self._at, np.ones(len(own)), self._places, map_.size)
-        prior = np.diag(np.r_[_CONSTANT_PRIOR, _SHAPE_PRIOR * self._at[:, 1:].var(axis=0)] + _RIDGE)
-        self._inverses = np.linalg.inv(self._grams + prior)
-        self._common = np.linalg.inv(self._grams.sum(axis=0) + prior)
+        ridge = np.r_[_CONSTANT_PRIOR, prior * self._at[:, 1:].var(axis=0)] + _RIDGE
+        self._inverses = np.linalg.inv(self._grams + np.diag(ridge))
+        self._shrinking = self._inverses @ self._grams
+        """From a place's own best curve to the share of it that is kept."""
+        self._common = np.linalg.inv(self._shrinking.sum(axis=0) + _RIDGE * np.eye(terms.width))
 
     def misfit(self, values: Floats) -> float:
         """The mean square of the error at each point, if that point were left out of the fit."""
@@ -53,19 +64,18 @@ class Curves:
         ahead = sparse.bsr_array((blocks, codes % size, first), (guess.size,) * 2)
 
         system = LinearOperator(ahead.shape, lambda theta: theta - self._fit(ahead @ theta).ravel(), dtype=float)
-        rewards = self._fit(self._sums(np.bincount(arrivals.state, chances * arrivals.reward, len(self._at))))
+        advantages = arrivals.reward + discount * arrivals.ahead
+        rewards = self._fit(self._sums(np.bincount(arrivals.state, chances * advantages, len(self._at))))
+        # If it falls short of the tolerance, the next call goes on from there.
         theta: Floats = gmres(system, rewards.ravel(), guess.ravel(), rtol=_TOLERANCE, restart=_ITERATIONS, maxiter=1)[
             0
         ]
         return theta.reshape(guess.shape)
 
-    def table(self, theta: Floats) -> Floats:
-        """As an array of places has it."""
-        straight, squared, centre = self._terms
-        slopes, bends = np.zeros((2, len(theta), len(centre)))
-        slopes[:, straight], bends[:, squared] = np.hsplit(theta[:, 1:], [len(straight)])
-        constants = theta[:, 0] - slopes @ centre + bends @ centre**2
-        return np.column_stack([constants, slopes - 2 * bends * centre, bends])
+    def swept(self, theta: Floats, arrivals: Arrivals, discount: float) -> Floats:
+        """The fit to one backup."""
+        first = np.flatnonzero(np.diff(arrivals.state, prepend=-1))
+        return self._fit(self._sums(np.maximum.reduceat(q_values(theta, arrivals, discount), first)))
 
     def _sums(self, values: Floats) -> Floats:
         own = np.arange(len(values))
@@ -74,8 +84,9 @@ class Curves:
     def _fit(self, sums: Floats) -> Floats:
         """From each place's sum of terms times values."""
         sums = sums.reshape(len(self._grams), -1)
-        common = self._common @ sums.sum(axis=0)
-        theta: Floats = common + np.einsum("pij,pj->pi", self._inverses, sums - self._grams @ common)
+        own = np.einsum("pij,pj->pi", self._inverses, sums)
+        common = self._common @ own.sum(axis=0)
+        theta: Floats = own + common - self._shrinking @ common
         return theta
 
 
@@ -86,7 +97,7 @@ def links(places: Ints, arrivals: Arrivals, size: int) -> tuple[Ints, Ints]:
 
 def q_values(theta: Floats, arrivals: Arrivals, discount: float) -> Floats:
     ahead = np.bincount(arrivals.pair, _values(theta, arrivals.place, arrivals.terms), len(arrivals.reward))
-    q: Floats = arrivals.reward + discount * ahead
+    q: Floats = arrivals.reward + discount * (arrivals.ahead + ahead)
     return q
 
 
@@ -107,8 +118,18 @@ def _add_outer(left: Floats, rows: Ints, right: Floats, weights: Floats, groups:
 
 
 def _values(theta: Floats, places: Ints, terms: Floats) -> Floats:
-    values: Floats = np.einsum("kj,kj->k", theta[places], terms)
+    values = np.zeros(len(terms))
+    _add_values(theta, places, terms, values)
     return values
+
+
+@reordering_kernel
+def _add_values(theta: Floats, places: Ints, terms: Floats, values: Floats) -> None:
+    for k in range(len(terms)):
+        total = 0.0
+        for j in range(terms.shape[1]):
+            total += theta[places[k], j] * terms[k, j]
+        values[k] += total
 
 
 @reordering_kernel

@@ -53,6 +53,8 @@ class Situation:
     """Whether nothing has yet beaten random actions by enough to matter."""
     envelope_size: float = 0.0
     """The outcomes of the last envelope, of either kind."""
+    place_axes: tuple[int, ...] | None = None
+    """The parts of a state that make up its place, once they have been sought."""
     _last_sample: Sample | None = None
 
     @property

@@ -4,6 +4,7 @@ A place that a sample has missed may look far better than it is, and would then 
 set out from the latest states of every place, and most often from those that have been seen least.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,16 @@ from mdpkit.features.places import Map
 from mdpkit.model.labels import Labels
 from mdpkit.planning.features import coordinates
 from mdpkit.planning.greedy import Greedy
+from mdpkit.planning.improvers.arrivals import arrivals_from
+from mdpkit.planning.improvers.curves import terms_for
 from mdpkit.planning.improvers.improver import Situation
-from mdpkit.planning.trials import RUNS, Candidate, Sample
+from mdpkit.planning.improvers.placing import MOST_NUMBERS, MOST_PLACES, WIDTH
+from mdpkit.planning.trials import RUNS, Candidate
 from mdpkit.runtime.jit import Ints
 
-MOST_PLACES = 5000
-"""Combinations of the values of a place's parts, seen or not."""
-
 # Only the quality of the candidates, and the keeping of time, rest on these.
+_FIRST_SHARE, _LEASH = 0.004, 100  # of the time, for the first sample; and the mean steps of its runs
+_PROBED = 200  # states, that show whether places are steered
 _LEGS, _MOST_LEGS = 4, 16  # of a tour, and of the first
 _NOTED, _WIDEST_SPACING = 2, 12  # states of each run, and the steps between them
 _EXPLORATION = 0.1  # the chance of a random action, when a policy is followed
@@ -27,26 +30,41 @@ _STATES_PER_SECOND, _MOST_STATES = 600, 8000  # of a tour; the first for each se
 _WORK_PER_SECOND = 1e6  # the same in outcomes times parts
 
 
+def affordable_states(situation: Situation) -> float:
+    """For one tour."""
+    outcomes, parts = situation.fitted.architecture.outcomes_per_state, len(situation.fitted.recipe.hinges)
+    by_time = situation.budget.scale * min(_STATES_PER_SECOND, _WORK_PER_SECOND / outcomes / parts)
+    return min(by_time, MOST_NUMBERS / outcomes / max(parts, WIDTH), _MOST_STATES)
+
+
 class Survey:
-    def __init__(self, situation: Situation, sample: Sample, axes: tuple[int, ...]) -> None:
-        self._situation, self.sample, self._axes = situation, sample, axes
-        self.recipe = situation.recipe(sample, degree=0, hinges=0)
-        self.architecture = situation.architecture(situation.planning_model(), self.recipe, sample)
+    def __init__(self, situation: Situation, axes: tuple[int, ...], blank: Greedy) -> None:
+        """It begins with the visits of random actions. `blank` has values of 0."""
+        self._situation, self._axes, self._architecture = situation, axes, blank.architecture
+        self._random = Candidate("", blank, blank, exploration=1.0)
+        count, seconds = math.ceil(2 * affordable_states(situation)), _FIRST_SHARE * situation.budget.scale
+        sample = situation.simulator.sample(self._random, count, seconds, np.zeros(RUNS), situation.seed(), _LEASH)
         self.states: list[Any] = []
         """None of them is terminal."""
-        self.points = np.empty((0, len(self.recipe.hinges) - 1))
+        self.points = np.empty((0, len(blank.recipe.hinges) - 1))
         self.ends = False
         """Whether any run has ended."""
         self._keep(sample.states, np.arange(len(sample.states)))
         self.map = Map.of(self.points, axes)
 
+    def is_steered(self) -> bool:
+        """Whether actions have a say in the next place, as they have none in the next day."""
+        some = self.states[:: 1 + len(self.states) // _PROBED]
+        arrivals = arrivals_from(some, self.map, terms_for(self.map, self.points, width=0), self._random.values)
+        mean_place = np.bincount(arrivals.pair, arrivals.terms[:, 0] * arrivals.place, len(arrivals.state))
+        return bool((~np.isclose(mean_place[1:], mean_place[:-1]) & (np.diff(arrivals.state) == 0)).any())
+
     def explore(self) -> bool:
         """By random actions. Returns whether the map stopped growing: otherwise a part is a quantity, like a queue."""
-        fitted = self._situation.fitted
         for _ in range(_MOST_LEGS // _LEGS):
             size = self.map.size
             for _ in range(_LEGS):
-                self._leg(Candidate("", fitted, fitted, exploration=1.0))
+                self._leg(self._random)
                 self.map = Map.of(self.points, self._axes)
                 if self.map.size > MOST_PLACES:
                     return False
@@ -60,9 +78,7 @@ class Survey:
 
     def _leg(self, candidate: Candidate) -> None:
         situation = self._situation
-        work = self.architecture.outcomes_per_state * (1 + self.points.shape[1])
-        states = min(situation.budget.scale * min(_STATES_PER_SECOND, _WORK_PER_SECOND / work), _MOST_STATES)
-        starts = self._starts(max(int(states / _LEGS / _NOTED), RUNS))
+        starts = self._starts(max(int(affordable_states(situation) / _LEGS / _NOTED), RUNS))
         spacing = int(situation.rng.integers(1, 1 + _WIDEST_SPACING))
         self._keep(*situation.simulator.onward(candidate, situation.seed(), starts, spacing, _NOTED))
 
@@ -76,7 +92,7 @@ class Survey:
         return [self.states[i] for i in by_place[counts.cumsum()[places] - 1 - ages]]
 
     def _keep(self, states: Labels, positions: Ints) -> None:
-        acts = self.architecture.acts(states)[positions]
+        acts = self._architecture.acts(states)[positions]
         self.ends |= not acts.all()
         self.states += states.listed(positions[acts])
         self.points = np.vstack([self.points, coordinates(states, self._situation.model)[0][positions[acts]]])
