@@ -45,7 +45,7 @@ class Curves:
         ridge = np.r_[_CONSTANT_PRIOR, prior * self._at[:, 1:].var(axis=0)] + _RIDGE
         self._inverses = np.linalg.inv(self._grams + np.diag(ridge))
         self._shrinking = self._inverses @ self._grams
-        """From a place's own best curve to the share of it that is kept."""
+        """What the ridge leaves of a curve at each place. The common curve makes up the rest."""
         self._common = np.linalg.inv(self._shrinking.sum(axis=0) + _RIDGE * np.eye(terms.width))
 
     def misfit(self, values: Floats) -> float:
@@ -67,10 +67,8 @@ class Curves:
         advantages = arrivals.reward + discount * arrivals.ahead
         rewards = self._fit(self._sums(np.bincount(arrivals.state, chances * advantages, len(self._at))))
         # If it falls short of the tolerance, the next call goes on from there.
-        theta: Floats = gmres(system, rewards.ravel(), guess.ravel(), rtol=_TOLERANCE, restart=_ITERATIONS, maxiter=1)[
-            0
-        ]
-        return theta.reshape(guess.shape)
+        theta, _ = gmres(system, rewards.ravel(), guess.ravel(), rtol=_TOLERANCE, restart=_ITERATIONS, maxiter=1)
+        return np.reshape(theta, guess.shape)
 
     def swept(self, theta: Floats, arrivals: Arrivals, discount: float) -> Floats:
         """The fit to one backup."""

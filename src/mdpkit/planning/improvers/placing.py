@@ -21,7 +21,8 @@ MOST_NUMBERS = 3e7
 WIDTH = 32  # terms of a curve, up to which its lines may get bends
 _FEWEST_PLACES = 8
 _TRIED, _LEADING = 16, 4  # parts with the most values, which are tried alone; and the best, which are tried together
-_UNEXPLAINED = 0.5  # of the residual's variance, the most that each part of a place may leave
+_UNEXPLAINED = 0.5  # of the residual's variance, the most that places may leave
+_PER_PART = 1.5  # the factor by which a further part must lessen what they leave
 
 
 def place_axes(situation: Situation) -> tuple[int, ...]:
@@ -42,14 +43,14 @@ def find_place(points: Floats, residual: Floats) -> tuple[int, ...]:
         terms = terms_for(map_, points, width=0)
         if not has_room(map_, terms.width):
             return np.inf
-        return Curves(map_, terms, points).misfit(residual) / _UNEXPLAINED ** len(axes)
+        return Curves(map_, terms, points).misfit(residual)
 
     levels = np.array([len(np.unique(values)) for values in points.T])
     tried = [axis for axis in np.argsort(-levels, kind="stable").tolist() if 2 < levels[axis] <= MOST_PLACES]
     leading = sorted(sorted(tried[:_TRIED], key=lambda axis: misfit((axis,)))[:_LEADING])
     misfits = {axes: misfit(axes) for count in (1, 2, 3) for axes in itertools.combinations(leading, count)}
-    best = min(misfits, key=misfits.__getitem__, default=())
-    found = best and misfits[best] < residual.var() and Map.of(points, best).size >= _FEWEST_PLACES
+    best = min(misfits, key=lambda axes: misfits[axes] * _PER_PART ** len(axes), default=())
+    found = best and misfits[best] < _UNEXPLAINED * residual.var() and Map.of(points, best).size >= _FEWEST_PLACES
     return best if found else ()
 
 
