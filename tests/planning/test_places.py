@@ -13,13 +13,12 @@ from mdpkit.features.basis import Basis
 from mdpkit.features.builders import Features
 from mdpkit.features.places import Map, Terms, by_place
 from mdpkit.model.labels import Labels, label_array
-from mdpkit.planning import job, search
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.greedy import myopic
 from mdpkit.planning.improvers import place_iteration, placing
 from mdpkit.planning.improvers.arrivals import arrivals_from
-from mdpkit.planning.improvers.curves import Curves, q_values, terms_for
-from mdpkit.planning.improvers.place_iteration import PlaceIteration, PlaceRefinement
+from mdpkit.planning.improvers.curves import Curves, Links, q_values, terms_for
+from mdpkit.planning.improvers.place_iteration import PlaceIteration
 from mdpkit.planning.improvers.placing import find_place
 from mdpkit.planning.improvers.soft_iteration import SmoothIteration
 from mdpkit.planning.request import Request
@@ -48,12 +47,6 @@ def drive(state, road):
 
 def journey():
     return mk.Model(roads, drive, start=(int(ORDER[0]), 0, 1, 0, 1), discount=1, sense="min")
-
-
-@pytest.fixture
-def only(monkeypatch):
-    monkeypatch.setattr(job, "count_states", lambda *_: None)
-    return lambda *improvers: monkeypatch.setattr(search, "IMPROVERS", list(improvers))
 
 
 def feature_at(points, places):
@@ -116,11 +109,13 @@ def test_values_that_the_curves_can_hold_come_out_exactly(compiled):
     states = list(itertools.product(range(5), np.linspace(0, 3, 4000 if compiled else 400).tolist()))
     points = np.array(states)
     map_ = Map.of(points, (0,))
-    terms = terms_for(map_, points, width=3)
-    arrivals, curves = arrivals_from(states, map_, terms, myopic(model, None)), Curves(map_, terms, points)
+    terms = terms_for(map_, points)
+    arrivals, curves = arrivals_from(states, map_, terms, myopic(model, None).architecture), Curves(map_, terms, points)
     assert arrivals.state.tolist() == np.arange(len(states)).repeat(2).tolist()
 
-    theta = curves.solve_for(np.full(2 * len(states), 0.5), arrivals, 0.2, np.zeros((5, 3)))
+    theta = curves.solve_for(
+        np.full(2 * len(states), 0.5), arrivals, Links.of(map_, points, arrivals), 0.2, np.zeros((5, 2))
+    )
     some = np.linspace(0, len(states) - 1, 7).astype(int)
     wanted = pytest.approx([value(states[i], 6) for i in some], abs=3e-3 if compiled else 2e-2)
     assert feature_at(points[some], map_.places(terms, theta)) == wanted
@@ -143,26 +138,6 @@ def test_other_fits_build_on_the_places(only):
     only(PlaceIteration, SmoothIteration)
     plan = mk.approximate(journey(), "total", rounds=2, time_limit=5, seed=0)
     assert plan.candidates["features"][-1] == "degree 2, 59 places, 16 hinges"
-
-
-PRICES = np.random.default_rng(1).choice([1.0, 2, 6], 40)
-
-
-def buy(state, order):
-    """A shop buys at a price that depends on the day, which is stamped with a large number."""
-    day, stock = state[0], state[1] - 10**9 + order
-    for wanted in range(4):
-        cost = PRICES[day] * order + 0.15 * stock + 9 * max(wanted - stock, 0)
-        yield 0.25, ((day + 1) % 40, 10**9 + min(max(stock - wanted, 0), 30)), cost
-
-
-def test_a_calendar_is_not_surveyed_but_refines_a_smooth_fit(only):
-    only(search.ConvexIteration, PlaceIteration, PlaceRefinement)
-    model = mk.Model(lambda _: range(0, 10, 3), buy, start=(0, 10**9), discount=0.99, sense="min")
-    plan = mk.approximate(model, rounds=2, time_limit=5, seed=0)
-    assert plan.candidates["candidate"].to_list()[1:] == ["convex policy iteration", "value iteration"]
-    best = mk.solve(model).start_value
-    assert mk.evaluate(model, plan).start_value - best < 0.5 * (plan.candidates["score"][1] - best)
 
 
 def test_a_sample_does_not_keep_time_with_a_cycle():

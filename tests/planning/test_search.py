@@ -12,8 +12,8 @@ from mdpkit.planning import search
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.features import squares
 from mdpkit.planning.improvers.direct_search import DirectSearch
-from mdpkit.planning.improvers.envelope import Envelope
-from mdpkit.planning.improvers.improver import Improver
+from mdpkit.planning.improvers.envelope import Envelope, WalledEnvelope
+from mdpkit.planning.improvers.improver import EnvelopeFigures, Improver
 from mdpkit.planning.improvers.linear_program import EdgedProgram
 from mdpkit.planning.listing import count_states
 from mdpkit.planning.search import Account, Search
@@ -44,6 +44,11 @@ def test_the_last_turn_goes_to_an_envelope_if_the_best_fit_has_had_none(left, bu
     accounts = [Account(EdgedProgram(), debt=0, duration=1), Account(envelope, debt=9, duration=1)]
     situation = SimpleNamespace(fitted="new", budget=SimpleNamespace(left_until=lambda _: left))
     assert Search._next(SimpleNamespace(situation=situation), accounts) is accounts[due]
+
+
+@pytest.mark.parametrize(("coverage", "ready"), [(0.2, False), (0.9, True)])
+def test_walls_wait_for_an_envelope_that_holds_most_visits(coverage, ready):
+    assert WalledEnvelope().is_ready(SimpleNamespace(last_envelope=EnvelopeFigures(1e5, 1.0, coverage))) == ready
 
 
 @pytest.mark.parametrize(("duration", "rounds"), [(1, 8), (3, 2), (4, 2)])

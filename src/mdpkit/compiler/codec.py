@@ -50,8 +50,17 @@ def label_shape(labels: Sequence[Any], room: int) -> Shape:
 
 def encoded(shape: Shape, labels: Sequence[Any]) -> Ints:
     """Raises `ValueError` for a label of another shape."""
-    if shape.kind == "float" and set(map(type, labels)) <= {float, np.float64}:
+    kinds = set(map(type, labels))  # the usual ones are encoded part by part, which is ten times as fast
+    if shape.kind == "float" and kinds <= {float, np.float64}:
         return words_of_floats(np.array(labels, float))
+    if shape.kind == "int" and kinds == {int} and -(2**63) <= min(labels) <= max(labels) < 2**63:
+        return np.array(labels, np.int64)[:, None]
+    if shape.kind in ("text", "enum") and kinds == {shape.thing or str}:
+        words = {label: next(_words(shape, label)) for label in set(labels)}
+        return np.array(list(map(words.__getitem__, labels)), np.int64)[:, None]
+    is_tuple = shape.kind == "tuple" and shape.parts and not dataclasses.is_dataclass(shape.thing)
+    if is_tuple and all(issubclass(kind, tuple) for kind in kinds) and set(map(len, labels)) == {len(shape.parts)}:
+        return np.hstack(list(map(encoded, shape.parts, zip(*labels, strict=True))))
     rows = [list(_words(shape, label)) for label in labels]
     return np.array(rows, np.int64).reshape(len(rows), shape.width)
 

@@ -6,9 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.compiler.primitives import closeness
-from mdpkit.runtime.jit import ONE, Floats, Ints, frozen, inlinable_kernel, inlined, kernel, reordering_kernel, unsigned
+from mdpkit.features.layers import Layers, count_below, output
+from mdpkit.runtime.jit import (
+    ONE,
+    Array,
+    Floats,
+    Ints,
+    frozen,
+    inlinable_kernel,
+    inlined,
+    kernel,
+    reordering_kernel,
+    unsigned,
+)
+from mdpkit.runtime.lanes import zero_rows
 
-POLYNOMIAL, HATS, TILES, RADIAL, HINGES, EDGES, MODES, PLACES = range(8)
+POLYNOMIAL, HATS, TILES, RADIAL, HINGES, EDGES, MODES, PLACES, NEURAL = range(9)
+_NO_WEIGHTS = frozen(zero_rows(0))
 
 
 class Block(NamedTuple):
@@ -18,6 +32,7 @@ class Block(NamedTuple):
     names: list[str]
     ints: list[int]
     floats: list[float]
+    weights: Array = _NO_WEIGHTS
 
 
 class Table(NamedTuple):
@@ -25,6 +40,8 @@ class Table(NamedTuple):
     """A row each: kind, first column, number of columns, and where its ints and its floats begin."""
     ints: Ints
     floats: Floats
+    weights: Array
+    """Of a neural network, of which there is at most one. They are shared with it, not copied."""
 
     @classmethod
     def of(cls, blocks: dict[int, Block]) -> "Table":
@@ -36,7 +53,8 @@ class Table(NamedTuple):
             rows.append([block.kind, column, len(block.names), len(ints), len(floats)])
             ints, floats = ints + block.ints, floats + block.floats
         arrays = np.array(rows, np.int64).reshape(-1, 5), np.array(ints, np.int64), np.array(floats, float)
-        return cls(*map(frozen, arrays))
+        weights = max((block.weights for block in blocks.values()), key=len, default=_NO_WEIGHTS)
+        return cls(*map(frozen, (*arrays, weights)))
 
 
 @inlined
@@ -53,11 +71,7 @@ def _add_polynomial(x: Floats, weight: float, out: Floats, ints: Ints, work: Flo
 @inlined
 def _interval(edges: Floats, value: float) -> int:
     """Which interval between the edges holds the value; the first and the last reach out for ever."""
-    low, high = 0, len(edges) - 1
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if edges[middle] <= value else (low, middle)
-    return low
+    return count_below(edges, 1, len(edges) - 2, value)
 
 
 @inlined
@@ -179,6 +193,8 @@ def add_builtin(table: Table, x: Floats, weight: float, out: Floats, work: Float
             _add_modes(x, weight, own, ints, floats)
         elif block[0] == PLACES:
             own[0] += weight * _at_place(x, ints, floats)
+        elif block[0] == NEURAL:
+            own[0] += weight * output(Layers(table.weights, ints, floats), x)
         else:
             _add_radial(x, weight, own, floats)
 

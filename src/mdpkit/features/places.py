@@ -56,7 +56,7 @@ class Map(NamedTuple):
 
     def tiling(self) -> tuple[Ints, Floats]:
         """The number of edges of each part, and all the edges."""
-        edges = [np.r_[-np.inf, (own[:-1] + own[1:]) / 2, np.inf] for own in self.levels]
+        edges = [np.r_[-np.inf, cuts_between(own), np.inf] for own in self.levels]
         return np.array(self.shape) + 1, np.concatenate(edges)
 
     def numbers(self, points: Floats) -> Ints:
@@ -64,12 +64,17 @@ class Map(NamedTuple):
         numbers = np.zeros(len(points), np.int64)
         for own, values in zip(self.levels, points.T, strict=True):
             if len(own) > 1:
-                numbers = numbers * len(own) + np.searchsorted((own[:-1] + own[1:]) / 2, values, side="right")
+                numbers = numbers * len(own) + np.searchsorted(cuts_between(own), values, side="right")
         return numbers
 
     def places(self, terms: Terms, curves: Floats) -> Floats:
         rows = np.hstack([list(itertools.product(*self.levels)), curves])
         return np.vstack([np.pad(np.array(terms), ((0, 0), (1 + len(self.levels), 0))), rows])
+
+
+def cuts_between(levels: Floats) -> Floats:
+    cuts: Floats = (levels[:-1] + levels[1:]) / 2
+    return cuts
 
 
 def count_places(places: Floats) -> int:

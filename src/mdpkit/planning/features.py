@@ -20,6 +20,7 @@ from mdpkit.features.builders import Builtin, Features, concatenate, polynomial
 from mdpkit.features.builtin import HINGES, Block
 from mdpkit.features.edges import NO_EDGES, OwnEdges, near_edges
 from mdpkit.features.modes import NO_MODES, by_mode, count_features, count_modes
+from mdpkit.features.neural import Network, by_network
 from mdpkit.features.places import NO_PLACES, by_place, count_places
 from mdpkit.model.display import counted
 from mdpkit.model.functions import Model
@@ -53,6 +54,7 @@ class Recipe(NamedTuple):
     """Of the user's features."""
     modes: Floats = NO_MODES
     places: Floats = NO_PLACES
+    network: Network | None = None
 
     def features(self, given: Any) -> Features:
         parts = [given, Features((OwnEdges(self.own_edges),))] if self.given else []
@@ -60,8 +62,8 @@ class Recipe(NamedTuple):
             return concatenate(*parts, self._of_embedded)
         monomials = dataclasses.replace(polynomial(self.degree).parts[0], takes_names=True)
         hinges = Builtin(self._blocks, takes_names=True)
-        own = monomials, near_edges(self.edges), by_mode(self.modes), by_place(self.places), hinges
-        return concatenate(*parts, Features(own))
+        fitted = by_place(self.places), by_network(self.network)
+        return concatenate(*parts, Features((monomials, near_edges(self.edges), by_mode(self.modes), *fitted, hinges)))
 
     def _blocks(self, low: Floats, high: Floats, parts: list[str]) -> list[Block]:
         names = [f"hinge {h}{power}" for power in ("", "^2") for h in range(self.hinges.shape[1])]
@@ -78,7 +80,7 @@ class Recipe(NamedTuple):
 
     def is_compact(self) -> bool:
         """Whether it has few enough features for a direct search."""
-        return self.hinges.shape[1] <= FEW_HINGES and count_features(self.modes) <= MOST_MONOMIALS
+        return self.hinges.shape[1] <= FEW_HINGES and count_features(self.modes) <= MOST_MONOMIALS and not self.network
 
     def describe(self) -> str:
         own = [f"degree {self.degree}"] if self.degree else []
@@ -87,6 +89,7 @@ class Recipe(NamedTuple):
         own += [counted(count_modes(self.modes), "mode")] if len(self.modes) else []
         own += [counted(count_places(self.places), "place")] if len(self.places) else []
         own += [f"{self.hinges.shape[1]} hinges"] if self.hinges.shape[1] else []
+        own += ["a network"] if self.network else []
         return ", ".join(["given", *own] if self.given else own) or "a constant"
 
 

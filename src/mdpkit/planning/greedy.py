@@ -65,10 +65,10 @@ class Compiled(FunctionalArchitecture):
         self.extremes = subset(sample, np.unique([self.probe, *points.argmin(axis=0), *points.argmax(axis=0)]))
         """Features that take their ranges from the sample come out the same from these."""
 
-    def with_features(self, features: Any) -> "Compiled":
-        """Those that take their ranges from the sample get the same ones."""
+    def with_features(self, features: Any, model: Model) -> "Compiled":
+        """Those that take their ranges from the sample get the same ones. The `model` may have another discount."""
         other = copy.copy(self)
-        other.basis = Compiled(self.model, features, self.extremes).basis
+        other.model, other.basis = model, Compiled(model, features, self.extremes).basis
         return other
 
     def _run(self, job: Callable[[Runner], T], states: Labels) -> T:
@@ -103,6 +103,12 @@ class Greedy(Policy):
 
     def with_table(self, table: Table | None, shift: float = 0.0) -> "Greedy":
         return Greedy(self.architecture, self.recipe, self.weights, self.offset + shift, table)
+
+    def with_feature(self, name: str, weight: float, recipe: Recipe, given: Any, model: Model) -> "Greedy":
+        """The `recipe` adds the feature of this name to its own. The `model` has the discount to act on."""
+        architecture = self.architecture.with_features(recipe.features(given), model)
+        weights = np.insert(self.weights, architecture.basis.names.index(name), weight)
+        return Greedy(architecture, recipe, weights, self.offset)
 
     def prepared(self, runner: Runner) -> Values:
         """For this dialect. Listing a large table takes a while, so it is done once."""

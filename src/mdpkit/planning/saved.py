@@ -10,6 +10,7 @@ from mdpkit.compiler.thinning import walkable
 from mdpkit.criteria.timed import timed
 from mdpkit.errors import ModelError
 from mdpkit.features.builders import FeaturesLike
+from mdpkit.features.neural import Network
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
@@ -29,6 +30,7 @@ from mdpkit.policy.base import Policy
 from mdpkit.policy.reading import read_policy
 from mdpkit.results.result import ListedResult, Listing
 from mdpkit.runtime.jit import Floats
+from mdpkit.runtime.lanes import WIDTH
 
 _CHECKED_STATES = 20  # in which a model and its features must agree with the file
 
@@ -44,6 +46,9 @@ def pack(plan: Plan) -> Fields:
     else:
         assert values is not None
         fields |= values.recipe._asdict() | {"weights": values.weights, "offset": values.offset}
+        del fields["network"]
+        if network := values.recipe.network:
+            fields |= {f"network_{name}": array for name, array in network._asdict().items()}
         fields |= {"inner_discount": values.model.discount, "fingerprint": _fingerprint(values, plan.visited)}
         fields |= pack_labels(stand_ins.replacing(values.architecture.extremes), "extremes")
         if table := values.table:
@@ -87,8 +92,11 @@ class SavedPlan(Plan):
             return
         super().__init__(verdict, visited, None, None, level)
         widths = {"edges": 3, "own_edges": 3, "modes": -1, "places": -1}
-        tables = {name: archive.array(name, "f", -1, width) for name, width in widths.items() if name in archive}
+        tables: dict[str, Any] = {
+            name: archive.array(name, "f", -1, width) for name, width in widths.items() if name in archive
+        }
         hinges = archive.array("hinges", "f", -1, -1)
+        tables["network"] = _unpack_network(archive) if "network_weights" in archive else None
         self._recipe = Recipe(archive["given"], archive["degree"], hinges, archive["embedded"], **tables)
         self._extremes = unpack_labels(archive, "extremes", "state")
         self._table = _unpack_table(archive) if "table_states" in archive else None
@@ -142,6 +150,11 @@ class SavedPlan(Plan):
 
     def packed(self) -> Fields:
         return self._fields
+
+
+def _unpack_network(archive: Archive) -> Network:
+    weights, parts = archive.array("network_weights", "f", -1, WIDTH), archive.array("network_parts", "f", -1, 4)
+    return Network(weights, parts, archive.array("network_cuts", "f", -1)).copy()
 
 
 def _unpack_table(archive: Archive) -> Table:

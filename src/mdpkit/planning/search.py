@@ -14,7 +14,8 @@ from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope, WalledEnvelope
 from mdpkit.planning.improvers.improver import Improver, Situation
 from mdpkit.planning.improvers.linear_program import EdgedProgram, GivenProgram, HingedProgram
-from mdpkit.planning.improvers.place_iteration import PlaceIteration, PlaceRefinement
+from mdpkit.planning.improvers.neural_iteration import NeuralIteration
+from mdpkit.planning.improvers.place_iteration import PlaceIteration
 from mdpkit.planning.improvers.policy_iteration import ConvexIteration, PolicyIteration
 from mdpkit.planning.improvers.soft_iteration import ModalIteration, SmoothIteration
 from mdpkit.planning.trials import Candidate
@@ -29,7 +30,7 @@ IMPROVERS: list[type[Improver]] = [
     EdgedProgram,
     HingedProgram,
     ConvexIteration,  # it needs the visits of a sound policy, and gives the envelopes good values to build on
-    PlaceRefinement,
+    NeuralIteration,
     Envelope,
     WalledEnvelope,
     DirectSearch,
@@ -64,7 +65,7 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass
 class Account:
-    """What an improver has cost. The one with the least debt goes next."""
+    """What an improver has cost. Of those that are ready, the one with the least debt goes next."""
 
     improver: Improver
     debt: float = 0.0
@@ -107,7 +108,8 @@ class Search:
         """They end with the last one asked for, or when no improver's next attempt would fit in the time."""
         situation, budget = self.situation, self.situation.budget
         while budget.round != budget.last_round:
-            fitting = [own for own in self.accounts if own.duration < budget.left_until(SEARCH_SHARE)]
+            left = budget.left_until(SEARCH_SHARE)
+            fitting = [own for own in self.accounts if own.duration < left and own.improver.is_ready(situation)]
             if not fitting:
                 return
             account = self._next(fitting)
@@ -222,8 +224,11 @@ class Search:
         cost = 1.0 if self.situation.budget.repeatable else account.duration
         if meeting.hopeless:
             account.penalty *= 3
-        if meeting.gains:
-            account.debt = min((own.debt for own in self.accounts), default=0.0) + cost / 4
+        least = min((own.debt for own in self.accounts), default=0.0)
+        if meeting.wins and account.improver.learns_on:
+            account.debt = math.nextafter(least, math.inf)
+        elif meeting.gains:
+            account.debt = least + cost / 4
         else:
             account.debt += cost * account.penalty
         if not meeting.hopeless:

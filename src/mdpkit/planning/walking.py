@@ -98,7 +98,7 @@ def walk(
     for run in range(begin, end):
         at[0] = run
         state, own = read(states, run, dynamics.like), sums[run]
-        value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
+        value = recalled(state, values, dynamics, scratch) if course.corrected else 0.0
         for step in range(course.most_steps):
             note = step // course.spacing
             if note < noted and (step - note - run) % course.spacing == 0:  # staggered, lest it keep time with a cycle
@@ -117,10 +117,10 @@ def walk(
                         raise ValueError("an infeasible action")
                 uniform = draw_uniform(course.seed, run, step, OUTCOME)
                 given = values, dynamics, scratch, course.corrected
-                found = sample(dynamics, state, action, _add, (0.0, 0.0), given, uniform)
+                found = sample(dynamics, state, action, add_outcome, (0.0, 0.0), given, uniform)
                 after = found.drawn
                 reward, ahead = found.total[0] / found.mass, found.total[1] / found.mass
-                after_value = _recalled(after, values, dynamics, scratch) if course.corrected else 0.0
+                after_value = recalled(after, values, dynamics, scratch) if course.corrected else 0.0
                 if bounded and locate(grid, after) < 0:
                     raise ValueError("off the grid")
                 if (
@@ -151,9 +151,8 @@ def walk(
                 uniform = draw_uniform(course.seed, run, step, START)
                 restarting = uniform >= survival
             if restarting:
-                drawn = int(np.searchsorted(course.cumulative, (uniform - survival) / (1 - survival), side="right"))
-                state = read(course.starts, min(drawn, len(course.starts) - 1), dynamics.like)
-                value = _recalled(state, values, dynamics, scratch) if course.corrected else 0.0
+                state = drawn_start(course.starts, course.cumulative, (uniform - survival) / (1 - survival), dynamics)
+                value = recalled(state, values, dynamics, scratch) if course.corrected else 0.0
                 own[RESTARTS] += 1
                 own[AGE] = 0
             write(states, run, state)
@@ -163,10 +162,18 @@ def walk(
 
 
 @shared_with_users
-def _add(sums: tuple[float, float], mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
+def drawn_start(starts: Array, cumulative: Floats, uniform: float, dynamics: Dynamics) -> Any:
+    drawn = int(np.searchsorted(cumulative, uniform, side="right"))
+    return read(starts, min(drawn, len(starts) - 1), dynamics.like)
+
+
+@shared_with_users
+def add_outcome(
+    sums: tuple[float, float], mass: float, probability: float, state: Any, reward: float, given: Any
+) -> Any:
     """Keeps the means of the reward and of V."""
     values, dynamics, scratch, corrected = given
-    value = _recalled(state, values, dynamics, scratch) if corrected else 0.0
+    value = recalled(state, values, dynamics, scratch) if corrected else 0.0
     return sums[0] + probability * reward, sums[1] + probability * value
 
 
@@ -186,7 +193,7 @@ def _absorbs(state: Any, dynamics: Dynamics) -> bool:
 
 
 @shared_with_users
-def _recalled(state: Any, values: Values, dynamics: Dynamics, scratch: Scratch) -> float:
+def recalled(state: Any, values: Values, dynamics: Dynamics, scratch: Scratch) -> float:
     """`value_at`, through a cache by the state's hash, since runs keep coming back to where they were."""
     room, keys, known = scratch
     if not len(keys):

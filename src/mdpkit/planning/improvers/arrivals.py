@@ -5,22 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit.approximation.functional import Setting
 from mdpkit.compiler.coordinates import spread
 from mdpkit.compiler.outcomes import Dynamics, walk
-from mdpkit.compiler.primitives import has_any, read, shared_with_users
+from mdpkit.compiler.primitives import has_any, locate, read, shared_with_users
 from mdpkit.compiler.runner import Runner, run
 from mdpkit.features.builtin import tile_of
 from mdpkit.features.places import Map, Terms
-from mdpkit.planning.greedy import Greedy, Values, room_for, value_at
+from mdpkit.planning.greedy import Compiled
 from mdpkit.runtime.jit import Array, Floats, Ints
 
 
 class Arrivals(NamedTuple):
     state: Ints
     reward: Floats
-    """Less the state's value by the base, which the curves correct."""
     ahead: Floats
-    """The next state's mean value by the base. These three have an item for each feasible pair."""
+    """The mean worth of ending with that step. These three have an item for each feasible pair."""
     pair: Ints
     place: Ints
     terms: Floats
@@ -39,46 +39,41 @@ class Arrivals(NamedTuple):
 
 
 class _Reading(NamedTuple):
-    """What it takes to read a state, with room for its parts and for the base's features."""
+    """What it takes to read a state, with room for its parts."""
 
-    base: Values
+    setting: Setting
     counts: Ints
     edges: Floats
     terms: Terms
     parts: Floats
-    room: Floats
 
 
-def arrivals_from(states: list[Any], map_: Map, terms: Terms, base: Greedy) -> Arrivals:
+def arrivals_from(states: list[Any], map_: Map, terms: Terms, architecture: Compiled) -> Arrivals:
     def job(runner: Runner) -> Arrivals:
         runner.spend(math.inf)
-        column, values = runner.column_of("state", states), base.prepared(runner)
-        reading = _Reading(values, *map_.tiling(), terms, np.empty(len(map_.shape)), room_for(values))
+        column = runner.column_of("state", states)
+        reading = _Reading(architecture.setting(runner), *map_.tiling(), terms, np.empty(len(map_.shape)))
 
         def fill(out: Arrivals) -> tuple[int, int]:
-            return runner.call(
-                _fill, lambda i: base.architecture.check(states[i]), runner.dynamics, column, reading, out
-            )
+            return runner.call(_fill, lambda i: architecture.check(states[i]), runner.dynamics, column, reading, out)
 
         needed = fill(Arrivals.blank(0, 0, terms.width))
         arrivals = Arrivals.blank(*needed, terms.width)
         fill(arrivals)
         return arrivals
 
-    return run(base.model, job, "arrivals", 1, base.user_functions())
+    return run(architecture.model, job, "arrivals", 1, [architecture.basis.add_own])
 
 
 @shared_with_users
 def _arrive(so_far: Any, mass: float, probability: float, state: Any, reward: float, given: Any) -> Any:
     """`so_far` has the pair's reward and value ahead, the number of all entries, and the place of the pair's last."""
     rewards, ahead, entries, latest = so_far
-    dynamics, (base, counts, edges, terms, x, room), out = given
+    dynamics, (setting, counts, edges, terms, x), out = given
     rewards += probability * reward
-    if len(out.state):
-        ahead += probability * value_at(state, base, dynamics, room)
     if not has_any(dynamics.actions(state, *dynamics.action_args)):
-        return rewards, ahead, entries, latest
-    spread(state, base.setting.features.shape, x)
+        return rewards, ahead + probability * setting.worth[locate(setting.ends, state)], entries, latest
+    spread(state, setting.features.shape, x)
     place = tile_of(x, counts, edges)
     entry = entries - (place == latest)
     if entry < len(out.place):
@@ -94,7 +89,6 @@ def _fill(at: Ints, dynamics: Dynamics, states: Array, reading: _Reading, out: A
     pairs = entries = 0
     for i in range(len(states)):
         at[0], state = i, read(states, i, dynamics.like)
-        value = value_at(state, reading.base, dynamics, reading.room)
         for action in dynamics.actions(state, *dynamics.action_args):
             found = walk(dynamics, state, action, _arrive, (0.0, 0.0, entries, -1), (dynamics, reading, out))
             reward, ahead, end, _ = found.total
@@ -104,7 +98,7 @@ def _fill(at: Ints, dynamics: Dynamics, states: Array, reading: _Reading, out: A
                     out.terms[entry, j] = 0.0 if found.forbidden else out.terms[entry, j] / found.mass
             if not found.forbidden:
                 if pairs < len(out.state):
-                    out.state[pairs], out.reward[pairs] = i, reward / found.mass - value
+                    out.state[pairs], out.reward[pairs] = i, reward / found.mass
                     out.ahead[pairs] = ahead / found.mass
                 pairs, entries = pairs + 1, end
     return pairs, entries

@@ -4,6 +4,8 @@ A state has a use for only one curve, so the equations come in small blocks: one
 from a place to the next.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, gmres
@@ -15,34 +17,38 @@ from mdpkit.runtime.jit import Floats, Ints, reordering_kernel
 # Only the quality of the candidates rests on these.
 _CONSTANT_PRIOR = 1e-3
 _TOLERANCE, _ITERATIONS = 1e-4, 150
-_MOST_BENDS = 6
 _RIDGE = 1e-9
 
 
-def terms_for(map_: Map, points: Floats, width: int) -> Terms:
-    """A line in each part that varies and has no say in the place. It bends at quantiles, if the `width` allows."""
-    levels = {axis: np.unique(points[:, axis]) for axis in np.flatnonzero(np.array(map_.shape) == 1).tolist()}
-    terms = [(axis, -np.inf) for axis, own in levels.items() if len(own) > 1]
-    bent = [axis for axis, own in levels.items() if len(own) > 2]
-    bends = int(np.clip((width - 1 - len(terms)) // max(len(bent), 1), 0, _MOST_BENDS))
-    shares = np.linspace(0, 1, bends + 2)[1:-1]
-    for axis in bent:
-        knots = np.quantile(points[:, axis], shares, method="nearest").clip(levels[axis][1], levels[axis][-2])
-        terms += [(axis, knot) for knot in np.unique(knots)]
-    axes, knots = np.array([axis for axis, _ in terms], np.int64), np.array([knot for _, knot in terms], float)
-    return Terms(axes, knots, np.maximum(points[:, axes], knots).mean(axis=0))
+def terms_for(map_: Map, points: Floats) -> Terms:
+    """A straight line in each part that varies and has no say in the place."""
+    axes = np.flatnonzero((np.array(map_.shape) == 1) & (np.ptp(points, axis=0) > 0))
+    return Terms(axes, np.full(len(axes), -np.inf), points[:, axes].mean(axis=0))
+
+
+class Links(NamedTuple):
+    """From one place to the next."""
+
+    codes: Ints
+    """Of the distinct ones, each as the number of places times its origin, plus its destination."""
+    of_entry: Ints
+
+    @classmethod
+    def of(cls, map_: Map, points: Floats, arrivals: Arrivals) -> "Links":
+        origins = map_.numbers(points)[arrivals.state[arrivals.pair]]
+        return cls(*np.unique(map_.size * origins + arrivals.place, return_inverse=True))
 
 
 class Curves:
     """Fits to values at some points. A place with few points takes its shape from the curve that fits them all."""
 
-    def __init__(self, map_: Map, terms: Terms, points: Floats, prior: float = 1.0) -> None:
-        """It is as if each place had a `prior` number of further points, which lay on the common curve."""
+    def __init__(self, map_: Map, terms: Terms, points: Floats) -> None:
+        """It is as if each place had one further point, which lay on the common curve."""
         self._places, self._at = map_.numbers(points), terms.at(points)
         """The terms at each point."""
         own = np.arange(len(points))
         self._grams = _outer_sums(self._at, own, self._at, np.ones(len(own)), self._places, map_.size)
-        ridge = np.r_[_CONSTANT_PRIOR, prior * self._at[:, 1:].var(axis=0)] + _RIDGE
+        ridge = np.r_[_CONSTANT_PRIOR, self._at[:, 1:].var(axis=0)] + _RIDGE
         self._inverses = np.linalg.inv(self._grams + np.diag(ridge))
         self._shrinking = self._inverses @ self._grams
         """What the ridge leaves of a curve at each place. The common curve makes up the rest."""
@@ -55,10 +61,10 @@ class Curves:
         errors = values - _values(self._fit(self._sums(values)), self._places, self._at)
         return float(np.mean((errors / (1 - leverage)) ** 2))
 
-    def solve_for(self, chances: Floats, arrivals: Arrivals, discount: float, guess: Floats) -> Floats:
+    def solve_for(self, chances: Floats, arrivals: Arrivals, links: Links, discount: float, guess: Floats) -> Floats:
         """The values of the policy that takes each pair with these chances."""
         size, state = len(self._grams), arrivals.state[arrivals.pair]
-        codes, link = links(self._places, arrivals, size)
+        codes, link = links
         blocks = _outer_sums(self._at, state, arrivals.terms, discount * chances[arrivals.pair], link, len(codes))
         first = np.searchsorted(codes // size, np.arange(size + 1))
         ahead = sparse.bsr_array((blocks, codes % size, first), (guess.size,) * 2)
@@ -69,11 +75,6 @@ class Curves:
         # If it falls short of the tolerance, the next call goes on from there.
         theta, _ = gmres(system, rewards.ravel(), guess.ravel(), rtol=_TOLERANCE, restart=_ITERATIONS, maxiter=1)
         return np.reshape(theta, guess.shape)
-
-    def swept(self, theta: Floats, arrivals: Arrivals, discount: float) -> Floats:
-        """The fit to one backup."""
-        first = np.flatnonzero(np.diff(arrivals.state, prepend=-1))
-        return self._fit(self._sums(np.maximum.reduceat(q_values(theta, arrivals, discount), first)))
 
     def _sums(self, values: Floats) -> Floats:
         own = np.arange(len(values))
@@ -86,11 +87,6 @@ class Curves:
         common = self._common @ own.sum(axis=0)
         theta: Floats = own + common - self._shrinking @ common
         return theta
-
-
-def links(places: Ints, arrivals: Arrivals, size: int) -> tuple[Ints, Ints]:
-    """The distinct links from the states' `places`, each as size·origin + destination; and that of each entry."""
-    return np.unique(size * places[arrivals.state[arrivals.pair]] + arrivals.place, return_inverse=True)
 
 
 def q_values(theta: Floats, arrivals: Arrivals, discount: float) -> Floats:

@@ -146,7 +146,7 @@ def _with_own_edges(policy: Greedy, situation: Situation, sample: Sample) -> Gre
     edges = find_edges(own, sample.weights[acting > 0], least_share=_EDGE_SHARE, most=_MOST_EDGES)
     edges[:, 0] = np.take(old.basis.own_columns, edges[:, 0].astype(int))
     recipe = policy.recipe._replace(own_edges=edges)
-    new = old.with_features(recipe.features(situation.request.features))
+    new = old.with_features(recipe.features(situation.request.features), old.model)
     return Greedy(new, recipe, _carried_over(policy.weights, old.basis.names, new.basis.names), policy.offset)
 
 

@@ -20,28 +20,29 @@ from mdpkit.errors import ConvergenceWarning
 from mdpkit.exact.solve import solve
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
-from mdpkit.model.lattice import subset
+from mdpkit.model.lattice import Form, subset
 from mdpkit.model.mdp import MDP
 from mdpkit.model.rows import Rows
 from mdpkit.model.terms import signed
-from mdpkit.planning.budget import SEARCH_SHARE
+from mdpkit.planning.budget import SEARCH_SHARE, Budget
 from mdpkit.planning.greedy import Greedy, Table
 from mdpkit.planning.improvers.enclosure import enclose
 from mdpkit.planning.improvers.homing import safer_beyond
-from mdpkit.planning.improvers.improver import Improver, Situation
+from mdpkit.planning.improvers.improver import EnvelopeFigures, Improver, Situation
 from mdpkit.planning.trials import RUNS, Sample
 from mdpkit.runtime.jit import Array, Floats, frozen
 from mdpkit.runtime.memory import available_memory
 
 # Only the quality of the candidates, and the keeping of time, rest on these.
-_FIRST_OUTCOMES, _NOMINAL_OUTCOMES = 2e4, 2.5e5  # for each second of the time limit
+_FIRST_OUTCOMES, _NOMINAL_OUTCOMES = 2e4, 2.5e6  # for each second of the time limit, and of work
 _FEWEST_STATES = 10_000  # where time allows
-_PLAIN_SLOWDOWN = 30
+_PLAIN_SLOWDOWN, _LISTED_SLOWDOWN = 30, 5  # the second is for states that are not tuples of ints
 _GROWTH, _LATE_GROWTH = 3.5, 1.3
 _BYTES_PER_OUTCOME = 150  # at the peak
 _SHARE = 0.1  # of the time, for one envelope
 _MOST_ITERATIONS = 30
 _LEAST_COVERAGE = 0.1  # of the leader's visits, without which an envelope is not worth a trial
+_WALLED_COVERAGE = 0.5  # and without which runs would meet walls all the time
 _FULL_COVERAGE, _GAIN = 0.99, 0.005  # of the visits and of the score; with the one and without the other, growth slows
 _COVERAGE_STATES = 2000
 _FINEST, _COARSEST = 1e-7, 1e-4  # tolerances, relative to the values
@@ -84,7 +85,6 @@ class Envelope(Improver):
     def __init__(self) -> None:
         super().__init__()
         self._outcomes = 0.0
-        self._seconds_each = 0.0
         self._coverage = 0.0
         self._gaining = False
         self._built_on: Greedy | None = None
@@ -98,20 +98,22 @@ class Envelope(Improver):
         return self._coverage >= _LEAST_COVERAGE and situation.fitted is not self._built_on
 
     def propose(self, situation: Situation) -> Greedy | None:
-        budget = situation.budget
-        scale = budget.scale / (_PLAIN_SLOWDOWN if situation.simulator.plain else 1)
-        if budget.repeatable or not self._outcomes:
-            most = _NOMINAL_OUTCOMES * scale
+        budget, last = situation.budget, situation.last_envelope
+        seconds, slowdown = _seconds(budget), _PLAIN_SLOWDOWN if situation.simulator.plain else 1
+        if last and not budget.repeatable:
+            most = seconds * last.outcomes / last.seconds
         else:
-            most = min(_SHARE * budget.scale, budget.left_until(SEARCH_SHARE)) / self._seconds_each
+            is_lattice = Form.of(situation.model.some_state()) is not None
+            most = seconds * _NOMINAL_OUTCOMES / max(slowdown, 1 if is_lattice else _LISTED_SLOWDOWN)
         growth = _GROWTH if self._coverage < _FULL_COVERAGE or self._gaining else _LATE_GROWTH
         # Where no fit has found a way, as to a distant goal, only a large envelope will.
-        least = max(_FIRST_OUTCOMES * scale, _FEWEST_STATES * situation.fitted.architecture.outcomes_per_state)
-        wanted = most if situation.stuck else max(least, growth * self._outcomes, situation.envelope_size)
+        outcomes_per_state = situation.fitted.architecture.outcomes_per_state
+        least = max(_FIRST_OUTCOMES * budget.scale / slowdown, _FEWEST_STATES * outcomes_per_state)
+        wanted = most if situation.stuck else max(least, growth * self._outcomes, last.outcomes if last else 0)
         self._outcomes = max(min(wanted, most, available_memory() / 2 / _BYTES_PER_OUTCOME), 1)
-        situation.envelope_size, began = self._outcomes, budget.spent
+        began = budget.spent
         policy = self._solved(situation, int(self._outcomes))
-        self._seconds_each = (budget.spent - began) / self._outcomes
+        situation.last_envelope = EnvelopeFigures(self._outcomes, budget.spent - began, self._coverage)
         return policy
 
     def _solved(self, situation: Situation, outcomes: int) -> Greedy | None:
@@ -151,13 +153,12 @@ class Envelope(Improver):
         )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the trial will tell what the answer is worth
-            seconds = max(min(_SHARE * budget.scale, budget.left_until(SEARCH_SHARE)), 0)
             solution = solve(
                 mdp,
                 tol=float(np.clip(_TOLERANCE * correction, _FINEST * size, _COARSEST * size)),
                 initial=signed(values, mdp.sense),
                 max_iter=None if situation.stuck and not budget.repeatable else _MOST_ITERATIONS,
-                time_limit=None if budget.repeatable else seconds,
+                time_limit=None if budget.repeatable else _seconds(budget),
                 threads=situation.request.threads,
             )
         rewards = signed(solution.value, mdp.sense)[acting][order]
@@ -193,6 +194,9 @@ class WalledEnvelope(Envelope):
     name = "walled envelope"
     ranges: ClassVar = {"toll": (1, 2, 18), "gap": (1e-4, 1e-3, 0.01)}
 
+    def is_ready(self, situation: Situation) -> bool:
+        return situation.last_envelope is None or situation.last_envelope.coverage >= _WALLED_COVERAGE
+
     def wants_last_turn(self, situation: Situation) -> bool:
         """Walls suit only some models."""
         return situation.leader.name == self.name and super().wants_last_turn(situation)
@@ -209,6 +213,10 @@ class WalledEnvelope(Envelope):
         return Border(
             rows._replace(successor=frozen(successor)), np.bincount(pairs, tolls, mdp.n_pairs), outside.values
         )
+
+
+def _seconds(budget: Budget) -> float:
+    return max(min(_SHARE * budget.scale, budget.left_until(SEARCH_SHARE)), 0)
 
 
 def _shares_of_visits(states: Labels, situation: Situation) -> Floats:

@@ -41,7 +41,7 @@ def _homing(policy: Greedy, visits: Sample, situation: Situation) -> Greedy:
 
     To be greedy for such values is the rule of drift plus penalty (Neely, 2010), which keeps most queues stable.
     """
-    points = situation.points(visits)
+    points = situation.points(visits.states)
     slopes = np.c_[np.eye(points.shape[1]), np.ones(points.shape[1])]
     parts = points @ slopes
     centre = visits.weights @ parts

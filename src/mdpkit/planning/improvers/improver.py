@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mdpkit.approximation.architecture import reached_states
 from mdpkit.compiler.tabulate import Size
 from mdpkit.criteria.total import Total
 from mdpkit.model.functions import Model
+from mdpkit.model.labels import Labels
 from mdpkit.planning.brink import Brink
 from mdpkit.planning.budget import Budget
 from mdpkit.planning.estimates import Trial
@@ -34,6 +35,13 @@ _SIZING_STATES = 256  # that show how many actions a state has, before there is 
 _ROWS_BYTES = 400e6  # the most memory for a sample's rows
 
 
+class EnvelopeFigures(NamedTuple):
+    outcomes: float
+    seconds: float
+    coverage: float
+    """The share of the leader's visits that it holds."""
+
+
 @dataclasses.dataclass
 class Situation:
     model: Model
@@ -51,8 +59,8 @@ class Situation:
     brink: Brink
     stuck: bool = True
     """Whether nothing has yet beaten random actions by enough to matter."""
-    envelope_size: float = 0.0
-    """The outcomes of the last envelope, of either kind."""
+    last_envelope: EnvelopeFigures | None = None
+    """Of either kind."""
     place_axes: tuple[int, ...] | None = None
     """The parts of a state that make up its place, once they have been sought."""
     _last_sample: Sample | None = None
@@ -115,9 +123,9 @@ class Situation:
         self._last_sample = Sample(states, np.bincount(positions, weights))
         return self._last_sample
 
-    def points(self, sample: Sample) -> Floats:
-        """Its states' numbers, as its `recipe` reads them."""
-        return coordinates(sample.states, self.model, embedded=self.fitted.recipe.embedded)[0]
+    def points(self, states: Labels) -> Floats:
+        """Their numbers, as a `recipe` reads them."""
+        return coordinates(states, self.model, embedded=self.fitted.recipe.embedded)[0]
 
     def recipe(self, sample: Sample, *, degree: int, hinges: int, inherited: float = 0.0) -> Recipe:
         """At most the `inherited` share of the hinges come from the best fit so far, and the rest are new.
@@ -146,6 +154,10 @@ class Improver(abc.ABC):
     """The least, the first and the greatest value of each setting."""
     first_penalty: ClassVar[float] = 1.0
     """How many times its time a first attempt counts for, if it does not gain."""
+    learns_on: ClassVar[bool] = False
+    """Whether each attempt builds on its own last, so that even a narrow win promises another."""
+    needs_numbers: ClassVar[bool] = False
+    """Whether it serves only for states that are rows of numbers, without being embedded."""
 
     def __init__(self) -> None:
         self._best = {name: first for name, (_, first, _) in self.ranges.items()}
@@ -157,6 +169,10 @@ class Improver(abc.ABC):
 
     @classmethod
     def applies(cls, situation: Situation) -> bool:
+        return not (cls.needs_numbers and situation.fitted.recipe.embedded)
+
+    def is_ready(self, situation: Situation) -> bool:
+        """Whether an attempt is worth making now."""
         return True
 
     def wants_last_turn(self, situation: Situation) -> bool:

@@ -81,7 +81,7 @@ class HingedProgram(LinearProgram):
     """On cubics and a few hinges. Where the parts are too many even for quadratics, each still has its own square."""
 
     def recipe(self, situation: Situation, sample: Sample) -> Recipe:
-        points = situation.points(sample)
+        points = situation.points(sample.states)
         recipe = situation.recipe(sample, degree=affordable_degree(points, 3), hinges=FEW_HINGES)
         if recipe.degree > 1 or recipe.given or points.shape[1] > MOST_MONOMIALS:
             return recipe
@@ -92,13 +92,10 @@ class EdgedProgram(LinearProgram):
     """On quadratics, and features for the edges. They grow as queues' values do, so it can afford a long sight."""
 
     ranges: ClassVar = {"slack": (1e-4, 5e-3, 0.3), "gap": (3e-5, 1e-4, 0.1)}
-
-    @classmethod
-    def applies(cls, situation: Situation) -> bool:
-        return not situation.fitted.recipe.embedded
+    needs_numbers = True
 
     def recipe(self, situation: Situation, sample: Sample) -> Recipe:
-        points = situation.points(sample)
+        points = situation.points(sample.states)
         recipe = situation.recipe(sample, degree=affordable_degree(points, 2), hinges=0)
         if recipe.embedded:
             return recipe

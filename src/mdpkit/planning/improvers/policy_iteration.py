@@ -82,7 +82,7 @@ class ConvexIteration(PolicyIteration):
         others, pairs = np.split(policy.weights, [-2 * hinges.shape[1]])
         used = pairs.reshape(2, -1).any(axis=0)
         recipe = policy.recipe._replace(hinges=hinges[:, used])
-        architecture = policy.architecture.with_features(recipe.features(situation.request.features))
+        architecture = policy.architecture.with_features(recipe.features(situation.request.features), policy.model)
         return Greedy(architecture, recipe, np.r_[others, pairs[np.tile(used, 2)]], policy.offset)
 
 

@@ -117,27 +117,24 @@ class SmoothIteration(SoftIteration):
         return MOST_MONOMIALS
 
     def recipe(self, situation: Situation, sample: Sample) -> Recipe:
-        return situation.recipe(sample, degree=affordable_degree(situation.points(sample), 2), hinges=FEW_HINGES)
+        return situation.recipe(sample, degree=affordable_degree(situation.points(sample.states), 2), hinges=FEW_HINGES)
 
 
 class ModalIteration(SoftIteration):
     """On features for each mode. The modes are those that best explain what a fit without them gets wrong."""
 
     ranges: ClassVar = {"odds": (0.15, 0.45, 4), "horizon": _HORIZON}
+    needs_numbers = True
 
     def __init__(self) -> None:
         super().__init__()
         self._modes: Floats | None = None
 
-    @classmethod
-    def applies(cls, situation: Situation) -> bool:
-        return not situation.fitted.recipe.embedded
-
     def count_features(self) -> int:
         return MOST_MONOMIALS if self._modes is None else count_features(self._modes)
 
     def recipe(self, situation: Situation, sample: Sample) -> Recipe:
-        modes = one_mode(situation.points(sample)) if self._modes is None else self._modes
+        modes = one_mode(situation.points(sample.states)) if self._modes is None else self._modes
         return situation.recipe(sample, degree=0, hinges=0)._replace(modes=modes)
 
     def propose(self, situation: Situation) -> Greedy | None:

@@ -11,12 +11,11 @@ import numpy as np
 
 from mdpkit.features.places import Map
 from mdpkit.model.labels import Labels
-from mdpkit.planning.features import coordinates
 from mdpkit.planning.greedy import Greedy
 from mdpkit.planning.improvers.arrivals import arrivals_from
 from mdpkit.planning.improvers.curves import terms_for
 from mdpkit.planning.improvers.improver import Situation
-from mdpkit.planning.improvers.placing import MOST_NUMBERS, MOST_PLACES, WIDTH
+from mdpkit.planning.improvers.placing import MOST_NUMBERS, MOST_PLACES
 from mdpkit.planning.trials import RUNS, Candidate
 from mdpkit.runtime.jit import Ints
 
@@ -27,14 +26,15 @@ _LEGS, _MOST_LEGS = 4, 16  # of a tour, and of the first
 _NOTED, _WIDEST_SPACING = 2, 12  # states of each run, and the steps between them
 _EXPLORATION = 0.1  # the chance of a random action, when a policy is followed
 _STATES_PER_SECOND, _MOST_STATES = 600, 8000  # of a tour; the first for each second of the time
+_FEWEST_PARTS = 32  # that a state counts as having, so that many tours fit in memory
 _WORK_PER_SECOND = 1e6  # the same in outcomes times parts
 
 
-def affordable_states(situation: Situation) -> float:
+def _affordable_states(situation: Situation) -> float:
     """For one tour."""
     outcomes, parts = situation.fitted.architecture.outcomes_per_state, len(situation.fitted.recipe.hinges)
     by_time = situation.budget.scale * min(_STATES_PER_SECOND, _WORK_PER_SECOND / outcomes / parts)
-    return min(by_time, MOST_NUMBERS / outcomes / max(parts, WIDTH), _MOST_STATES)
+    return min(by_time, MOST_NUMBERS / outcomes / max(parts, _FEWEST_PARTS), _MOST_STATES)
 
 
 class Survey:
@@ -42,7 +42,7 @@ class Survey:
         """It begins with the visits of random actions. `blank` has values of 0."""
         self._situation, self._axes, self._architecture = situation, axes, blank.architecture
         self._random = Candidate("", blank, blank, exploration=1.0)
-        count, seconds = math.ceil(2 * affordable_states(situation)), _FIRST_SHARE * situation.budget.scale
+        count, seconds = math.ceil(2 * _affordable_states(situation)), _FIRST_SHARE * situation.budget.scale
         sample = situation.simulator.sample(self._random, count, seconds, np.zeros(RUNS), situation.seed(), _LEASH)
         self.states: list[Any] = []
         """None of them is terminal."""
@@ -55,7 +55,7 @@ class Survey:
     def is_steered(self) -> bool:
         """Whether actions have a say in the next place, as they have none in the next day."""
         some = self.states[:: 1 + len(self.states) // _PROBED]
-        arrivals = arrivals_from(some, self.map, terms_for(self.map, self.points, width=0), self._random.values)
+        arrivals = arrivals_from(some, self.map, terms_for(self.map, self.points), self._architecture)
         mean_place = np.bincount(arrivals.pair, arrivals.terms[:, 0] * arrivals.place, len(arrivals.state))
         return bool((~np.isclose(mean_place[1:], mean_place[:-1]) & (np.diff(arrivals.state) == 0)).any())
 
@@ -78,7 +78,7 @@ class Survey:
 
     def _leg(self, candidate: Candidate) -> None:
         situation = self._situation
-        starts = self._starts(max(int(affordable_states(situation) / _LEGS / _NOTED), RUNS))
+        starts = self._starts(max(int(_affordable_states(situation) / _LEGS / _NOTED), RUNS))
         spacing = int(situation.rng.integers(1, 1 + _WIDEST_SPACING))
         self._keep(*situation.simulator.onward(candidate, situation.seed(), starts, spacing, _NOTED))
 
@@ -95,4 +95,4 @@ class Survey:
         acts = self._architecture.acts(states)[positions]
         self.ends |= not acts.all()
         self.states += states.listed(positions[acts])
-        self.points = np.vstack([self.points, coordinates(states, self._situation.model)[0][positions[acts]]])
+        self.points = np.vstack([self.points, self._situation.points(states)[positions[acts]]])
