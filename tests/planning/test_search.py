@@ -15,6 +15,7 @@ from mdpkit.planning.improvers.direct_search import DirectSearch
 from mdpkit.planning.improvers.envelope import Envelope, WalledEnvelope
 from mdpkit.planning.improvers.improver import EnvelopeFigures, Improver
 from mdpkit.planning.improvers.linear_program import EdgedProgram
+from mdpkit.planning.improvers.neural_iteration import NeuralIteration
 from mdpkit.planning.listing import count_states
 from mdpkit.planning.search import Account, Search
 from mdpkit.planning.trials import Candidate, Simulator
@@ -49,6 +50,16 @@ def test_the_last_turn_goes_to_an_envelope_if_the_best_fit_has_had_none(left, bu
 @pytest.mark.parametrize(("coverage", "ready"), [(0.2, False), (0.9, True)])
 def test_walls_wait_for_an_envelope_that_holds_most_visits(coverage, ready):
     assert WalledEnvelope().is_ready(SimpleNamespace(last_envelope=EnvelopeFigures(1e5, 1.0, coverage))) == ready
+
+
+def test_an_improver_that_waits_neither_saves_up_turns_nor_lowers_a_winners_debt():
+    accounts = [Account(NeuralIteration(), debt=5), Account(EdgedProgram(), debt=3), Account(WalledEnvelope())]
+    situation = SimpleNamespace(
+        last_envelope=EnvelopeFigures(1e5, 1.0, 0.1), budget=Budget(1, 1), record=SimpleNamespace(score=1.0)
+    )
+    won = search.Meeting(lead=0.1, wins=True, gains=False, hopeless=False)
+    Search._charge(SimpleNamespace(situation=situation, accounts=accounts), accounts[0], won)
+    assert [own.debt for own in accounts] == pytest.approx([3, 3, 3])
 
 
 @pytest.mark.parametrize(("duration", "rounds"), [(1, 8), (3, 2), (4, 2)])

@@ -75,6 +75,11 @@ class Account:
     duration: float = 0.0
     """Of its last attempt."""
 
+    @property
+    def shortest(self) -> float:
+        """The time that another attempt needs. One that `learns_on` can stop early, and still gain."""
+        return self.duration / 3 if self.improver.learns_on else self.duration
+
 
 class Meeting(NamedTuple):
     """Of a candidate and the leader."""
@@ -109,7 +114,7 @@ class Search:
         situation, budget = self.situation, self.situation.budget
         while budget.round != budget.last_round:
             left = budget.left_until(SEARCH_SHARE)
-            fitting = [own for own in self.accounts if own.duration < left and own.improver.is_ready(situation)]
+            fitting = [own for own in self.accounts if own.shortest < left and own.improver.is_ready(situation)]
             if not fitting:
                 return
             account = self._next(fitting)
@@ -224,8 +229,10 @@ class Search:
         cost = 1.0 if self.situation.budget.repeatable else account.duration
         if meeting.hopeless:
             account.penalty *= 3
-        least = min((own.debt for own in self.accounts), default=0.0)
-        if meeting.wins and account.improver.learns_on:
+        least = min((own.debt for own in self.accounts if own.improver.is_ready(self.situation)), default=0.0)
+        for waiting in self.accounts:  # it should not have a run of turns once it is ready
+            waiting.debt = max(waiting.debt, least)
+        if account.improver.learns_on and meeting.wins and meeting.lead > _MATERIAL * abs(self.situation.record.score):
             account.debt = math.nextafter(least, math.inf)
         elif meeting.gains:
             account.debt = least + cost / 4

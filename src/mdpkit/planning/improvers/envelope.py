@@ -40,6 +40,7 @@ _PLAIN_SLOWDOWN, _LISTED_SLOWDOWN = 30, 5  # the second is for states that are n
 _GROWTH, _LATE_GROWTH = 3.5, 1.3
 _BYTES_PER_OUTCOME = 150  # at the peak
 _SHARE = 0.1  # of the time, for one envelope
+_BUILDING_SHARE = 0.5  # of that, before it is known whether the envelope is worth solving
 _MOST_ITERATIONS = 30
 _LEAST_COVERAGE = 0.1  # of the leader's visits, without which an envelope is not worth a trial
 _WALLED_COVERAGE = 0.5  # and without which runs would meet walls all the time
@@ -113,7 +114,8 @@ class Envelope(Improver):
         self._outcomes = max(min(wanted, most, available_memory() / 2 / _BYTES_PER_OUTCOME), 1)
         began = budget.spent
         policy = self._solved(situation, int(self._outcomes))
-        situation.last_envelope = EnvelopeFigures(self._outcomes, budget.spent - began, self._coverage)
+        took = (budget.spent - began) / (1 if policy else _BUILDING_SHARE)
+        situation.last_envelope = EnvelopeFigures(self._outcomes, took, self._coverage)
         return policy
 
     def _solved(self, situation: Situation, outcomes: int) -> Greedy | None:

@@ -155,7 +155,7 @@ class Improver(abc.ABC):
     first_penalty: ClassVar[float] = 1.0
     """How many times its time a first attempt counts for, if it does not gain."""
     learns_on: ClassVar[bool] = False
-    """Whether each attempt builds on its own last, so that even a narrow win promises another."""
+    """Whether each attempt builds on its own last, so that even a win within the margin promises another."""
     needs_numbers: ClassVar[bool] = False
     """Whether it serves only for states that are rows of numbers, without being embedded."""
 
