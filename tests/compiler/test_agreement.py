@@ -101,6 +101,8 @@ CONSTANTS = {
     "LISTED": [1, 0.5, 2**40],
     "PAIRS": [(0, 1), (2, 3)],
     "SHORT": [3],
+    "NEXT": ((1, 5), (2,), (), (3, 0, 4)),
+    "LEGS": (((1, 0.5), (2, 1.5)), ((0, 2.5),)),
     "LONG": tuple(range(100)),
     "UNLIKE": ["up", (1, 2)],
     "HALF": np.float64(0.5),
@@ -245,6 +247,15 @@ def test_generated_uses_of_everyday_constructs_agree_with_python(part):
     small = [(rng.randrange(-9, 400), rng.randrange(9), rng.choice([0.5, 2.5, 0.145, -1.0])) for _ in range(150)]
     extreme = [(rng.choice(INTS), rng.choice(INTS), rng.choice(FLOATS)) for _ in range(100)]
     assert share_answered(bodies, SMALL + small + extreme) > 0.65
+
+
+def test_a_tuple_of_tuples_that_differ_in_length_can_be_indexed():
+    bodies = [
+        "sum(NEXT[a]) + 100 * len(NEXT[b]) + (b in NEXT[a]) + (NEXT[a] == (2,))",
+        "(NEXT[a] + (7,))[b % 2 - 1] + NEXT[0][1] + len(NEXT[-2])",
+        "sum(town * 10 + miles for town, miles in LEGS[a % 2])",
+    ]
+    assert share_answered(bodies, [(a, b, 0.0) for a in range(-4, 4) for b in range(4)]) == 1
 
 
 GUARDED = [

@@ -22,7 +22,6 @@ _FINALISTS = 3  # of the leaders
 _CONVINCING = 0.5  # margins by which a finalist must beat the last leader
 _BELIED = 3  # margins by which the winner's score must fall short of its trial, for the runner-up to be scored too
 _RECENT = 1 / 3  # of the rounds, in which a clear gain means that the search was still improving
-_FEWEST_TURNS = 2  # for each improver, on average, before a lack of gains means anything
 _STATES_SHOWN = 1000
 
 # The margin rests on these. Runs count as too short if their average moves on by more than both.
@@ -80,7 +79,7 @@ def judged(
         margin=final.margin,
         source=_source(final, total=isinstance(situation.request.criterion, Total)),
         bound=bound,
-        improving=sum(own.round > 0 for own in search.entries) < _FEWEST_TURNS * len(search.accounts)
+        improving=budget.round < len(search.accounts)
         or any(own.gained and own.round >= recent for own in search.entries),
         baselines={own.name: (signed(latest[own].score, sense), latest[own].margin) for own in baselines},
         tried=tried,

@@ -106,9 +106,19 @@ def _numba(function: Any, result: Any, *operands: Any) -> Callable[..., Any]:
 
 
 def _tuple_items(kind: Any) -> Items | None:
-    if dataclass_of(kind) or (dtype := common(kind)) is None:
-        return None
+    dtype = None if dataclass_of(kind) else common(kind)
+    return None if dtype is None else _members_as(kind, dtype)
 
+
+def _ragged_items(kind: Any) -> Items | None:
+    """Of a tuple of tuples that differ only in length, such as the neighbours of each node."""
+    if not (isinstance(kind, types.Tuple) and all(isinstance(member, types.BaseAnonymousTuple) for member in kind)):
+        return None
+    dtypes, room = {types.unliteral(item) for member in kind for item in member}, max(map(len, kind), default=0)
+    return _members_as(kind, Row(dtypes.pop(), room, "tuple")) if len(dtypes) == 1 and room <= MOST_ROOM else None
+
+
+def _members_as(kind: Any, dtype: Any) -> Items:
     def at(w: Writer, value: Any, i: Any) -> Any:
         members = [w.cast(member, own, dtype) for member, own in zip(w.members(value, kind), kind, strict=True)]
         return _pick(w, Row(dtype, len(kind)), members, i)
@@ -359,9 +369,10 @@ def _(kind: Any, times: Any) -> Operation | None:
 
 @defines(operator.getitem)
 def _(kind: Any, index: Any) -> Operation | None:
-    if not isinstance(kind, Row | Collection | types.BaseTuple | types.RangeType) or not (items := items_of(kind)):
+    if not isinstance(kind, Row | Collection | types.BaseTuple | types.RangeType):
         return None
-    if items.flavour not in ("tuple", "list", "range") or items.room == 0:
+    items = items_of(kind) or (_ragged_items(kind) if is_index(index) else None)
+    if not items or items.flavour not in ("tuple", "list", "range") or items.room == 0:
         return None
     if is_index(index) and not (isinstance(kind, types.UniTuple) and isinstance(index, types.Integer)):
 
