@@ -253,6 +253,7 @@ def test_a_tuple_of_tuples_that_differ_in_length_can_be_indexed():
     bodies = [
         "sum(NEXT[a]) + 100 * len(NEXT[b]) + (b in NEXT[a]) + (NEXT[a] == (2,))",
         "(NEXT[a] + (7,))[b % 2 - 1] + NEXT[0][1] + len(NEXT[-2])",
+        "u, v = NEXT[0]; u - v + (NEXT[0] < (a, b))",
         "sum(town * 10 + miles for town, miles in LEGS[a % 2])",
     ]
     assert share_answered(bodies, [(a, b, 0.0) for a in range(-4, 4) for b in range(4)]) == 1

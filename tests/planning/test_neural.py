@@ -1,5 +1,7 @@
 """The neural network against plain NumPy, its runs against the Bellman equation, and its policies against optima."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -134,6 +136,13 @@ def test_it_follows_a_calendar_that_no_smooth_fit_can_and_the_plan_is_saved(only
 
     mk.save(plan, tmp_path / "plan.npz")
     assert mk.evaluate(model, mk.load(tmp_path / "plan.npz")).start_value == pytest.approx(worth)
+
+
+@pytest.mark.parametrize(("name", "value"), [("network", 261.25747), ("places", 253.09072)])
+def test_saved_plans_keep_their_values(name, value):
+    """The second has a broken line for each day, which no improver fits any more."""
+    plan = mk.load(Path(__file__).parents[1] / "native" / "formats" / f"plan_{name}_4.npz").restore(shop())
+    assert plan.value_of((3, 10**9 + 4)) == pytest.approx(value, abs=1e-3)
 
 
 def test_it_repeats_with_any_threads(only):

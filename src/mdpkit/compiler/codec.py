@@ -50,7 +50,7 @@ def label_shape(labels: Sequence[Any], room: int) -> Shape:
 
 def encoded(shape: Shape, labels: Sequence[Any]) -> Ints:
     """Raises `ValueError` for a label of another shape."""
-    kinds = set(map(type, labels))  # the usual ones are encoded part by part, which is ten times as fast
+    kinds = set(map(type, labels))  # the usual ones are encoded part by part, which is far faster
     if shape.kind == "float" and kinds <= {float, np.float64}:
         return words_of_floats(np.array(labels, float))
     if shape.kind == "int" and kinds == {int} and -(2**63) <= min(labels) <= max(labels) < 2**63:

@@ -86,9 +86,8 @@ def _advance(
             state = read(states, run, dynamics.like)
             uniform, wanted = draw_uniform(course.seed, run, step, ACTION), -1
             if uniform < course.exploration[run]:
-                wanted = int(
-                    uniform / course.exploration[run] * count_of(dynamics.actions(state, *dynamics.action_args))
-                )
+                count = count_of(dynamics.actions(state, *dynamics.action_args))
+                wanted = int(uniform / course.exploration[run] * count)
             uniform = draw_uniform(course.seed, run, step, OUTCOME)
             best, taken, after, number = -np.inf, -np.inf, state, 0
             diverted = False
@@ -96,6 +95,8 @@ def _advance(
                 found = rescaled_walk(dynamics, state, action, add_outcome, (0.0, 0.0), given, uniform)
                 if not found.forbidden:
                     q = (found.total[0] + values.setting.discount * found.total[1]) / found.mass
+                    if not np.isfinite(q):
+                        raise ValueError("a feature is not finite")
                     if number == wanted or (q > best and not diverted):
                         taken, after, diverted = q, found.drawn, number == wanted
                     best = max(best, q)
