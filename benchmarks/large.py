@@ -49,12 +49,15 @@ def network() -> None:
 
 
 def tetris() -> None:
-    """With its 22 features, for half an hour."""
+    """With its 22 features, for half an hour. A good player outlasts the search's own games, so longer ones follow."""
     model = mk.gallery.tetris()
     plan = mk.approximate(model, "total", mk.gallery.tetris_features, time_limit=1800, seed=1)
     for tried in plan.verdict.tried:
         print(f"  {tried.seconds:6.0f} s  {tried.candidate:17} {tried.features:40} {tried.score:10.0f}")
-    print(plan)
+    print(plan, flush=True)
+    games = mk.simulate(model, plan, steps=750_000, runs=24, seed=2)
+    low, high = games.mean_interval
+    print(f"{games.mean:,.0f} lines ({low:,.0f} to {high:,.0f}); {games.cut_short.sum()} of 24 games were cut off")
 
 
 def others() -> None:

@@ -15,7 +15,8 @@ from mdpkit.approximation.stored import StoredArchitecture
 from mdpkit.bellman.certificate import Certificate, backup_error
 from mdpkit.bellman.storage.host import greedy_policy
 from mdpkit.bellman.storage.stored.operator import certificate_of
-from mdpkit.compiler.runner import PlainRunner, Runner
+from mdpkit.compiler.memo import empty_memo
+from mdpkit.compiler.runner import Runner
 from mdpkit.errors import ModelError
 from mdpkit.exact.evaluate import evaluate
 from mdpkit.features.basis import Matrix
@@ -43,7 +44,6 @@ FIGURES = (
 )
 """The attributes that a saved fit has too."""
 
-_REMEMBERED = 2**20  # decisions, in a simulation
 _LIFT_MARGIN = 1.001  # covers the rounding of the lift itself; soundness rests on it
 _FRESH_STATES = 10_000
 _HORIZONS = 7  # of 1/(1 - α) steps, in a run for the summary; a thousandth of the discount's weight lies beyond
@@ -321,8 +321,7 @@ class FunctionalFit(Fit):
         return self.architecture.work_per_state
 
     def in_loop(self, runner: Runner) -> InLoop:
-        own = runner.for_model(self.model)
-        memo = np.zeros(0 if isinstance(runner, PlainRunner) else _REMEMBERED, np.int64)
+        own, memo = runner.for_model(self.model), empty_memo(runner)
         return runner.own(greedy), (own.dynamics, self.architecture.setting(own), self._weights, self._offset, memo)
 
     def _fresh_states(self) -> tuple[Labels, Floats]:

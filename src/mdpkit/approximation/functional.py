@@ -8,12 +8,12 @@ import numpy as np
 
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows, reached_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
+from mdpkit.compiler.memo import recall, remember
 from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import (
     conform,
     count_of,
     has_any,
-    hashed,
     locate,
     nth,
     read,
@@ -25,7 +25,7 @@ from mdpkit.compiler.tabulate import Size
 from mdpkit.compiler.thinning import refuse_too_many_paths
 from mdpkit.errors import ModelError
 from mdpkit.features.basis import Basis, Inline, Matrix, add_builtin_features, add_features, check_fits
-from mdpkit.features.builtin import dot, scale_if_finite
+from mdpkit.features.builtin import dot, scale_if_finite, take_from
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels
 from mdpkit.model.rows import offsets
@@ -34,8 +34,6 @@ from mdpkit.runtime.jit import Array, Floats, Ints
 from mdpkit.runtime.threads import Blocks
 
 T = TypeVar("T")
-
-_NUMBER_BITS = 8  # of a word of the memo that hold an action's number; only speed rests on it
 
 
 class Setting(NamedTuple):
@@ -216,29 +214,20 @@ def _rows(
             out = A[row]
             b[row], going_on = _expect(dynamics, setting, state, action, out, work)
             constant[row] = 1 - setting.discount * going_on
-            for j in range(len(own)):
-                out[j] = own[j] - setting.discount * out[j]
+            take_from(own, setting.discount, out)
             write(actions, row, conform(action, dynamics.like_action))
             row += 1
 
 
 @shared_with_users
 def greedy(
-    state: Any, uniform: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Ints
+    state: Any, uniform: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Any
 ) -> Any:
-    """The action with the best reward plus discounted approximate value, as a policy for simulations.
-
-    A word of `memo` holds the top of a state's hash and the number of its best action. Threads share it without a lock,
-    since a word is written whole.
-    """
-    key = hashed(state) if len(memo) else 0
-    slot, tag = (key >> _NUMBER_BITS) & (len(memo) - 1), key >> _NUMBER_BITS << _NUMBER_BITS
-    word = memo[slot] if len(memo) else 0
-    best = (word ^ tag) - 1
-    if not 0 <= best < 2**_NUMBER_BITS - 1:
+    """The action with the best reward plus discounted approximate value, as a policy for simulations."""
+    best = recall(memo, state)
+    if best < 0:
         best = _best_action(state, dynamics, setting, weights, offset)
-        if len(memo) and best < 2**_NUMBER_BITS - 1:
-            memo[slot] = tag | (best + 1)
+        remember(memo, state, best)
     return nth(dynamics.actions(state, *dynamics.action_args), best, dynamics.like_action)
 
 

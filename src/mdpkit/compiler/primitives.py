@@ -25,6 +25,7 @@ _LARGEST_POSITION = 2**63 - 1
 _NUMPY = np.integer, np.bool_, np.float64
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
 _WITH_USERS = {name: value for name, value in _INLINE.items() if name != "_nrt"}
+_REORDERING = {"forceinline": True, "boundscheck": False, "fastmath": {"reassoc", "contract"}}
 
 shared = register_jitable(**_INLINE)
 """For a function that is the same in both dialects."""
@@ -56,7 +57,9 @@ class Crossing(NamedTuple):
     target: Any
 
 
-def compiled_for(plain: Callable[..., Any], first: type | None = None) -> Callable[[Callable[..., Any]], Any]:
+def compiled_for(
+    plain: Callable[..., Any], first: type | None = None, options: Mapping[str, Any] = _INLINE
+) -> Callable[[Callable[..., Any]], Any]:
     """Give a function its compiled dialect; with `first`, for a first argument of that class of named tuple."""
 
     def register(compiled: Callable[..., Any]) -> Any:
@@ -64,7 +67,7 @@ def compiled_for(plain: Callable[..., Any], first: type | None = None) -> Callab
             return compiled if first is None or getattr(kinds[0], "instance_class", None) is first else None
 
         compiled.__qualname__ = plain.__name__  # machine code is linked by name
-        overload(plain, jit_options=_INLINE, strict=False)(choose)
+        overload(plain, jit_options=dict(options), strict=False)(choose)
         return compiled
 
     return register
@@ -386,17 +389,25 @@ def _(values: Any) -> Any:
     return (lambda values: (values,)) if isinstance(values, types.Number | types.Boolean) else lambda values: values
 
 
-@shared_with_users
 def add_scaled(out: Floats, first: int, weight: float, values: Any) -> None:
     """out[first + j] += weight·values[j]. The caller has checked that they fit."""
+    out[first : first + len(values)] += weight * np.asarray(values, float)
+
+
+@compiled_for(add_scaled, options=_WITH_USERS)
+def _(out: Floats, first: int, weight: float, values: Any) -> None:
     for value in values:
         out[unsigned(first)] += weight * value
         first += 1
 
 
-@register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
 def weighed(weights: Floats, first: int, values: Any) -> float:
     """The sum of weights[first + j]·values[j], in any order."""
+    return float(weights[first : first + len(values)].dot(np.asarray(values, float)))
+
+
+@compiled_for(weighed, options=_REORDERING)
+def _(weights: Floats, first: int, values: Any) -> float:
     total = 0.0
     for value in values:
         total += weights[unsigned(first)] * value
@@ -414,6 +425,8 @@ def closeness(value: float, edge: float, slope: float) -> float:
 @shared_with_users
 def add_closeness(out: Floats, weight: float, values: Any, edges: Floats) -> None:
     """Each row of `edges` has a position in `values`, an edge, a slope and a position in `out`. They come in order."""
+    if not len(edges):
+        return
     e = 0
     for position, value in enumerate(values):
         while e < len(edges) and edges[e, 0] == position:
@@ -421,8 +434,10 @@ def add_closeness(out: Floats, weight: float, values: Any, edges: Floats) -> Non
             e += 1
 
 
-@register_jitable(forceinline=True, boundscheck=False, fastmath={"reassoc", "contract"})
+@register_jitable(**_REORDERING)
 def weighed_closeness(weights: Floats, values: Any, edges: Floats) -> float:
+    if not len(edges):
+        return 0.0
     total = 0.0
     e = 0
     for position, value in enumerate(values):

@@ -20,6 +20,7 @@ from mdpkit.compiler.diagnose import check_state, some_labels
 from mdpkit.compiler.obstacles import NO_ROOM, NUMBA_REMEDY, Difference, Obstacle, Uncompilable
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import ListIndex, locate
+from mdpkit.compiler.remembered import Remembered
 from mdpkit.compiler.shapes import digest_of
 from mdpkit.compiler.steps import chained, chance_step, onto_grid, thinned
 from mdpkit.errors import SlowModelWarning
@@ -293,7 +294,8 @@ class _Version:
 
     def __init__(self, digest: str) -> None:
         self._digest = digest
-        self.warned = False
+        self.causes: set[str] = set()
+        """Of running as plain Python, that the user has been told of."""
         self.variants: dict[str, Variant] = {}
         """By job, the way that has worked and been verified in this process."""
         self.difference = ""
@@ -320,6 +322,8 @@ def run(
     also: Sequence[Callable[..., Any]] = (),
 ) -> T:
     """Do a job with the best runner. It may be begun more than once. `also` are other user functions that it calls."""
+    if any(isinstance(function, Remembered) for function in (*model.functions, *also)):
+        return job(PlainRunner(model))
     codes: Any = *(code_of(each) or type(each) for each in (*model.functions, *also)), type(model.some_state())
     plain_work = _plain_work(codes)
     sketch = functools.cache(lambda: Sketch(model, also, Variant()))
@@ -337,9 +341,9 @@ def run(
         return _run_compiled(sketch(), job, name, threads)
     except Obstacle as obstacle:
         cause = str(obstacle)
-    version = sketch().version()
-    if not version.warned and plain_work[name] > PLAIN_WORK:
-        version.warned = True
+    told = (Sketch(model, (), Variant()) if also else sketch()).version().causes
+    if cause not in told and plain_work[name] > PLAIN_WORK:
+        told.add(cause)
         message = f"The model runs as plain Python, with the same results but far more slowly. {cause}"
         warnings.warn(message, SlowModelWarning, stacklevel=2)
     return job(PlainRunner(model))

@@ -207,6 +207,13 @@ def dot(x: Floats, y: Floats) -> float:
     return total
 
 
+@kernel
+def take_from(y: Floats, factor: float, x: Floats) -> None:
+    """x ← y - factor·x."""
+    for j in range(unsigned(len(x))):
+        x[j] = y[j] - factor * x[j]
+
+
 @reordering_kernel
 def scale_if_finite(x: Floats, factor: float) -> bool:
     """x ← factor·x. Returns whether all of it is finite."""

@@ -1,6 +1,7 @@
 """The policies that improvers propose: greedy for a sum of features, except in the states of a table."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -11,12 +12,13 @@ from mdpkit.approximation.architecture import start_states
 from mdpkit.approximation.functional import FunctionalArchitecture, Setting, greedy
 from mdpkit.compiler.coordinates import varying_shape
 from mdpkit.compiler.diagnose import actions_at, first_pair
+from mdpkit.compiler.memo import PLAIN_STATES, empty_memo
 from mdpkit.compiler.obstacles import Obstacle
 from mdpkit.compiler.outcomes import Dynamics
 from mdpkit.compiler.primitives import has_any, locate, read, shared_with_users, write
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.errors import ModelError
-from mdpkit.features.basis import add_features
+from mdpkit.features.basis import add_builtin_features
 from mdpkit.features.builtin import dot
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import Labels, plain
@@ -30,9 +32,7 @@ from mdpkit.runtime.threads import Blocks
 
 T = TypeVar("T")
 
-# Only speed rests on these.
-_REMEMBERED = 2**20  # decisions
-_FEW = 100  # states, whose values are not worth compiling for
+_FEW = 100  # states, whose values are not worth compiling for; only speed rests on it
 
 
 class Table(NamedTuple):
@@ -53,7 +53,7 @@ class Values(NamedTuple):
     index: Any
     listed_values: Floats
     listed_actions: Array
-    memo: Ints
+    memo: Any
 
 
 class Compiled(FunctionalArchitecture):
@@ -122,9 +122,11 @@ class Greedy(Policy):
                 )
             else:
                 listed = runner.growing_index(runner.empty("state", 0), 0), np.empty(0), runner.empty("action", 0)
-            memo = np.zeros(0 if isinstance(runner, PlainRunner) else _REMEMBERED, np.int64)
-            self._prepared[type(runner)] = Values(setting, self.weights, self.offset, *listed, memo)
-        return self._prepared[type(runner)]._replace(setting=setting)
+            if isinstance(runner, PlainRunner):
+                setting = _weighing_once(setting, self.weights)
+            self._prepared[type(runner)] = Values(setting, self.weights, self.offset, *listed, empty_memo(runner))
+        values = self._prepared[type(runner)]
+        return values if isinstance(runner, PlainRunner) else values._replace(setting=setting)
 
     def values(self, states: Labels) -> Floats:
         """In the solvers' sign."""
@@ -208,6 +210,13 @@ def myopic(model: Model, given: Any, *, embedded: bool = False) -> Greedy:
     return Greedy(architecture, recipe, np.zeros(len(architecture.basis)), 0.0)
 
 
+def _weighing_once(setting: Setting, weights: Floats) -> Setting:
+    """In plain Python, the features of a state take far longer than a look at a cache."""
+    features = setting.features
+    weigh = functools.lru_cache(PLAIN_STATES)(lambda state: features.weigh_own(state, weights, features.extra))
+    return setting._replace(features=features._replace(weigh_own=lambda state, *_: weigh(state)))
+
+
 @shared_with_users
 def best_action(state: Any, uniform: float, values: Values, dynamics: Dynamics) -> Any:
     position = locate(values.index, state)
@@ -224,10 +233,14 @@ def value_at(state: Any, values: Values, dynamics: Dynamics, room: Floats) -> fl
         return values.listed_values[position]  # type: ignore[no-any-return]
     if not has_any(dynamics.actions(state, *dynamics.action_args)):
         return values.setting.worth[locate(values.setting.ends, state)]  # type: ignore[no-any-return]
-    features = room[: len(values.weights)]
-    features[:] = 0
-    add_features(values.setting.features, state, 1.0, features, room[len(values.weights) :])
-    return dot(features, values.weights) + values.offset
+    features, weights = values.setting.features, values.weights
+    value: float = values.offset + features.weigh_own(state, weights, features.extra)
+    if features.width:
+        builtin = room[: len(weights)]
+        builtin[:] = 0
+        add_builtin_features(features, state, 1.0, builtin, room[len(weights) :])
+        value += dot(builtin, weights)
+    return value
 
 
 @shared_with_users

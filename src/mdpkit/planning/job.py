@@ -6,6 +6,7 @@ import math
 import cloudpickle
 import numpy as np
 
+from mdpkit.compiler.remembered import remembering
 from mdpkit.compiler.runner import PLAIN_WORK
 from mdpkit.compiler.tabulate import Size
 from mdpkit.compiler.thinning import walkable
@@ -18,10 +19,10 @@ from mdpkit.planning.greedy import myopic
 from mdpkit.planning.improvers.improver import Situation
 from mdpkit.planning.judging import GLIMPSE, judged
 from mdpkit.planning.listing import bound_from, count_states, exact_plan, solve_for_a_while, table_from
-from mdpkit.planning.plan import RANDOM, UNFINISHED, Plan
+from mdpkit.planning.plan import MYOPIC, RANDOM, UNFINISHED, Plan
 from mdpkit.planning.request import Request
 from mdpkit.planning.search import Search
-from mdpkit.planning.trials import RUNS, Candidate, Simulator
+from mdpkit.planning.trials import Candidate, Simulator
 from mdpkit.policy.reading import read_policy
 from mdpkit.results.result import Interrupted
 from mdpkit.results.solution import Solution
@@ -33,7 +34,6 @@ _LISTING_SHARE, _SOLVING_SHARE, _BOUNDING_SHARE = 0.12, 0.35, 0.02  # of the tim
 _STEPPED_LISTING_SHARE = 0.35  # the same by the nominal rate, which a model with many paths far exceeds
 _LONGEST_LISTING_SHARE, _SHORTEST_LISTING = 0.08, 1.0  # by the clock: of the time, and in seconds
 _LISTED_PER_SECOND, _PLAIN_LISTED_PER_SECOND = 2e7, 3e5  # outcomes, nominally
-_SIZING_STATES = 1000  # that show how many outcomes a state has
 
 
 class Job:
@@ -68,14 +68,16 @@ class Job:
         if self._solved(tiny):
             return
         search = self._search = self._first_search()
-        situation, budget = search.situation, self._request.budget
-        visited = self._simulator.sample(situation.leader, _SIZING_STATES, 0.0, np.ones(RUNS), situation.seed()).states
+        situation, simulator, budget = search.situation, self._simulator, self._request.budget
+        visited = simulator.first_visits(situation.leader, situation.seed())
         outcomes_per_state = 1 + Size.of_backup(self._exact, visited).outcomes / len(visited)
-        rate = _PLAIN_LISTED_PER_SECOND if self._simulator.plain else _LISTED_PER_SECOND
+        rate = simulator.plain_rate(self._model, _PLAIN_LISTED_PER_SECOND) if simulator.plain else _LISTED_PER_SECOND
         # With many paths, a backup of the steps costs far less than the search's decisions, which must weigh the paths.
         share = _STEPPED_LISTING_SHARE if isinstance(self._model, ThinnedModel) else _LISTING_SHARE
         if self._solved(budget.seconds(share) * rate / outcomes_per_state):
             return
+        if simulator.plain:  # its few, small fits may all do worse
+            search.challenge(Candidate(MYOPIC, self._blank, self._blank))
         for baseline in self._baselines:
             search.challenge(baseline)
         if self._solution:
@@ -109,6 +111,8 @@ class Job:
         first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
         simulator.speed(first)
         if simulator.plain:  # its states may then be of any shape, whatever those seen so far are like
+            self._model = remembering(self._model)
+            simulator.model = self._model if self._known else simulator.model
             self._blank = myopic(self._model, self._request.features, embedded=True)
             first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
         steps = simulator.steps_for([first], GLIMPSE * self._request.budget.scale)

@@ -2,14 +2,12 @@
 
 import math
 
-import numpy as np
-
 from mdpkit.criteria.total import Total
 from mdpkit.model.terms import signed
 from mdpkit.planning.estimates import Trial
 from mdpkit.planning.plan import Plan, Tried, Verdict
 from mdpkit.planning.search import Search, cautious
-from mdpkit.planning.trials import RUNS, Candidate
+from mdpkit.planning.trials import Candidate
 from mdpkit.policy.reading import read_policy
 
 GLIMPSE = 0.003
@@ -22,7 +20,6 @@ _FINALISTS = 3  # of the leaders
 _CONVINCING = 0.5  # margins by which a finalist must beat the last leader
 _BELIED = 3  # margins by which the winner's score must fall short of its trial, for the runner-up to be scored too
 _RECENT = 1 / 3  # of the rounds, in which a clear gain means that the search was still improving
-_STATES_SHOWN = 1000
 
 # The margin rests on these. Runs count as too short if their average moves on by more than both.
 _DRIFT, _DRIFT_MARGINS = 0.02, 2  # a share of the average, and margins of its change
@@ -67,7 +64,7 @@ def judged(
         Tried(round_, own.name, features, signed(score, sense), own_margin, seconds, own is winner)
         for round_, own, features, score, own_margin, seconds, _ in search.entries
     ]
-    visited = simulator.sample(winner, _STATES_SHOWN, 0.0, np.zeros(RUNS), situation.seed()).states
+    visited = simulator.first_visits(winner, situation.seed())
     latest = playoff | {winner: final}
     recent = (1 - _RECENT) * budget.round
     verdict = Verdict(

@@ -24,7 +24,8 @@ from mdpkit.runtime.jit import Array, Floats
 if TYPE_CHECKING:
     import polars as pl
 
-RANDOM, EXACT, UNFINISHED = "random actions", "exact solution", "unfinished exact solution"
+RANDOM, MYOPIC = "random actions", "best immediate payoff"
+EXACT, UNFINISHED = "exact solution", "unfinished exact solution"
 """The names of some candidates."""
 
 LOGGED = "estimated from a log"

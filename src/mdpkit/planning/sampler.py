@@ -7,40 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.compiler.remembered import remembering
 from mdpkit.model.functions import Model
 from mdpkit.model.labels import plain
 from mdpkit.model.sampler import Sampler
 
 _DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decision rests on it
-_REMEMBERED = 200_000  # pairs
 
 
-class _Draws:
+def _drawn_outcomes(sampler: Sampler, state: Any, action: Any) -> list[tuple[float, Any, float]]:
     """A state's actions always get the same random numbers, so that they are compared fairly and repeatably."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler = sampler
-        self._outcomes = functools.lru_cache(_REMEMBERED)(self._draw)
-
-    def __call__(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
-        return self._outcomes(plain(state), action)
-
-    def _draw(self, state: Any, action: Any) -> list[tuple[float, Any, float]]:
-        rng = np.random.default_rng(zlib.crc32(repr(state).encode()))
-        counts: Counter[Any] = Counter()
-        totals: dict[Any, float] = {}
-        for _ in range(_DRAWS):
-            following, payoff = self._sampler.sample(state, action, rng)
-            counts[following] += 1
-            totals[following] = totals.get(following, 0.0) + payoff
-        return [(count / _DRAWS, following, totals[following] / count) for following, count in counts.items()]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Draws, (self._sampler,)
+    state = plain(state)
+    rng = np.random.default_rng(zlib.crc32(repr(state).encode()))
+    counts: Counter[Any] = Counter()
+    totals: dict[Any, float] = {}
+    for _ in range(_DRAWS):
+        following, payoff = sampler.sample(state, action, rng)
+        counts[following] += 1
+        totals[following] = totals.get(following, 0.0) + payoff
+    return [(count / _DRAWS, following, totals[following] / count) for following, count in counts.items()]
 
 
 def planning_model(sampler: Sampler) -> Model:
-    return Model(sampler.actions, _Draws(sampler), start=sampler.start, discount=sampler.discount, sense=sampler.sense)
+    transitions = functools.partial(_drawn_outcomes, sampler)
+    return remembering(
+        Model(sampler.actions, transitions, start=sampler.start, discount=sampler.discount, sense=sampler.sense)
+    )
 
 
 def true_model(sampler: Sampler, rng: np.random.Generator) -> Model:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from mdpkit.compiler.remembered import remembering
 from mdpkit.compiler.thinning import walkable
 from mdpkit.criteria.timed import timed
 from mdpkit.errors import ModelError
@@ -137,6 +138,7 @@ class SavedPlan(Plan):
             self.criterion != "discounted" or model.discount == self.verdict.discount
         )
         planning = walkable(model).replace(discount=saved["inner_discount"])
+        planning = remembering(planning) if self._recipe.embedded else planning
         architecture = Compiled(planning, self._recipe.features(features), originals(self._extremes))
         if alike and len(architecture.basis) == len(saved["weights"]):
             policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], table)

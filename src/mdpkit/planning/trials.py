@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.approximation.architecture import start_states
+from mdpkit.compiler.remembered import seconds_per_outcome
 from mdpkit.compiler.runner import PlainRunner, Runner, run
 from mdpkit.criteria.average import Average
 from mdpkit.model.functions import Model
@@ -28,10 +29,11 @@ RUNS = 32
 # Only speed, and the keeping of time, rest on these.
 _PILOT_SECONDS, _LONGEST_PILOT = 0.04, 100_000  # a pilot must outlast the few milliseconds that any walk takes
 _NOMINAL_WORK = 4e9  # a second, in transitions of a stored backup, compiled
-_NOMINAL_PLAIN_OUTCOMES = 5e4  # a second
+_NOMINAL_PLAIN_OUTCOMES = 7e4  # a second
 _EXPLORING = 0.2  # the chance of a random action, in a pilot for runs that take some
 _OVERTIME = 3  # times its steps, that a run may take to finish its cycle; and times its expected seconds
 _COLD_RUNS = 8  # of those that draw states begin at the start, though the candidate has since moved on
+_FIRST_VISITS, _VISITS_SHARE = 1000, 0.02  # steps, unless they take more than this share of the time
 _WARMUP = 0.25  # of a trial of the long-run average, which is left out
 
 _FINISHING = 10  # mean lengths of a cycle, which all but e^-10 of them end within; the margin rests on it
@@ -96,8 +98,12 @@ class Simulator:
     def nominal_speed(self, policy: Greedy) -> float:
         """The same without the clock, if it remembers no decision."""
         if self.plain:
-            return _NOMINAL_PLAIN_OUTCOMES / policy.architecture.outcomes_per_state
+            return self.plain_rate(policy.model) / policy.architecture.outcomes_per_state
         return _NOMINAL_WORK / (policy.architecture.work_per_state + 1000)
+
+    def plain_rate(self, model: Model, nominal: float = _NOMINAL_PLAIN_OUTCOMES) -> float:
+        """New outcomes a second, in plain Python. A model that calls SciPy's distributions is far below `nominal`."""
+        return 1 / (1 / nominal + (0 if self._budget.repeatable else seconds_per_outcome(model)))
 
     def exploring_speed(self, candidate: Candidate) -> float:
         """Random actions lead to states whose decisions it does not remember, which can be a hundred times slower."""
@@ -173,6 +179,13 @@ class Simulator:
         labels, positions = seen
         kept, visits = np.unique(positions.reshape(RUNS, each)[~strays(sums)], return_counts=True)
         return Sample(subset(labels, kept), visits / visits.sum())
+
+    def first_visits(self, candidate: Candidate, seed: int) -> Labels:
+        """The states of a few steps of each run."""
+        affordable = (
+            math.inf if self._budget.repeatable else self._budget.seconds(_VISITS_SHARE) * self.speed(candidate)
+        )
+        return self.sample(candidate, math.ceil(min(affordable, _FIRST_VISITS)), 0.0, np.zeros(RUNS), seed).states
 
     def episodes(self, candidate: Candidate, seed: int, starts: list[Any], steps: int) -> tuple[Floats, list[Any]]:
         """An undiscounted run from each state, to its end or for so many steps. Returns their sums and last states."""

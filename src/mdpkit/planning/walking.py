@@ -71,7 +71,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, values: Values) -> "Scratch":
-        size = _REMEMBERED if len(values.memo) else 0
+        size = 0 if isinstance(values.memo, dict) else _REMEMBERED  # Python's own hashes collide
         return cls(room_for(values), np.zeros(size, np.int64), np.empty(size))
 
 

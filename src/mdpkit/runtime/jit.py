@@ -33,8 +33,9 @@ Ints = NDArray[Any]  # of any width and sign
 Array = NDArray[Any]
 
 # An unsigned index spares Numba its test for negative ones. Mixed with a signed int it turns into a float, hence ONE.
-unsigned: Callable[[Any], int] = numba.uint64
-signed_int: Callable[[Any], int] = numba.int64
+# NumPy's types compile as Numba's do, and are thirty times as quick in plain Python.
+unsigned = cast(Callable[[Any], int], np.uint64)
+signed_int = cast(Callable[[Any], int], np.int64)
 ONE = cast(int, np.uint64(1))
 
 

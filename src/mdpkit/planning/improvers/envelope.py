@@ -36,7 +36,7 @@ from mdpkit.runtime.memory import available_memory
 # Only the quality of the candidates, and the keeping of time, rest on these.
 _FIRST_OUTCOMES, _NOMINAL_OUTCOMES = 2e4, 2.5e6  # for each second of the time limit, and of work
 _FEWEST_STATES = 10_000  # where time allows
-_PLAIN_SLOWDOWN, _LISTED_SLOWDOWN = 30, 5  # the second is for states that are not tuples of ints
+_LISTED_SLOWDOWN = 5  # for states that are not tuples of ints
 _GROWTH, _LATE_GROWTH = 3.5, 1.3
 _BYTES_PER_OUTCOME = 150  # at the peak
 _SHARE = 0.1  # of the time, for one envelope
@@ -100,7 +100,8 @@ class Envelope(Improver):
 
     def propose(self, situation: Situation) -> Greedy | None:
         budget, last = situation.budget, situation.last_envelope
-        seconds, slowdown = _seconds(budget), _PLAIN_SLOWDOWN if situation.simulator.plain else 1
+        seconds, simulator = _seconds(budget), situation.simulator
+        slowdown = _NOMINAL_OUTCOMES / simulator.plain_rate(situation.model) if simulator.plain else 1
         if last and not budget.repeatable:
             most = seconds * last.outcomes / last.seconds
         else:

@@ -89,6 +89,8 @@ class Situation:
         pairs_per_state = max(Size.of(self.model, states).pairs / len(states), 1)
         greedy = self.leader if self.leader.policy is values else Candidate("", values, values)
         speed = self.simulator.exploring_speed(greedy)
+        if self.simulator.plain:  # its decisions are mostly remembered, and rows are not
+            speed = min(speed, self.simulator.nominal_speed(values))
         by_time = share * self.budget.scale * speed * min(1, (20 + len(values.weights)) / (20 + n_features))
         by_time = np.clip(_STATES_PER_FEATURE * n_features, by_time, _STRETCH * by_time)
         by_memory = _ROWS_BYTES / (8 * n_features * pairs_per_state)
