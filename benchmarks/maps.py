@@ -1,4 +1,4 @@
-"""First drafts, as in `drafts`, with a hundred places or more. The features for places, and the network, were tuned on them."""
+"""First drafts, as in `drafts`, with a hundred places or more. Places and the network were tuned on them."""
 
 import numpy as np
 

@@ -3,6 +3,9 @@
 import collections
 import itertools
 import math
+import os
+import subprocess
+import sys
 import warnings
 
 import cloudpickle
@@ -10,6 +13,7 @@ import pytest
 
 import mdpkit as mk
 from mdpkit.compiler import memo, remembered
+from mdpkit.compiler.runner import PlainRunner
 from mdpkit.planning import job
 
 pytestmark = pytest.mark.filterwarnings("ignore::mdpkit.SlowModelWarning")
@@ -59,11 +63,56 @@ def test_a_remembered_model_with_steps_and_params_has_the_same_values(monkeypatc
 
 
 def test_a_memo_in_plain_python_is_bounded():
-    known = {}
-    for state in range(memo.PLAIN_STATES + 10):
-        memo.remember(known, state, state % 7)
+    known, dynamics = {}, PlainRunner(backlog_model(collections.Counter())).dynamics
+    for stock in range(-memo.PLAIN_STATES - 10, 0):
+        assert (
+            memo.decided(known, stock, dynamics._replace(actions=lambda _: "abc"), lambda s, _: s % 3, ())
+            == "abc"[stock % 3]
+        )
     assert len(known) == 10
-    assert (memo.recall(known, memo.PLAIN_STATES), memo.recall(known, 0)) == (memo.PLAIN_STATES % 7, -1)
+
+
+def test_equal_sets_that_list_their_members_otherwise_get_one_action_and_the_plan_is_restored(unlisted, tmp_path):
+    machines = [1, 9, 17, 25, 33]  # they collide in a small set
+
+    def transitions(broken, mended):
+        left = broken - {mended}
+        return [(0.2, left | {machine}, sum(left)) for machine in machines]
+
+    model = mk.Model(list, transitions, start=frozenset(machines), discount=0.5, sense="min")
+    plan = mk.approximate(model, rounds=1, time_limit=2, seed=1)
+    one, other = frozenset([1, 9]), frozenset([9, 1])
+    assert list(one) != list(other)
+    assert plan.action(one) == plan.action(other) == 9
+
+    mk.save(plan, tmp_path / "plan.npz")
+    backwards = model.replace(actions=lambda broken: list(broken)[::-1])
+    assert mk.load(tmp_path / "plan.npz").restore(backwards).action(one) == 9
+
+
+def test_outcomes_that_share_one_list_are_remembered_apart():
+    def transitions(state, action):
+        row = []
+        for following in range(2):
+            row[:] = 0.5, following, 1.0 - following
+            yield row
+
+    model = remembered.remembering(mk.Model(lambda _: [0], transitions, start=0, discount=0.5))
+    assert mk.solve(model).start_value == pytest.approx(1.0)
+
+
+def test_a_samplers_draws_for_a_set_of_names_are_the_same_in_any_process():
+    program = (
+        "import mdpkit as mk; from mdpkit.planning.sampler import planning_model\n"
+        "start = 3, frozenset('abcdef')\n"
+        "sampler = mk.Sampler(lambda s: [0], lambda s, a, rng: (s, rng.random()), start=start, discount=0.5)\n"
+        "print(planning_model(sampler).transitions(start, 0)[0][2])"
+    )
+    payoffs = {
+        float(subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": seed}))
+        for seed in "12"
+    }
+    assert len(payoffs) == 1
 
 
 def test_a_tour_of_a_set_of_places_is_no_longer_than_nearest_first_and_warns_once(tmp_path):

@@ -143,7 +143,7 @@ def test_a_leader_that_runs_away_is_sampled_near_the_start(order, leashed, monke
 
     monkeypatch.setattr(search, "IMPROVERS", [Onlooker])
     monkeypatch.setattr(Simulator, "steps_for", lambda *_: 400)
-    shop = mk.Model(lambda _: [0, order], transitions, start=0, discount=0.9, sense="min")
+    shop = mk.Model(lambda _: [order, 0], transitions, start=0, discount=0.9, sense="min")
     mk.approximate(shop, "average", rounds=1, seed=0)
     assert seen["leashed"] == leashed
     assert seen["stocks"].max() < 100  # unchecked, the first would pass 200

@@ -8,14 +8,13 @@ import numpy as np
 
 from mdpkit.approximation.architecture import Architecture, Branch, PairRows, reached_states
 from mdpkit.compiler.diagnose import actions_at, check_state, outcomes_of
-from mdpkit.compiler.memo import recall, remember
+from mdpkit.compiler.memo import decided
 from mdpkit.compiler.outcomes import Dynamics, walk
 from mdpkit.compiler.primitives import (
     conform,
     count_of,
     has_any,
     locate,
-    nth,
     read,
     shared_with_users,
     write,
@@ -224,11 +223,7 @@ def greedy(
     state: Any, uniform: float, dynamics: Dynamics, setting: Setting, weights: Floats, offset: float, memo: Any
 ) -> Any:
     """The action with the best reward plus discounted approximate value, as a policy for simulations."""
-    best = recall(memo, state)
-    if best < 0:
-        best = _best_action(state, dynamics, setting, weights, offset)
-        remember(memo, state, best)
-    return nth(dynamics.actions(state, *dynamics.action_args), best, dynamics.like_action)
+    return decided(memo, state, dynamics, _best_action, (setting, weights, offset))
 
 
 @shared_with_users

@@ -1,14 +1,11 @@
-"""The decisions that a policy has made, by the number of the action, in both dialects of the `primitives`.
-
-In plain Python a memo is a dict. In compiled code each of its words holds the top of a state's hash and the number.
-Threads share those without a lock, since a word is written whole.
-"""
+"""The decisions that a policy has made, in both dialects of the `primitives`."""
 
 from typing import Any
 
 import numpy as np
 
-from mdpkit.compiler.primitives import compiled_for, hashed, shared
+from mdpkit.compiler.outcomes import Dynamics
+from mdpkit.compiler.primitives import WITH_USERS, compiled_for, hashed, nth
 from mdpkit.compiler.runner import PlainRunner, Runner
 from mdpkit.runtime.jit import Ints
 
@@ -21,32 +18,26 @@ def empty_memo(runner: Runner) -> Any:
     return {} if isinstance(runner, PlainRunner) else np.zeros(_WORDS, np.int64)
 
 
-@shared
-def _slot_and_tag(memo: Ints, state: Any) -> tuple[int, int]:
+def decided(memo: Any, state: Any, dynamics: Dynamics, choose: Any, given: tuple[Any, ...]) -> Any:
+    """The action whose number is `choose(state, dynamics, *given)`, which is seldom asked twice.
+
+    Plain Python keeps the action and not its number, since equal sets may list their members in different orders.
+    """
+    if state not in memo:
+        if len(memo) >= PLAIN_STATES:
+            memo.clear()
+        memo[state] = nth(dynamics.actions(state, *dynamics.action_args), choose(state, dynamics, *given), None)
+    return memo[state]
+
+
+@compiled_for(decided, options=WITH_USERS)
+def _(memo: Ints, state: Any, dynamics: Dynamics, choose: Any, given: tuple[Any, ...]) -> Any:
+    """A word holds the top of a state's hash and the number. Threads need no lock, since a word is written whole."""
     top = hashed(state) >> _NUMBER_BITS
-    return top & (len(memo) - 1), top << _NUMBER_BITS
-
-
-def recall(memo: Any, state: Any) -> Any:
-    """The number, or -1."""
-    return memo.get(state, -1)
-
-
-@compiled_for(recall)
-def _(memo: Ints, state: Any) -> Any:
-    slot, tag = _slot_and_tag(memo, state)
+    slot, tag = top & (len(memo) - 1), top << _NUMBER_BITS
     number = (memo[slot] ^ tag) - 1
-    return number if 0 <= number < 2**_NUMBER_BITS - 1 else -1
-
-
-def remember(memo: Any, state: Any, number: int) -> None:
-    if len(memo) >= PLAIN_STATES:
-        memo.clear()
-    memo[state] = number
-
-
-@compiled_for(remember)
-def _(memo: Ints, state: Any, number: int) -> None:
-    if number < 2**_NUMBER_BITS - 1:
-        slot, tag = _slot_and_tag(memo, state)
-        memo[slot] = tag | (number + 1)
+    if not 0 <= number < 2**_NUMBER_BITS - 1:
+        number = choose(state, dynamics, *given)
+        if number < 2**_NUMBER_BITS - 1:
+            memo[slot] = tag | (number + 1)
+    return nth(dynamics.actions(state, *dynamics.action_args), number, dynamics.like_action)

@@ -24,13 +24,13 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, which sprea
 _LARGEST_POSITION = 2**63 - 1
 _NUMPY = np.integer, np.bool_, np.float64
 _INLINE = {"forceinline": True, "_nrt": False, "error_model": "numpy", "boundscheck": False}
-_WITH_USERS = {name: value for name, value in _INLINE.items() if name != "_nrt"}
+WITH_USERS = {name: value for name, value in _INLINE.items() if name != "_nrt"}
 _REORDERING = {"forceinline": True, "boundscheck": False, "fastmath": {"reassoc", "contract"}}
 
 shared = register_jitable(**_INLINE)
 """For a function that is the same in both dialects."""
 
-shared_with_users = register_jitable(**_WITH_USERS)
+shared_with_users = register_jitable(**WITH_USERS)
 """The same for one that allocates, or calls the user's code, which may. It counts references if its caller does."""
 
 
@@ -82,7 +82,7 @@ def by_class(special: dict[type, Any], otherwise: Callable[..., Any], *, inline:
     def choose(*kinds: Any) -> Any:
         return special.get(getattr(kinds[0], "instance_class", tuple), otherwise)
 
-    overload(chosen, jit_options=_WITH_USERS | {"forceinline": inline}, strict=False)(choose)
+    overload(chosen, jit_options=WITH_USERS | {"forceinline": inline}, strict=False)(choose)
     return chosen
 
 
@@ -394,7 +394,7 @@ def add_scaled(out: Floats, first: int, weight: float, values: Any) -> None:
     out[first : first + len(values)] += weight * np.asarray(values, float)
 
 
-@compiled_for(add_scaled, options=_WITH_USERS)
+@compiled_for(add_scaled, options=WITH_USERS)
 def _(out: Floats, first: int, weight: float, values: Any) -> None:
     for value in values:
         out[unsigned(first)] += weight * value
@@ -494,7 +494,7 @@ def with_positions(options: Iterable[Any], scratch: Array, like: Any) -> Any:
     return options if isinstance(options, range | list | tuple | np.ndarray) else list(options)
 
 
-@overload(with_positions, strict=False, jit_options=_WITH_USERS)
+@overload(with_positions, strict=False, jit_options=WITH_USERS)
 def _(options: Any, scratch: Any, like: Any) -> Any:
     def copied(options: Any, scratch: Array, like: Any) -> Array:
         count = 0
@@ -513,7 +513,7 @@ def item_of(options: Any, i: int, like: Any) -> Any:
     return options[i]
 
 
-@overload(item_of, strict=False, jit_options=_WITH_USERS)
+@overload(item_of, strict=False, jit_options=WITH_USERS)
 def _(options: Any, i: Any, like: Any) -> Any:
     if isinstance(options, types.RangeType):
         return lambda options, i, like: options.start + i * options.step

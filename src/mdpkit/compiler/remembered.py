@@ -1,5 +1,6 @@
 """For a search in plain Python, whose runs keep coming back to the same states: ask the model only once."""
 
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterable
@@ -33,7 +34,8 @@ class Remembered:
             if self._size > _MOST_OUTCOMES:
                 self._known, self._size, self._seconds = {}, 0, 0.0
             began = time.perf_counter()
-            outcomes = self._known[labels] = tuple(self._function(*arguments))
+            given = self._function(*arguments)  # it may fill one list anew for each outcome
+            outcomes = self._known[labels] = tuple(own if type(own) is tuple else copy.copy(own) for own in given)
             self._size += len(outcomes)
             self._seconds += time.perf_counter() - began
         return outcomes

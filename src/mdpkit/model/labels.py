@@ -1,5 +1,6 @@
 """The user's names for states and actions, and their positions in arrays."""
 
+import dataclasses
 import difflib
 import numbers
 from collections.abc import Iterable, Sequence
@@ -25,6 +26,19 @@ def plain(label: Any) -> Any:
     """A NumPy scalar as a Python one, and a list or an array as a tuple."""
     label = label.tolist() if isinstance(label, np.generic | np.ndarray) else label
     return tuple(map(plain, label)) if isinstance(label, list) else label
+
+
+def canonical_text(label: Any) -> str:
+    """Its `repr`, but with the members of any set in one order, however the set was built and in any process."""
+    if "frozenset({" not in (text := repr(label)):
+        return text
+    if isinstance(label, frozenset):
+        if all(isinstance(member, int) for member in label):
+            return repr(frozenset(sorted(label)))
+        return f"frozenset({sorted(map(canonical_text, label))})"
+    if dataclasses.is_dataclass(label):
+        label = tuple(getattr(label, field.name) for field in dataclasses.fields(label))
+    return f"({', '.join(map(canonical_text, label))})" if isinstance(label, tuple) else text
 
 
 def listing(labels: Sequence[Any], most: int = 10) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 
 import cloudpickle
 import numpy as np
@@ -10,7 +11,7 @@ from mdpkit.compiler.remembered import remembering
 from mdpkit.compiler.runner import PLAIN_WORK
 from mdpkit.compiler.tabulate import Size
 from mdpkit.compiler.thinning import walkable
-from mdpkit.errors import NoValueError, TooLargeError
+from mdpkit.errors import NoValueError, SlowModelWarning, TooLargeError
 from mdpkit.model.display import with_margin
 from mdpkit.model.functions import Model, ThinnedModel
 from mdpkit.model.terms import signed
@@ -109,8 +110,7 @@ class Job:
     def _first_search(self) -> Search:
         rng, simulator = np.random.default_rng([self._request.seed, self._team.rank]), self._simulator
         first = Candidate(RANDOM, self._blank, self._blank, exploration=1.0)
-        simulator.speed(first)
-        if simulator.plain:  # its states may then be of any shape, whatever those seen so far are like
+        if self._runs_plain(first):  # its states may then be of any shape, whatever those seen so far are like
             self._model = remembering(self._model)
             simulator.model = self._model if self._known else simulator.model
             self._blank = myopic(self._model, self._request.features, embedded=True)
@@ -119,6 +119,19 @@ class Job:
         record = simulator.trial(first, int(rng.integers(2**62)), steps)
         blank, brink = self._blank, Brink(simulator, record.cycle, rng)
         return Search(Situation(self._model, self._request, simulator, rng, first, record, blank, blank, brink))
+
+    def _runs_plain(self, first: Candidate) -> bool:
+        if self._blank.recipe.embedded:
+            warnings.warn(
+                "The search runs as plain Python, far more slowly, since it cannot read states like "
+                f"{self._model.some_state()!r} as rows of numbers. Give a set as a tuple of flags; "
+                "and if a tuple grows, pad it to a fixed length.",
+                SlowModelWarning,
+                stacklevel=2,
+            )
+            return True
+        self._simulator.speed(first)
+        return self._simulator.plain
 
     def _leader(self) -> Candidate | None:
         return self._search.situation.leader if self._search else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit.compiler.remembered import remembering
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import plain
+from mdpkit.model.labels import canonical_text, plain
 from mdpkit.model.sampler import Sampler
 
 _DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decision rests on it
@@ -18,7 +18,7 @@ _DRAWS = 32  # of each pair, that stand for its outcomes; the quality of a decis
 def _drawn_outcomes(sampler: Sampler, state: Any, action: Any) -> list[tuple[float, Any, float]]:
     """A state's actions always get the same random numbers, so that they are compared fairly and repeatably."""
     state = plain(state)
-    rng = np.random.default_rng(zlib.crc32(repr(state).encode()))
+    rng = np.random.default_rng(zlib.crc32(canonical_text(state).encode()))
     counts: Counter[Any] = Counter()
     totals: dict[Any, float] = {}
     for _ in range(_DRAWS):

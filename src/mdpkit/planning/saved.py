@@ -14,7 +14,7 @@ from mdpkit.features.builders import FeaturesLike
 from mdpkit.features.neural import Network
 from mdpkit.model.arguments import check_model
 from mdpkit.model.functions import Model
-from mdpkit.model.labels import Labels
+from mdpkit.model.labels import Labels, canonical_text, plain
 from mdpkit.model.lattice import subset
 from mdpkit.model.mdp import MDP
 from mdpkit.model.outline import Outline
@@ -51,6 +51,7 @@ def pack(plan: Plan) -> Fields:
         if network := values.recipe.network:
             fields |= {f"network_{name}": array for name, array in network._asdict().items()}
         fields |= {"inner_discount": values.model.discount, "fingerprint": _fingerprint(values, plan.visited)}
+        fields["actions_by_name"] = True
         fields |= pack_labels(stand_ins.replacing(values.architecture.extremes), "extremes")
         if table := values.table:
             fields |= pack_labels(stand_ins.replacing(table.states), "table_states")
@@ -65,11 +66,18 @@ def _relabelled(result: ListedResult, relabel: Callable[[Labels], Labels]) -> Li
     return Listing(outline, result.value, dataclasses.replace(result.table, states=states, actions=actions))
 
 
-def _fingerprint(policy: Greedy, states: Labels) -> Floats:
-    """The features' values in a few states, and the rewards of their actions."""
+def _fingerprint(policy: Greedy, states: Labels, *, by_name: bool = True) -> Floats:
+    """The features' values in a few states, and the rewards of their actions.
+
+    Actions come in order of their names, since those from a set have no order of their own.
+    """
     few = subset(states, np.arange(min(len(states), _CHECKED_STATES)))
-    branches = [branch for state in few.listed(np.arange(len(few))) for branch in policy.architecture.branches(state)]
-    figures = [(branch.reward, max(branch.probabilities)) for branch in branches]
+    figures = []
+    for state in few.listed(np.arange(len(few))):
+        branches = policy.architecture.branches(state)
+        if by_name:
+            branches.sort(key=lambda branch: canonical_text(plain(branch.action)))
+        figures += [(branch.reward, max(branch.probabilities)) for branch in branches]
     return np.concatenate([policy.with_table(None).values(few), np.ravel(figures)])
 
 
@@ -142,7 +150,8 @@ class SavedPlan(Plan):
         architecture = Compiled(planning, self._recipe.features(features), originals(self._extremes))
         if alike and len(architecture.basis) == len(saved["weights"]):
             policy = Greedy(architecture, self._recipe, saved["weights"], saved["offset"], table)
-            found, wanted = _fingerprint(policy, originals(self.visited)), saved["fingerprint"]
+            found = _fingerprint(policy, originals(self.visited), by_name="actions_by_name" in saved)
+            wanted = saved["fingerprint"]
             if found.shape == wanted.shape and np.allclose(found, wanted, rtol=1e-6, atol=1e-9 * np.abs(wanted).max()):
                 return policy
         raise ModelError("This plan was made for another model, or with other features. Restore it with its own.")
