@@ -52,6 +52,19 @@ def test_walls_wait_for_an_envelope_that_holds_most_visits(coverage, ready):
     assert WalledEnvelope().is_ready(SimpleNamespace(last_envelope=EnvelopeFigures(1e5, 1.0, coverage))) == ready
 
 
+@pytest.mark.parametrize(("at_the_brink", "begun", "debt"), [(True, True, 2), (True, False, 12), (False, True, 12)])
+def test_direct_search_pays_no_more_for_failing_where_runs_hardly_ever_end(at_the_brink, begun, debt):
+    account = Account(DirectSearch())
+    account.improver._stage = "a stage" if begun else None
+    situation = SimpleNamespace(
+        brink=SimpleNamespace(is_needed=lambda _: at_the_brink), budget=Budget(1, 1), record=None
+    )
+    lost = search.Meeting(lead=-1.0, wins=False, gains=False, hopeless=True)
+    for _ in range(2):
+        Search._charge(SimpleNamespace(situation=situation, accounts=[account]), account, lost)
+    assert account.debt == debt
+
+
 def test_an_improver_that_waits_neither_saves_up_turns_nor_lowers_a_winners_debt():
     accounts = [Account(NeuralIteration(), debt=5), Account(EdgedProgram(), debt=3), Account(WalledEnvelope())]
     situation = SimpleNamespace(

@@ -227,7 +227,9 @@ class Search:
 
     def _charge(self, account: Account, meeting: Meeting) -> None:
         cost = 1.0 if self.situation.budget.repeatable else account.duration
-        if meeting.hopeless:
+        if account.improver.deserves_patience(self.situation):
+            account.penalty = 1.0
+        elif meeting.hopeless:
             account.penalty *= 3
         least = min((own.debt for own in self.accounts if own.improver.is_ready(self.situation)), default=0.0)
         for waiting in self.accounts:  # it should not have a run of turns once it is ready

@@ -39,6 +39,10 @@ class DirectSearch(Improver):
         self._steps = 0
         """Of each run, in the next generation."""
 
+    def deserves_patience(self, situation: Situation) -> bool:
+        """Where runs hardly ever end, no fit sees what ends them. Yet its first generations fall far behind."""
+        return self._stage is not None and situation.brink.is_needed(situation.record)
+
     def propose(self, situation: Situation) -> Greedy | None:
         if self._stage is None and not _affordable(situation):
             return None

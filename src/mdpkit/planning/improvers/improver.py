@@ -181,6 +181,10 @@ class Improver(abc.ABC):
         """Whether it is so likely to gain that the search should not end without asking it again."""
         return False
 
+    def deserves_patience(self, situation: Situation) -> bool:
+        """Whether it is so likely to win in the end that its failures should not be held against it."""
+        return False
+
     @abc.abstractmethod
     def propose(self, situation: Situation) -> Greedy | None:
         """A new candidate, or None if it has nothing to offer."""
